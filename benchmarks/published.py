@@ -18,7 +18,7 @@ from jax.sharding import Mesh
 import jars
 from jars import rollout
 from jars.envs import registry
-from jars.search import returns_of
+from jars.search import scores_of
 
 FILES = {
     "swimmer": "Swimmer-v1/lin_policy_plus.npz",
@@ -42,7 +42,7 @@ def score(folder: Path, task: str, physics: str, episodes: int) -> float | None:
     run = rollout.evaluator(env, actor.controller, strict=physics == "native")
     on_vmap = not env.use_lanes and physics != "mujoco"
     mesh = Mesh(np.array(jax.devices()), "worlds") if on_vmap else None
-    returns = jax.jit(lambda key: returns_of(run, actor, key, episodes, 1000, mesh=mesh))(jax.random.key(0))
+    returns, _ = jax.jit(lambda key: scores_of(run, actor, key, episodes, 1000, mesh=mesh))(jax.random.key(0))
     return float(np.median(returns))
 
 

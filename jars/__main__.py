@@ -22,6 +22,7 @@ _OTHER_TASKS = {
     "gym:ID": "any Gymnasium environment",
     "brax:NAME": "from Brax",
     "gymnax:NAME": "from gymnax",
+    "pgx:NAME": "a two-player game from Pgx",
     "playground:NAME": "from MuJoCo Playground",
     "file.py:Class": "your own; module:Class works too",
 }
@@ -48,6 +49,9 @@ def _tasks() -> str:
         **dict.fromkeys(registry.GYMNASIUM_TASKS, "Gymnasium's v5 task"),
         **dict.fromkeys(registry.PAPER_TASKS, "the ARS paper's task, as it was in 2018"),
         "lqr": "the ARS paper's linear system",
+        "bitflip": "a goal task: match 20 bits, or N as bitflip-N",
+        "reach": "a goal task: bring an arm's tip to a point",
+        "push": "a goal task: push a puck to a target",
         **_OTHER_TASKS,
     }
     return "\n".join(f"{name:26}{about}" for name, about in tasks.items())

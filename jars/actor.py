@@ -66,13 +66,15 @@ class Controller:
     def features(self, observation: PyTree) -> jax.Array:
         return spaces.features_of(self.layout, observation)
 
+    def normalized(self, scaling: Scaling, observation: PyTree) -> jax.Array:
+        features, bound = (self.features(observation) - scaling.mean) * scaling.scale, self.observation_clip
+        return features if bound is None else jnp.clip(features, -bound, bound)
+
     def act(
         self, params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree
     ) -> tuple[PyTree, jax.Array]:
         """One step in one world: the new memory and the action."""
-        features = (self.features(observation) - scaling.mean) * scaling.scale
-        if self.observation_clip is not None:
-            features = jnp.clip(features, -self.observation_clip, self.observation_clip)
+        features = self.normalized(scaling, observation)
         with jax.default_matmul_precision("highest"):
             memory, outputs = self.policy.apply(params, memory, features)
         return memory, self.actions.action(outputs, observation, self.policy.clip)

@@ -8,10 +8,16 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jars.errors import JarsError
 from jars.types import PyTree
 
 # (member indices [share], *shared) -> (results that every device agrees on, results of this device)
 Work = Callable[..., tuple[PyTree, PyTree]]
+
+
+def check(mesh: object) -> None:
+    if mesh is not None and not isinstance(mesh, Mesh):
+        raise JarsError(f"mesh must be a jax.sharding.Mesh of devices, not a {type(mesh).__name__}")
 
 
 def spread(
@@ -43,9 +49,11 @@ def spread(
 
 def _gather(tree: PyTree, axes: Any) -> PyTree:
     """`all_gather` in one message, since each costs a round of latency whatever its size."""
-    packed, unpack = ravel_pytree(jax.tree.map(lambda x: jax.lax.bitcast_convert_type(x, jnp.uint32), tree))
+    wide = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.itemsize < 4 else x, tree)
+    packed, unpack = ravel_pytree(jax.tree.map(lambda x: jax.lax.bitcast_convert_type(x, jnp.uint32), wide))
     words = jax.vmap(unpack)(jax.lax.all_gather(packed, axes))
-    return jax.tree.map(lambda x, like: jax.lax.bitcast_convert_type(x, like.dtype), words, tree)
+    gathered = jax.tree.map(lambda x, like: jax.lax.bitcast_convert_type(x, like.dtype), words, wide)
+    return jax.tree.map(lambda x, like: x.astype(like.dtype), gathered, tree)
 
 
 def on_all(tree: PyTree, mesh: Mesh | None) -> PyTree:

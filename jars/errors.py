@@ -35,3 +35,8 @@ def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
     is_number = isinstance(value, numbers.Real) and math.isfinite(value)
     if not is_number or value < 0 or (value == 0 and not or_zero):
         raise JarsError(f"{name} must be a finite number {'>=' if or_zero else 'above'} 0, not {value!r}")
+
+
+def check_fraction(name: str, value: Any) -> None:
+    if not hasattr(value, "aval") and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
+        raise JarsError(f"{name} must be a number from 0 to 1, not {value!r}")

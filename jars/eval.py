@@ -4,9 +4,11 @@ import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from jars.envs import registry
-from jars.runs import build, evaluation, values
+from jars.games.versus import Versus
+from jars.runs import build, evaluation, match, opponent, values
 from jars.runs.command import Parser, command, flag_type
 from jars.runs.display import figure, say, world
 
@@ -15,22 +17,36 @@ from jars.runs.display import figure, say, world
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = _parser().read(argv)
     trial = evaluation.prepare(Path(arguments.policy), arguments.task, arguments.physics, arguments.horizon)
+    is_match = arguments.opponent or isinstance(trial.env, Versus)
     with build.closing(trial.env):
         if arguments.video:
             evaluation.film(trial, Path(arguments.video), arguments.seed)
-        result = evaluation.score(trial, arguments.episodes, arguments.seed)
+        if is_match:
+            rival = arguments.opponent or opponent.RANDOM
+            result = match.play(trial, Path(arguments.policy), rival, arguments.episodes, arguments.seed)
+        else:
+            result = evaluation.score(trial, arguments.episodes, arguments.seed)
 
     if arguments.json:
         say(json.dumps(result, allow_nan=False))
-        return 0
-    diverged = f", of which {result['diverged']} diverged and are left out" if result["diverged"] else ""
-    say(
-        f"{world(trial.task, trial.physics)}: return {figure(result['mean_return'])} "
-        f"+/- {figure(result['std_return'])} over {arguments.episodes} episodes{diverged}"
-    )
-    if arguments.video:
+    elif is_match:
+        say(match.table(result))
+    else:
+        say(_sentence(result, arguments.episodes))
+    if arguments.video and not arguments.json:
         say(f"Video: {arguments.video}")
     return 0
+
+
+def _sentence(result: dict[str, Any], episodes: int) -> str:
+    outcomes = "".join(
+        f"; {name} {figure(value)}" for name, value in result.items() if name not in evaluation.KEYS
+    )
+    diverged = f", of which {result['diverged']} diverged and are left out" if result["diverged"] else ""
+    return (
+        f"{world(result['task'], result['physics'])}: return {figure(result['mean_return'])} "
+        f"+/- {figure(result['std_return'])} over {episodes} episodes{diverged}{outcomes}"
+    )
 
 
 def _parser() -> Parser:
@@ -44,6 +60,11 @@ def _parser() -> Parser:
     add("--episodes", "--num-rollouts", type=count, default=32, metavar="N", help="default: 32")
     add("--horizon", type=count, metavar="N", help="most steps in an episode (default: as in training)")
     add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")
+    add(
+        "--opponent",
+        metavar="NAME",
+        help="in a game: random (the default), pool, a policy, or file.py:function",
+    )
     add("--json", action="store_true", help="print one object with mean_return, std_return and returns")
     add("--video", metavar="FILE", help="also film one episode, as .mp4 or .gif")
     return parser

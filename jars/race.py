@@ -8,7 +8,7 @@ import numpy as np
 
 from jars.actor import Actor
 from jars.errors import check_count
-from jars.search import Search, SearchInfo
+from jars.search import Scores, Search, SearchInfo
 from jars.strategies.base import key_words
 from jars.types import PyTree
 
@@ -57,8 +57,8 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100) -> Search
         states = jax.tree.map(lambda all_, one: all_.at[runner].set(one), state.entrants, stepped)
 
         before, now = state.scores[runner], jnp.nanmean(info.returns).astype(jnp.float32)
-        score = jnp.where(jnp.isfinite(before), before + rate * (now - before), now)
-        scores = state.scores.at[runner].set(jnp.where(jnp.isnan(score), -jnp.inf, score))
+        recent = jnp.where(jnp.isfinite(before), before + rate * (now - before), now)
+        scores = state.scores.at[runner].set(jnp.where(jnp.isnan(recent), -jnp.inf, recent))
 
         generation = state.generation + 1
         staying = jnp.where(generation % turn_iterations == 0, jnp.asarray(kept)[turn], 0)
@@ -67,10 +67,10 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100) -> Search
         state = RaceState(states, scores, order, generation, None)
         return state._replace(params=_leader(state).params), info
 
-    def evaluate(state: RaceState, key: jax.Array, episodes: int) -> jax.Array:
-        return search.evaluate(_leader(state), key, episodes)
+    def score(state: RaceState, key: jax.Array, episodes: int) -> Scores:
+        return search.score(_leader(state), key, episodes)
 
-    return Search(init, step, lambda state: search.policy(_leader(state)), evaluate)
+    return Search(init, step, lambda state: search.policy(_leader(state)), score)
 
 
 def _turns(entrants: int) -> tuple[np.ndarray, np.ndarray]:

@@ -25,6 +25,7 @@ class Episode(NamedTuple):
     diverged: jax.Array  # [] bool; if so, the reward and the moments mean nothing
     moments: Moments  # of the observations that the policy acted on
     scaled: ScaledReturn | None = None  # only where rewards are scaled
+    outcomes: dict[str, jax.Array] | None = None  # only where the environment has them
 
 
 # (params [n, ...], scaling, keys [n, 2], horizons [n]) -> episodes [n]: the seam to the environment.
@@ -39,6 +40,22 @@ class _Progress(NamedTuple):
     episode: Episode
 
 
+class Recording(NamedTuple):
+    """An episode step by step. Entries past its end repeat the last, and rewards there are 0."""
+
+    observations: PyTree  # [horizon + 1, ...]
+    actions: jax.Array  # [horizon, ...]
+    rewards: jax.Array  # [horizon]
+    done: jax.Array  # [] bool, whether the world ended the episode, and not the horizon
+
+
+class _Loop(NamedTuple):
+    first: _Progress
+    running: Callable[[_Progress], jax.Array]
+    advance: Callable[[_Progress], _Progress]
+    finish: Callable[[_Progress], Episode]
+
+
 def run_episode(
     env: Env,
     controller: Controller,
@@ -50,6 +67,40 @@ def run_episode(
     reward_scaling: RewardScaling | None = None,
 ) -> Episode:
     """Runs until the world is done, diverges, or has taken `horizon` steps."""
+    loop = _loop(env, controller, action_repeat, params, scaling, key, horizon, reward_scaling)
+    return loop.finish(jax.lax.while_loop(loop.running, loop.advance, loop.first))
+
+
+def record_episode(
+    env: Env, controller: Controller, horizon: int, params: PyTree, scaling: Scaling, key: jax.Array
+) -> tuple[Episode, Recording]:
+    """The episode of `run_episode` and its transitions. It always costs `horizon` steps."""
+    loop = _loop(env, controller, 1, params, scaling, key, horizon, None)
+
+    def advance(before: _Progress, _: None) -> tuple[_Progress, PyTree]:
+        running = loop.running(before)
+        after = jax.tree.map(functools.partial(jnp.where, running), loop.advance(before), before)
+        return after, (after.world.obs, after.action, jnp.where(running, _reward(after.world), 0.0))
+
+    last, (observations, actions, rewards) = jax.lax.scan(advance, loop.first, length=horizon)
+    observations = jax.tree.map(
+        lambda first, rest: jnp.concatenate([jnp.asarray(first, rest.dtype)[None], rest]),
+        loop.first.world.obs,
+        observations,
+    )
+    return loop.finish(last), Recording(observations, actions, rewards, _done(last.world))
+
+
+def _loop(
+    env: Env,
+    controller: Controller,
+    action_repeat: int,
+    params: PyTree,
+    scaling: Scaling,
+    key: jax.Array,
+    horizon: jax.Array | int,
+    reward_scaling: RewardScaling | None,
+) -> _Loop:
     world = env.reset(key)
     memory = controller.policy.initial_state()
     # Measured from the first observation, the moments keep their digits when the mean dwarfs the spread.
@@ -57,7 +108,7 @@ def run_episode(
 
     def running(progress: _Progress) -> jax.Array:
         episode = progress.episode
-        done = (episode.steps > 0) & (jnp.reshape(progress.world.done, ()) != 0)
+        done = (episode.steps > 0) & _done(progress.world)
         return (episode.steps < horizon) & ~done & ~episode.diverged
 
     def advance(progress: _Progress) -> _Progress:
@@ -72,7 +123,7 @@ def run_episode(
             decided = jax.tree.map(functools.partial(jnp.where, due), decided, held)
         memory, action, moments = decided
         world = env.step(world, action)
-        reward = jnp.reshape(world.reward, ()).astype(jnp.float32)
+        reward = _reward(world)
         diverged = _absurd(reward) | _absurd(controller.features(world.obs))
         scaled = episode.scaled
         if scaled is not None and reward_scaling is not None:
@@ -80,12 +131,19 @@ def run_episode(
         episode = Episode(episode.total_reward + reward, episode.steps + 1, diverged, moments, scaled)
         return _Progress(world, memory, action, episode)
 
+    def finish(progress: _Progress) -> Episode:
+        moments = progress.episode.moments
+        episode = progress.episode._replace(moments=moments._replace(mean=moments.mean + origin))
+        if not hasattr(env, "outcomes"):
+            return episode
+        outcomes = env.outcomes(progress.world).items()
+        return episode._replace(outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes})
+
     action = jnp.zeros_like(jax.eval_shape(controller.act, params, scaling, memory, world.obs)[1])
     start = Episode(jnp.float32(0), jnp.int32(0), _absurd(origin), normalizer.no_moments(origin.size))
     if reward_scaling is not None:
         start = start._replace(scaled=normalizer.no_rewards())
-    episode = jax.lax.while_loop(running, advance, _Progress(world, memory, action, start)).episode
-    return episode._replace(moments=episode.moments._replace(mean=episode.moments.mean + origin))
+    return _Loop(_Progress(world, memory, action, start), running, advance, finish)
 
 
 def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
@@ -114,5 +172,27 @@ def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, stric
     return evaluate
 
 
+def one_policy_evaluator(env: Env, controller: Controller, *, action_repeat: int = 1) -> Evaluate:
+    """For a batch whose parameters are all the same. XLA runs a large policy as one matrix product, and only
+    the environment's own step can be a kernel."""
+
+    @jax.default_matmul_precision("highest")
+    def evaluate(params: PyTree, scaling: Scaling, keys: jax.Array, horizons: jax.Array) -> Episode:
+        one = jax.tree.map(lambda x: x[0], params)
+        return jax.vmap(functools.partial(run_episode, env, controller, action_repeat, one, scaling))(
+            keys, horizons
+        )
+
+    return evaluate
+
+
 def _absurd(values: jax.Array) -> jax.Array:
     return ~jnp.all(jnp.abs(values) < ABSURD)
+
+
+def _reward(world: PyTree) -> jax.Array:
+    return jnp.reshape(world.reward, ()).astype(jnp.float32)
+
+
+def _done(world: PyTree) -> jax.Array:
+    return jnp.reshape(world.done, ()) != 0

@@ -14,7 +14,7 @@ from jax.sharding import Mesh
 
 from jars import counts, devices, normalizer, rollout
 from jars.actor import Actor, Controller
-from jars.errors import JarsError, check_count, check_positive, unknown
+from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
 from jars.normalizer import Moments, RewardScaling, Scaling, Statistics
 from jars.policies import Policy
 from jars.strategies.base import Strategy, key_words
@@ -54,6 +54,19 @@ class SearchInfo(NamedTuple):
     lengths: jax.Array  # [population], the mean length of a member's episodes
     env_steps: jax.Array  # [] int32, in this generation, none after an episode's end
     diverged: jax.Array  # [] int32, how many members did
+    metrics: dict[str, jax.Array]  # other numbers to log, such as the means of the environment's outcomes
+
+
+class Scores(NamedTuple):
+    """Of each episode of an evaluation, NaN where it diverged."""
+
+    returns: jax.Array  # [episodes], unshifted
+    outcomes: dict[str, jax.Array]  # [episodes] each; see `Env`
+
+    @classmethod
+    def of(cls, played: rollout.Episode) -> "Scores":
+        scores = cls(played.total_reward, played.outcomes or {})
+        return jax.tree.map(lambda x: jnp.where(played.diverged, jnp.nan, x), scores)
 
 
 class Init(Protocol):
@@ -67,7 +80,11 @@ class Search(NamedTuple):
     init: Init
     step: Callable[[PyTree], tuple[PyTree, SearchInfo]]
     policy: Callable[[PyTree], Actor]
-    evaluate: Callable[[PyTree, jax.Array, int], jax.Array]  # (state, key, episodes) -> returns
+    score: Callable[[PyTree, jax.Array, int], Scores]  # (state, key, episodes)
+
+    def evaluate(self, state: PyTree, key: jax.Array, episodes: int) -> jax.Array:
+        """The returns of `score`."""
+        return self.score(state, key, episodes).returns
 
 
 class _Results(NamedTuple):
@@ -76,6 +93,7 @@ class _Results(NamedTuple):
     returns: jax.Array
     steps: jax.Array
     fitness: jax.Array | None  # where it is not the return
+    outcomes: dict[str, jax.Array]
     moments: Moments
     return_moments: Moments | None
 
@@ -134,11 +152,11 @@ def policy_search(
     for name, bound in {"observation_clip": observation_clip, "reward_clip": reward_clip}.items():
         if bound is not None:
             check_positive(name, bound)
-    _check_rewards(shift, reward_discount)
+    _check_shift(shift)
+    check_fraction("reward_discount", reward_discount)
     if starts not in START_GROUPS:
         raise unknown("starts", starts, START_GROUPS)
-    if mesh is not None and not isinstance(mesh, Mesh):
-        raise JarsError(f"mesh must be a jax.sharding.Mesh of devices, not a {type(mesh).__name__}")
+    devices.check(mesh)
     if mesh is not None and axis_name is not None:
         raise JarsError("give either mesh or axis_name, not both")
     if size * episodes * limit >= 2**31:
@@ -168,7 +186,7 @@ def policy_search(
         played = run(
             jax.tree.map(lambda x: jnp.repeat(x, episodes, axis=0), population),
             normalizer.scaling(state.statistics),
-            _fold_in(start_key, groups.ravel()),
+            fold_in_each(start_key, groups.ravel()),
             jnp.repeat(jnp.where(members < size, jnp.int32(limit), 0), episodes),
             **reward_options(state.return_statistics),
         )
@@ -184,14 +202,14 @@ def policy_search(
         key, *keys = jax.random.split(state.key, 3)
         with jax.named_scope("roll_out"):
             asked, results = devices.spread(roll_out, size, state, *keys, mesh=mesh, axis_name=axis_name)
-            returns, steps, fitness = jax.tree.map(lambda x: x.ravel()[:size], results[:3])
+            returns, steps, fitness, outcomes = jax.tree.map(lambda x: x.ravel()[:size], results[:4])
         with jax.named_scope("update"):
             told = strategy.tell(asked, returns if fitness is None else fitness)
             statistics = _learn(state.statistics, results.moments if normalize else None)
             return_statistics = _learn(state.return_statistics, results.return_moments)
-        lengths = steps.astype(jnp.float32) / episodes
+        lengths, diverged = steps.astype(jnp.float32) / episodes, jnp.isnan(returns).sum(dtype=jnp.int32)
         info = SearchInfo(
-            returns, lengths, steps.sum(dtype=jnp.int32), jnp.isnan(returns).sum(dtype=jnp.int32)
+            returns, lengths, steps.sum(dtype=jnp.int32), diverged, population_metrics(outcomes)
         )
         env_steps = counts.add(state.env_steps, info.env_steps)
         return SearchState(told, statistics, key, state.generation + 1, env_steps, return_statistics), info
@@ -199,26 +217,30 @@ def policy_search(
     def actor(state: SearchState) -> Actor:
         return Actor(controller, state.params, normalizer.scaling(state.statistics))
 
-    def evaluate(state: SearchState, key: jax.Array, episodes: int) -> jax.Array:
-        check_count("episodes", episodes)
-        return returns_of(run, actor(state), key, episodes, limit, mesh)
+    def score(state: SearchState, key: jax.Array, episodes: int) -> Scores:
+        return scores_of(run, actor(state), key, episodes, limit, mesh)
 
-    return Search(init, step, actor, evaluate)
+    return Search(init, step, actor, score)
 
 
-def returns_of(
+def scores_of(
     run: rollout.Evaluate, actor: Actor, key: jax.Array, episodes: int, horizon: int, mesh: Mesh | None = None
-) -> jax.Array:
-    """The unshifted returns of one unperturbed policy, NaN where an episode diverged."""
+) -> Scores:
+    """Plays one unperturbed policy."""
+    check_count("episodes", episodes)
 
-    def play(numbers: jax.Array, params: PyTree, scaling: Scaling, key: jax.Array) -> tuple[None, jax.Array]:
+    def play(numbers: jax.Array, params: PyTree, scaling: Scaling, key: jax.Array) -> tuple[None, Scores]:
         params = jax.tree.map(lambda x: jnp.broadcast_to(x, (len(numbers), *x.shape)), params)
         horizons = jnp.where(numbers < episodes, jnp.int32(horizon), 0)
-        played = run(params, scaling, _fold_in(key, numbers), horizons)
-        return None, jnp.where(played.diverged, jnp.nan, played.total_reward)
+        return None, Scores.of(run(params, scaling, fold_in_each(key, numbers), horizons))
 
     shared = actor.params, actor.scaling, key_words(key)
-    return devices.spread(play, episodes, *shared, mesh=mesh, axis_name=None)[1].ravel()[:episodes]
+    scores = devices.spread(play, episodes, *shared, mesh=mesh, axis_name=None)[1]
+    return jax.tree.map(lambda x: x.ravel()[:episodes], scores)
+
+
+def population_metrics(outcomes: dict[str, jax.Array]) -> dict[str, jax.Array]:
+    return {f"population_{name}": jnp.nanmean(values) for name, values in outcomes.items()}
 
 
 def _summarize(played: rollout.Episode, episodes: int, shift: float) -> _Results:
@@ -232,21 +254,19 @@ def _summarize(played: rollout.Episode, episodes: int, shift: float) -> _Results
         fitness = jnp.where(diverged, jnp.nan, played.scaled.total.reshape(-1, episodes).mean(1))
         return_moments = normalizer.pool(played.scaled.moments, keep)
     moments = normalizer.pool(played.moments, keep)
-    return _Results(returns, steps.sum(1, dtype=jnp.int32), fitness, moments, return_moments)
+    outcomes = jax.tree.map(lambda x: x.reshape(-1, episodes).mean(1), Scores.of(played).outcomes)
+    return _Results(returns, steps.sum(1, dtype=jnp.int32), fitness, outcomes, moments, return_moments)
 
 
 def _learn(statistics: PyTree, moments: Moments | None) -> PyTree:
     return statistics if moments is None else normalizer.update(statistics, normalizer.pool(moments))
 
 
-def _check_rewards(shift: object, discount: object) -> None:
+def _check_shift(shift: object) -> None:
     """Arrays may be traced, and have no value to check yet."""
     if not isinstance(shift, jax.Array) and not (isinstance(shift, numbers.Real) and math.isfinite(shift)):
         raise JarsError(f"reward_shift must be a finite number, not {shift!r}")
-    in_range = isinstance(discount, numbers.Real) and 0 <= float(discount) <= 1
-    if not isinstance(discount, jax.Array) and not in_range:
-        raise JarsError(f"reward_discount must be a number from 0 to 1, not {discount!r}")
 
 
-def _fold_in(key: jax.Array, indices: jax.Array) -> jax.Array:
+def fold_in_each(key: jax.Array, indices: jax.Array) -> jax.Array:
     return jax.vmap(jax.random.fold_in, (None, 0))(key, indices)

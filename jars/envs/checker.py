@@ -23,6 +23,11 @@ _ADVICE = {
     jax.errors.NonConcreteBooleanIndexError: "selects by a mask, so a shape would vary: use jnp.where",
     jax.errors.ConcretizationTypeError: "needs an array as a Python number (float, int, math): use jax.numpy",
 }
+_LOGGED = (
+    *("iteration", "episodes", "env_steps", "seconds", "diverged", "eval_diverged", "loss"),
+    *("task", "physics", "returns"),
+    *(f"{kind}_return" for kind in ("mean", "min", "max", "std", "eval")),
+)
 _NOT_THE_USERS = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
     str(Path(__file__).parents[1]),
@@ -44,10 +49,12 @@ def check(env: Any) -> None:
 
     settings = dict(getattr(env, "__dict__", {}))
     key = jax.random.PRNGKey(0)
-    first = _trace(f"{name}.reset(key)", env.reset, key)
-    second = _trace(f"{name}.step(state, action)", env.step, first, action)
-    _check_same_types(name, first, second)
+    first = _trace_state(f"{name}.reset(key)", env.reset, key)
+    second = _trace_state(f"{name}.step(state, action)", env.step, first, action)
+    check_same_types(name, first, second)
     _check_mask(name, first.obs, spaces.action_space_of(env))
+    if hasattr(env, "outcomes"):
+        _check_outcomes(f"{name}.outcomes(state)", env.outcomes, second)
     for attribute, value in settings.items():
         if (
             isinstance(value, numbers.Number | np.ndarray | jax.Array)
@@ -100,16 +107,19 @@ def _check_settings(env: Any, name: str) -> np.ndarray:
     return np.clip(0.0, space.low, space.high).astype(np.float32)
 
 
-def _trace(call: str, method: Callable[..., Any], *arguments: PyTree) -> Any:
-    """The shapes of the state that `method` returns."""
-
+def _trace_state(call: str, method: Callable[..., Any], *arguments: PyTree) -> Any:
     def checked(*arguments: PyTree) -> Any:
         state = method(*arguments)
         _check_state(call, state)
         return state
 
+    return trace(call, checked, *arguments)
+
+
+def trace(call: str, function: Callable[..., Any], *arguments: PyTree) -> Any:
+    """The shapes that a user's function returns, or a `JarsError` that says why JAX cannot run it."""
     try:
-        return jax.eval_shape(checked, *arguments)
+        return jax.eval_shape(lambda *arguments: function(*arguments), *arguments)
     except JarsError:
         raise
     except Exception as error:
@@ -145,7 +155,7 @@ def _check_state(call: str, state: Any) -> None:
         raise JarsError(f"{call}: state.obs is empty, so a policy has nothing to act on")
 
 
-def _check_same_types(name: str, first: PyTree, second: PyTree) -> None:
+def check_same_types(name: str, first: PyTree, second: PyTree) -> None:
     before, after = (
         {_entry(path): leaf for path, leaf in jax.tree_util.tree_leaves_with_path(state)}
         for state in (first, second)
@@ -169,6 +179,15 @@ def _check_mask(name: str, observation: PyTree, space: spaces.ActionSpace) -> No
         mask = observation.get(spaces.ACTION_MASK)
         if mask is not None and mask.size != space.outputs:
             raise JarsError(f"{name}: the action_mask has {mask.size} entries for {space.outputs} choices")
+
+
+def _check_outcomes(call: str, method: Callable[..., Any], state: PyTree) -> None:
+    outcomes = trace(call, method, state)
+    if not isinstance(outcomes, dict) or any(getattr(x, "size", 0) != 1 for x in outcomes.values()):
+        raise JarsError(f"{call} must return a dictionary of single numbers")
+    for name in outcomes:
+        if not isinstance(name, str) or name in _LOGGED or name.startswith("population_"):
+            raise JarsError(f"{call}: the log cannot take the name {name!r}; choose another")
 
 
 def _check_finite(env: Any, name: str, key: jax.Array, action: np.ndarray) -> None:

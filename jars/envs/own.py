@@ -20,6 +20,16 @@ from jars.types import Env
 
 def load(name: str) -> Any:
     """What `name` stands for. A class or a function is called, with no arguments."""
+    found = find(name)
+    if isinstance(found, type) or (callable(found) and not hasattr(found, "step")):
+        with _blaming(f"{name.rpartition(':')[2]}()"):
+            found = found()
+    if not isinstance(found, Task) and not any(hasattr(found, method) for method in ("reset", "step")):
+        raise JarsError(f"{name} gives a {type(found).__name__}, not an environment or a jars.Task")
+    return found
+
+
+def find(name: str) -> Any:
     source, _, attributes = name.rpartition(":")
     with _blaming(f"importing {source}"):
         found: Any = _from_file(Path(source)) if source.endswith(".py") else _from_module(source)
@@ -28,11 +38,6 @@ def load(name: str) -> Any:
             known = [entry for entry in dir(found) if not entry.startswith("_")]
             raise JarsError(f"{source}: {unknown('name', attribute, known)}")
         found = getattr(found, attribute)
-    if isinstance(found, type) or (callable(found) and not hasattr(found, "step")):
-        with _blaming(f"{attributes}()"):
-            found = found()
-    if not isinstance(found, Task) and not any(hasattr(found, method) for method in ("reset", "step")):
-        raise JarsError(f"{name} gives a {type(found).__name__}, not an environment or a jars.Task")
     return found
 
 

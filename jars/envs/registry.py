@@ -15,10 +15,12 @@ GYMNASIUM_TASKS = (
 )
 PAPER_TASKS = tuple(f"{name}-v1" for name in GYMNASIUM_TASKS[:6])
 TASKS = GYMNASIUM_TASKS + PAPER_TASKS
-# Built in too, but with no MuJoCo model.
-OTHER_TASKS = ("lqr",)
+GOAL_ROBOTS = ("reach", "push")
+# Built in too, but with no MuJoCo model. "bitflip-N" has N bits.
+OTHER_TASKS = ("lqr", "bitflip")
+_MOST_BITS = 1000
 # Other people's collections, as in "gym:CartPole-v1".
-SUITES = ("brax", "gym", "gymnax", "playground")
+SUITES = ("brax", "gym", "gymnax", "pgx", "playground")
 
 MUJOCO_PHYSICS = ("native", "mjx", "mujoco")
 BRAX_PHYSICS = ("spring", "positional", "generalized")
@@ -39,8 +41,9 @@ def make(
 
     Args:
         task: a built-in name such as "halfcheetah", "HalfCheetah-v5", "hopper-v1" or "lqr"; "gym:ID",
-            "gymnax:NAME", "brax:NAME" or "playground:NAME"; your own `Task` or environment, which is
-            checked; or its name as "module:Class" or "file.py:Class", which runs that code.
+            "gymnax:NAME", "brax:NAME", "playground:NAME" or "pgx:NAME"; your own `Task`, environment or
+            game, which is checked; or its name as "module:Class" or "file.py:Class", which runs that
+            code. A game is played against the random opponent.
         physics: "native", "mjx" or "mujoco" run the same task. "spring", "positional" and
             "generalized" run Brax's own environment of that name.
         lanes: False runs batches by plain `vmap`, as a GPU does.
@@ -56,7 +59,7 @@ def make(
             from jars.envs import own
 
             found = own.load(task)
-        elif task in TASKS and physics in MUJOCO_PHYSICS:
+        elif task in GOAL_ROBOTS or (task in TASKS and physics in MUJOCO_PHYSICS):
             found = built_in(task)
 
     if randomize and not (isinstance(found, Task) and physics == "native"):
@@ -64,18 +67,33 @@ def make(
     if isinstance(found, Task):
         if physics in BRAX_PHYSICS:
             raise JarsError(f"a jars.Task runs on {', '.join(MUJOCO_PHYSICS)} physics, not on {physics}")
-        from jars.envs.task_env import TaskEnv
-
         options: dict[str, Any] = {"randomize": randomize} if randomize else {}
-        return TaskEnv(found, physics, lanes=lanes, **options)
+        return found.environment(physics, lanes=lanes, **options)
     if isinstance(found, str):
         return _adapted(found, physics, lanes)
 
-    from jars.envs import own
-
-    env = own.adopt(found, task if isinstance(task, str) else None, lanes=lanes)
+    env = _adopted(found, task if isinstance(task, str) else None, lanes)
     if physics != "native":
         raise _has_its_own_physics(type(found).__name__, physics)
+    return env
+
+
+def _adopted(found: Any, name: str | None, lanes: bool) -> Env:
+    from jars.envs import own
+    from jars.games import protocol as games
+    from jars.goals import protocol as goals
+
+    if games.is_game(found):
+        return _against_random(found, lanes)
+    env = own.adopt(found, name, lanes=lanes)
+    return goals.adopt(env) if goals.is_goal_task(env) else env
+
+
+def _against_random(game: Any, lanes: bool) -> Env:
+    from jars.games import versus
+
+    env = versus(game)
+    env.use_lanes = lanes and env.use_lanes
     return env
 
 
@@ -85,6 +103,14 @@ def _adapted(task: str, physics: str, lanes: bool) -> Env:
         from jars.envs.lqr import Regulator
 
         return Regulator(use_lanes=lanes)
+    if family(task) == "bitflip":
+        from jars.goals.bitflip import BitFlip
+
+        return BitFlip(int(task.partition("-")[2] or BitFlip.bits), lanes)
+    if suite == "pgx":
+        from jars.games.pgx import PgxGame
+
+        return _against_random(PgxGame(name), lanes)
     if suite == "gym":
         from jars.envs.gym import gym_env
 
@@ -103,9 +129,12 @@ def _adapted(task: str, physics: str, lanes: bool) -> Env:
 
 
 def built_in(name: str) -> Task:
-    """The definition of one of `TASKS`."""
+    """The definition of one of `TASKS` or `GOAL_ROBOTS`."""
     from jars.envs import paper, tasks
+    from jars.goals import robots
 
+    if name in GOAL_ROBOTS:
+        return getattr(robots, name)()
     return getattr(paper, name.removesuffix("-v1"))() if name in PAPER_TASKS else getattr(tasks, name)()
 
 
@@ -113,16 +142,25 @@ def task_name(typed: str) -> str:
     """The usual spelling of what `typed` means. A user's file gets its full path. Nothing is imported."""
     if ":" in typed:
         return _qualified_name(typed.strip())
-    names = {_letters(name): name for name in TASKS + OTHER_TASKS}
-    names.update({_letters(name) + "v5": name for name in GYMNASIUM_TASKS})
-    if _letters(typed) in names:
-        return names[_letters(typed)]
+    names = {letters(name): name for name in TASKS + GOAL_ROBOTS + OTHER_TASKS}
+    names.update({letters(name) + "v5": name for name in GYMNASIUM_TASKS})
+    if letters(typed) in names:
+        return names[letters(typed)]
+    if bits := re.fullmatch(r"bitflip([0-9]{1,9})", letters(typed)):
+        if not 1 <= int(bits[1]) <= _MOST_BITS:
+            raise JarsError(f"bitflip takes from 1 to {_MOST_BITS:,} bits, not {bits[1]}")
+        return f"bitflip-{int(bits[1])}"
     if typed.strip().endswith(".py"):
         raise JarsError(f"name the class in that file too, as in {typed.strip()}:MyEnvironment")
-    error = unknown("task", typed, TASKS + OTHER_TASKS)
+    error = unknown("task", typed, TASKS + GOAL_ROBOTS + OTHER_TASKS)
     if re.search(r"-v\d+$", typed):
         raise JarsError(f"{error} (Gymnasium's own environments are gym:ID)")
     raise error
+
+
+def family(task: str) -> str:
+    """The suite of "gym:ID" and the like, "bitflip" for any number of bits, and otherwise the task."""
+    return "bitflip" if re.fullmatch(r"bitflip-\d+", task) else task.partition(":")[0]
 
 
 def _qualified_name(typed: str) -> str:
@@ -131,14 +169,21 @@ def _qualified_name(typed: str) -> str:
         if not name:
             raise JarsError(f"{typed} needs the name of an environment after the colon")
         return f"{suite.lower()}:{name}"
+    return code_name(typed, "task")
+
+
+def code_name(typed: str, kind: str) -> str:
+    """The usual spelling of "module:name" or "file.py:name", for a "task" or another `kind` of setting."""
     source, _, name = (part.strip() for part in typed.rpartition(":"))
     if source.endswith(".py") and _is_dotted(name):
         path = os.path.abspath(os.path.expanduser(source))
         if not os.path.isfile(path):
-            raise JarsError(f"there is no file {path}, which the task {typed} names")
+            raise JarsError(f"there is no file {path}, which the {kind} {typed} names")
         return f"{path}:{name}"
     if _is_dotted(source) and _is_dotted(name):
         return f"{source}:{name}"
+    if kind != "task":
+        raise JarsError(f"the {kind} {typed!r} is neither module:function nor file.py:function")
     forms = ", ".join(f"{suite}:NAME" for suite in SUITES)
     raise JarsError(f"the task {typed!r} is none of {forms}, module:Class and file.py:Class")
 
@@ -161,7 +206,7 @@ def check_pair(task: str, physics: str) -> None:
         raise JarsError(f"Brax has no {task}; use {task.removesuffix('-v1')}, or native physics")
     if task == "swimmer" and physics in ("spring", "positional"):
         raise JarsError(f"Brax has no swimmer on {physics} physics; use native physics")
-    suite = task.partition(":")[0]
+    suite = family(task)
     if suite in SUITES + OTHER_TASKS and physics not in ("native", *_SUITE_PHYSICS.get(suite, ())):
         raise _has_its_own_physics(task, physics)
 
@@ -170,7 +215,7 @@ def among(kind: str, typed: str, known: Iterable[str]) -> str:
     """The one of `known` that `typed` means, whatever its case, dashes and underscores."""
     known = list(known)
     for name in [typed] if typed in known else known:
-        if _letters(name) == _letters(typed):
+        if letters(name) == letters(typed):
             return name
     raise unknown(kind, typed, known)
 
@@ -187,5 +232,6 @@ def _is_dotted(name: str) -> bool:
     return all(part.isidentifier() for part in name.split("."))
 
 
-def _letters(name: str) -> str:
+def letters(name: str) -> str:
+    """A name without what people spell differently."""
     return re.sub(r"[\s_-]", "", name.lower())

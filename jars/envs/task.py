@@ -3,14 +3,14 @@
 import dataclasses
 import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Union
+from typing import TYPE_CHECKING, Any, Union
 
 import jax
 import numpy as np
 
 from jars.errors import JarsError, check_count
 from jars.physics.data import Data
-from jars.types import PyTree
+from jars.types import Env, PyTree
 
 if TYPE_CHECKING:
     import mujoco
@@ -66,3 +66,9 @@ class Task:
         check_count("horizon", self.horizon)
         if self.travel not in (0, 1, 2):
             raise JarsError(f"travel must be 0, 1 or 2, not {self.travel!r}")
+
+    def environment(self, physics: str, **options: Any) -> Env:
+        """What `jars.make` builds."""
+        from jars.envs.task_env import TaskEnv
+
+        return TaskEnv(self, physics, **options)

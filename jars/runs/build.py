@@ -3,6 +3,7 @@
 import contextlib
 import dataclasses
 import inspect
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -11,15 +12,19 @@ from jax.sharding import Mesh
 from jars.actor import Actor, Controller
 from jars.envs import registry
 from jars.errors import JarsError
+from jars.games import self_play
+from jars.goals import hindsight_search
 from jars.race import race
-from jars.runs import factories, fit, hardware, memory, policy_file
-from jars.runs.config import SETTINGS, Config
+from jars.runs import factories, fit, hardware, memory, opponent, policy_file
+from jars.runs.config import HINDSIGHT, SETTINGS, Config
 from jars.search import Search, policy_search
-from jars.types import Env
+from jars.types import Env, PyTree
+
+_KEY = jax.ShapeDtypeStruct((2,), "uint32")
 
 
 class Job(NamedTuple):
-    config: Config  # with the task's own horizon and shift filled in
+    config: Config  # with the task's own horizon, shift and opponent filled in
     env: Env
     search: Search
     population_size: int
@@ -37,32 +42,70 @@ def job(config: Config, *, resume: bool = False) -> Job:
     horizon = config.horizon or getattr(env, "horizon", 1000)
     config = dataclasses.replace(config, horizon=int(horizon), reward_shift=float(shift))
 
+    config, env = opponent.seated(config, env)
+
     policy = factories.policy(config)
     controller = Controller.for_env(env, policy)
-    mesh = hardware.mesh_for(env, strict=config.strict)
     # First, because a strategy's factory may already allocate an entry for each member.
     _check_population(config, controller)
-    strategy = factories.strategy(config)
-    params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
-    state_bytes = memory.size_of(jax.eval_shape(strategy.init, params))
-    advice = "use a smaller policy" + (" or fewer entrants" if config.entrants > 1 else "")
-    memory.check(f"the state of {config.strategy}", 2 * config.entrants * state_bytes, advice)
+    build = _with_hindsight if config.strategy == HINDSIGHT else _with_strategy
+    search, size, mesh = build(config, env, controller)
+    if config.entrants > 1:
+        search = race(search, entrants=config.entrants, turn_iterations=config.turn_iterations)
 
     start = None
     if config.init_from and not resume:
         start = policy_file.load(config.init_from)
         fit.check(start.controller, env, config.init_from, config.task)
         jax.eval_shape(lambda: controller.adopt(start))
+    return Job(config, env, search, size, start, mesh)
 
-    shared = SETTINGS.keys() & inspect.signature(policy_search).parameters.keys() - {"policy", "strategy"}
-    options = {name: getattr(config, name) for name in shared}
+
+def _with_strategy(config: Config, env: Any, controller: Controller) -> tuple[Search, int, Mesh | None]:
+    strategy, mesh = factories.strategy(config), hardware.mesh_for(env, strict=config.strict)
+    params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
+    _check_state(config, jax.eval_shape(strategy.init, params), "use a smaller policy")
+    options = _search_settings(config, policy_search)
     try:
-        search = policy_search(env, policy, strategy, mesh=mesh, **options)
+        if config.opponent == opponent.POOL:
+            search = self_play(
+                env, controller.policy, strategy, mesh=mesh, **options, **config.opponent_options
+            )
+            _check_state(config, jax.eval_shape(search.init, _KEY), "lower pool_size")
+        else:
+            search = policy_search(env, controller.policy, strategy, mesh=mesh, **options)
     except JarsError as error:
         raise config.blame(error) from None
-    if config.entrants > 1:
-        search = race(search, entrants=config.entrants, turn_iterations=config.turn_iterations)
-    return Job(config, env, search, strategy.population_size, start, mesh)
+    return search, strategy.population_size, mesh
+
+
+def _with_hindsight(config: Config, env: Any, controller: Controller) -> tuple[Search, int, Mesh | None]:
+    options = _search_settings(config, hindsight_search)
+    for name, value in _search_settings(config, policy_search).items():
+        if name not in options and value != (getattr(Config, name) or 0):
+            raise config.blame(f"{name} does not apply to {HINDSIGHT}", name)
+    # Each device would repeat the updates, which are most of the work.
+    mesh = hardware.one_a_process() if jax.process_count() > 1 else None
+    arguments = factories.strategy_arguments(config)
+    try:
+        search = hindsight_search(env, controller.policy, mesh=mesh, **options, **arguments)
+    except JarsError as error:
+        raise config.blame(error, "strategy_options", "strategy") from None
+    _check_state(config, jax.eval_shape(search.init, _KEY), "lower buffer_episodes")
+    return search, 2 * arguments["num_directions"], mesh
+
+
+def _search_settings(config: Config, factory: Callable[..., Search]) -> dict[str, Any]:
+    """The settings that mean the same to any search, as far as this one takes them."""
+    general, own = (inspect.signature(f).parameters.keys() for f in (policy_search, factory))
+    return {
+        name: getattr(config, name) for name in SETTINGS if name in (general & own) - {"policy", "strategy"}
+    }
+
+
+def _check_state(config: Config, shapes: PyTree, advice: str) -> None:
+    advice += " or use fewer entrants" if config.entrants > 1 else ""
+    memory.check(f"the state of {config.strategy}", 2 * config.entrants * memory.size_of(shapes), advice)
 
 
 def closing(env: Any) -> contextlib.AbstractContextManager[Any]:

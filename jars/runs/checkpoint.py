@@ -8,7 +8,6 @@ from jars.errors import JarsError
 from jars.normalizer import Scaling
 from jars.runs import archive, factories
 from jars.runs.config import Config
-from jars.search import SearchState
 from jars.types import PyTree
 
 VERSION = 1
@@ -36,7 +35,7 @@ class Best(NamedTuple):
 class Progress(NamedTuple):
     """Where a run stands after a generation."""
 
-    state: SearchState
+    state: PyTree  # the search's
     line: Line = _BEFORE_TRAINING  # that generation's metrics, which hold the running totals
     best: Best | None = None
 
@@ -61,7 +60,7 @@ def encode(config: Config, progress: Progress) -> bytes:
 def load(
     path: Path,
     config: Config,
-    shapes: Callable[[], tuple[SearchState, Scaling]],
+    shapes: Callable[[], tuple[PyTree, Scaling]],
     content: bytes | None = None,
 ) -> Progress:
     """Restores a run of this config, whose state and scaling have these `shapes`."""

@@ -16,6 +16,9 @@ from jars.runs import values
 from jars.runs.values import count, not_negative, number, optional, options, positive, switch, text
 from jars.search import START_GROUPS
 
+# A whole search and not only a strategy, but it is chosen and tuned as one.
+HINDSIGHT = "hindsight"
+
 # The paper's names, as the settings that they stand for.
 VARIANTS: dict[str, dict[str, Any]] = {
     "ars-v1": {"strategy": "ars", "normalize": False, "num_top": None},
@@ -37,7 +40,7 @@ def _strategy(typed: Any) -> str:
     family, colon, name = text(typed).partition(":")
     if colon:
         return f"{_choice('strategy family', family, ['evosax'])}:{name.strip()}"
-    return _choice("strategy", typed, [*strategies.STRATEGIES, *VARIANTS])
+    return _choice("strategy", typed, [*strategies.STRATEGIES, *VARIANTS, HINDSIGHT])
 
 
 def _optimizer(typed: Any) -> str:
@@ -92,9 +95,13 @@ class Config:
     randomize: Mapping[str, Any] = _setting(
         "task", values.ranges, {}, "ranges drawn anew for each episode, such as '{mass: [0.8, 1.2]}'"
     )
+    opponent: str | None = _setting(
+        "task", optional(text), None, "in a game: random (the default), pool, a policy, or file.py:function"
+    )
+    opponent_options: Mapping[str, Any] = _setting("task", options, {}, "such as '{random_move_rate: 0.2}'")
 
     strategy: str = _setting(
-        "strategy", _strategy, "ars", ", ".join([*strategies.STRATEGIES, *VARIANTS, "evosax:NAME"])
+        "strategy", _strategy, "ars", ", ".join([*strategies.STRATEGIES, *VARIANTS, HINDSIGHT, "evosax:NAME"])
     )
     num_directions: int | None = _setting(
         "strategy", optional(count()), None, "half the population", "n_directions"

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Callable, Iterator
 
 from jars.envs import registry
+from jars.runs import logs
 from jars.runs.checkpoint import Line, Progress
 from jars.runs.config import Config
 
@@ -26,7 +27,8 @@ def say(text: str) -> None:
 
 def world(task: str, physics: str) -> str:
     """For a task that brings its own physics, the default says nothing."""
-    return f"{task} on {physics} physics" if task in registry.TASKS or physics != "native" else task
+    has_choice = task in registry.TASKS + registry.GOAL_ROBOTS
+    return f"{task} on {physics} physics" if has_choice or physics != "native" else task
 
 
 def figure(value: float | None) -> str:
@@ -52,7 +54,7 @@ def _plain_lines(config: Config, start: Line) -> Show:
         if line["seconds"] - shown >= (_LEAST_SECONDS if "eval_return" in line else _MOST_SECONDS):
             shown = line["seconds"]
             evaluation = f"  eval {figure(line['eval_return'])}" if "eval_return" in line else ""
-            say(f"generation {_count(config, line)}  {_status(progress, start)}{evaluation}")
+            say(f"generation {_count(config, line)}  {_status(progress, start)}{evaluation}{_outcomes(line)}")
 
     return show
 
@@ -64,9 +66,12 @@ def _bar(config: Config, start: Line) -> Iterator[Show]:
     columns = [rich.BarColumn(12), rich.TextColumn("{task.description}"), rich.TimeRemainingColumn(True)]
     with rich.Progress(*columns, refresh_per_second=4) as bar:
         task = bar.add_task("", total=config.iterations, completed=start["iteration"])
+        outcomes = ""
 
         def show(progress: Progress) -> None:
-            text = f"{_count(config, progress.line)}  {_status(progress, start)}"
+            nonlocal outcomes
+            outcomes = _outcomes(progress.line) or outcomes
+            text = f"{_count(config, progress.line)}  {_status(progress, start)}{outcomes}"
             bar.update(task, completed=progress.iteration, description=text)
 
         yield show
@@ -74,6 +79,10 @@ def _bar(config: Config, start: Line) -> Iterator[Show]:
 
 def _count(config: Config, line: Line) -> str:
     return f"{line['iteration']}/{config.iterations}" if config.iterations else str(line["iteration"])
+
+
+def _outcomes(line: Line) -> str:
+    return "".join(f"  {name} {figure(line[name])}" for name in logs.outcome_names(line) if name in line)
 
 
 def _status(progress: Progress, start: Line) -> str:

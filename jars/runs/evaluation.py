@@ -13,10 +13,16 @@ from jars import rollout
 from jars.actor import Actor
 from jars.envs import registry
 from jars.errors import JarsError, check_count
-from jars.runs import failures, fit, layers, memory, policy_file
+from jars.runs import failures, fit, layers, logs, memory, policy_file
 from jars.runs.folder import CONFIG
-from jars.search import returns_of
+from jars.search import Scores, scores_of
 from jars.types import Env
+
+# What every result has. The environment's outcomes come beside these.
+KEYS = ("task", "physics", "mean_return", "std_return", "diverged", "returns")
+
+# Past this, unrolling a policy into a kernel takes longer than the episodes of an evaluation do.
+_LARGE_POLICY_BYTES = 4 * 8192
 
 
 class Trial(NamedTuple):
@@ -50,17 +56,22 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     """The result as strict JSON's types. An episode that diverged has the return None."""
     controller = trial.actor.controller
     memory.check(f"{episodes:,} episodes", episodes * memory.episode_bytes(controller), "lower --episodes")
-    evaluator = getattr(trial.env, "evaluator", functools.partial(rollout.evaluator, trial.env))
+    is_large = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES
+    in_jax: Any = rollout.one_policy_evaluator if is_large else rollout.evaluator
+    evaluator = getattr(trial.env, "evaluator", functools.partial(in_jax, trial.env))
     run = evaluator(controller, action_repeat=trial.action_repeat)
 
     # The policy is an argument, so that every policy of a task shares one cached kernel.
     @jax.jit
-    def play(params: Any, scaling: Any, seed: jax.Array) -> jax.Array:
-        return returns_of(
-            run, Actor(controller, params, scaling), jax.random.key(seed), episodes, trial.horizon
-        )
+    def play(params: Any, scaling: Any, seed: jax.Array) -> Scores:
+        actor = Actor(controller, params, scaling)
+        return scores_of(run, actor, jax.random.key(seed), episodes, trial.horizon)
 
-    returns = np.asarray(play(trial.actor.params, trial.actor.scaling, np.uint32(seed)), np.float64)
+    return summary(trial, play(trial.actor.params, trial.actor.scaling, np.uint32(seed)))
+
+
+def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
+    returns = np.asarray(scores.returns, np.float64)
     kept = returns[np.isfinite(returns)]
     if not kept.size:
         raise JarsError(f"every episode diverged (NaN, infinite or absurd values) on {trial.task}")
@@ -70,6 +81,7 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
         "mean_return": float(kept.mean()),
         "std_return": float(kept.std()),
         "diverged": returns.size - kept.size,
+        **{name: logs.finite_mean(values) for name, values in scores.outcomes.items()},
         "returns": [value if np.isfinite(value) else None for value in returns.tolist()],
     }
 

@@ -11,8 +11,10 @@ import optax
 
 from jars import policies, strategies
 from jars.errors import JarsError, unknown
+from jars.goals import hindsight_search
 from jars.policies import Policy
-from jars.runs.config import Config
+from jars.runs.config import HINDSIGHT, Config
+from jars.search import policy_search
 from jars.strategies import Strategy
 
 # The arguments that strategies share, which are settings of their own.
@@ -23,7 +25,11 @@ Parameters = Mapping[str, inspect.Parameter]
 
 
 def strategy_parameters(name: str) -> Parameters:
-    return inspect.signature(strategies.factory(name)).parameters
+    if name != HINDSIGHT:
+        return inspect.signature(strategies.factory(name)).parameters
+    parameters = inspect.signature(hindsight_search).parameters
+    of_any_search = inspect.signature(policy_search).parameters
+    return {name: parameter for name, parameter in parameters.items() if name not in of_any_search}
 
 
 def takes_schedule(parameters: Parameters, name: str) -> bool:
@@ -51,13 +57,13 @@ def with_defaults(config: Config) -> Config:
             raise config.blame(f"{final} does not apply: {config.strategy} has no schedule for its {name}")
 
     own = {name: parameter for name, parameter in parameters.items() if name not in SHARED}
-    changes["strategy_options"] = _options(config, "strategy_options", own)
+    changes["strategy_options"] = checked_options(config, "strategy_options", own)
     policy = inspect.signature(policies.POLICIES[config.policy]).parameters
-    changes["policy_options"] = _options(config, "policy_options", policy)
+    changes["policy_options"] = checked_options(config, "policy_options", policy)
     if config.optimizer:
         optimizer = dict(inspect.signature(getattr(optax, config.optimizer)).parameters)
         del optimizer["learning_rate"]
-        changes["optimizer_options"] = _options(config, "optimizer_options", optimizer)
+        changes["optimizer_options"] = checked_options(config, "optimizer_options", optimizer)
     elif config.optimizer_options:
         raise config.blame("optimizer_options needs an optimizer, such as adam")
     return dataclasses.replace(config, **changes)
@@ -68,6 +74,10 @@ def policy(config: Config) -> Policy:
 
 
 def strategy(config: Config) -> Strategy:
+    return _call(config, "strategy", strategies.factory(config.strategy), **strategy_arguments(config))
+
+
+def strategy_arguments(config: Config) -> dict[str, Any]:
     arguments = {name: getattr(config, name) for name in SHARED if getattr(config, name) is not None}
     for name, final in DECAYING.items():
         if getattr(config, final) is not None:
@@ -80,8 +90,7 @@ def strategy(config: Config) -> Strategy:
             raise config.blame(f"the optimizer {config.optimizer} needs a step_size", "optimizer")
         rate, options = arguments["step_size"], config.optimizer_options
         arguments["optimizer"] = _call(config, "optimizer", _optimizer, config.optimizer, rate, options)
-    factory = strategies.factory(config.strategy)
-    return _call(config, "strategy", factory, **arguments, **config.strategy_options)
+    return {**arguments, **config.strategy_options}
 
 
 def _optimizer(name: str, rate: Any, options: Mapping[str, Any]) -> optax.GradientTransformation:
@@ -113,7 +122,7 @@ def _population(config: Config, parameters: Parameters) -> dict[str, Any]:
     return {}
 
 
-def _options(config: Config, setting: str, parameters: Parameters) -> dict[str, Any]:
+def checked_options(config: Config, setting: str, parameters: Parameters) -> dict[str, Any]:
     defaults, given = _plain_defaults(parameters), getattr(config, setting)
     owner = getattr(config, setting.removesuffix("_options"))
     for name, value in given.items():

@@ -19,7 +19,7 @@ def check(controller: Controller, env: Env, path: str, task: str) -> None:
 def advice(controller: Controller) -> str:
     """Names the built-in tasks with this policy's observations and actions."""
     # MuJoCo C is the quickest physics to set up, and a task's sizes are the same on each.
-    envs = {task: registry.make(task, physics="mujoco") for task in registry.TASKS}
+    envs = {task: registry.make(task, physics="mujoco") for task in registry.TASKS + registry.GOAL_ROBOTS}
     fitting = [
         task
         for task, env in envs.items()

@@ -80,7 +80,8 @@ class RunFolder:
         """Adds an evaluation to the last line."""
         logs.rewind(self.path / METRICS, line)
         if self._board:
-            self._board.append({k: v for k, v in line.items() if k.startswith(("iteration", "sec", "eval_"))})
+            added = ("iteration", "seconds", "eval_return", "eval_diverged", *logs.outcome_names(line))
+            self._board.append({name: line[name] for name in added})
 
     def write_checkpoint(self, progress: Progress) -> None:
         logs.sync(self.path / METRICS)

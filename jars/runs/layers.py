@@ -8,6 +8,7 @@ from typing import Any
 
 import yaml
 
+from jars.envs import registry
 from jars.errors import JarsError, unknown
 from jars.runs import archive, values
 from jars.runs.config import SETTINGS, SPELLINGS
@@ -81,12 +82,18 @@ def inline(text: str, place: str) -> Any:
 
 
 def preset(task: str) -> Layer:
-    """The task's tuned settings, if it has any. For `NAME-v1` they are the ARS paper's, with no target."""
+    """The task's tuned settings, if it has any.
+
+    For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none takes Connect Four's.
+    """
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     files = {path.stem: path for path in folder.glob("*.yaml")}
     papers = {f"{path.stem}-v1": path for path in folder.glob("paper/*.yaml")}
-    path = (files | papers).get(task)
+    path = (files | papers).get("bitflip" if registry.family(task) == "bitflip" else task)
+    if registry.family(task) == "pgx":
+        games = {registry.letters(f"pgx:{path.stem}"): path for path in folder.glob("pgx/*.yaml")}
+        path = games.get(registry.letters(task), games["pgx:connectfour"])
     layer = from_file(path) if path else Layer()
     if task in papers:
         del layer.settings["target_return"]

@@ -6,9 +6,24 @@ import os
 import time
 from pathlib import Path
 
+import numpy as np
+from numpy.typing import ArrayLike
+
 from jars.errors import missing_extra
 from jars.runs import archive
 from jars.runs.checkpoint import Line
+
+
+def finite_mean(values: ArrayLike) -> float | None:
+    """A mean that strict JSON can hold."""
+    numbers = np.asarray(values, np.float64)
+    kept = numbers[np.isfinite(numbers)]
+    return float(kept.mean()) if kept.size else None
+
+
+def outcome_names(line: Line) -> list[str]:
+    """The environment's own figures, such as success_rate. An evaluated line has them under these names."""
+    return [name.removeprefix("population_") for name in line if name.startswith("population_")]
 
 
 def read(path: Path) -> list[Line]:

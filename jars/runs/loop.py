@@ -5,7 +5,7 @@ import time
 from pathlib import Path
 
 from jars.errors import JarsError
-from jars.runs import build, checkpoint, display, folder, hardware, provenance, trainer
+from jars.runs import build, checkpoint, display, folder, hardware, opponent, provenance, trainer
 from jars.runs.build import Job
 from jars.runs.checkpoint import Best, Progress
 from jars.runs.display import say
@@ -21,7 +21,11 @@ def run(request: Request, team: Team) -> int:
     job = build.job(request.config, resume=request.resume)
     with build.closing(job.env):
         if team.size > 1:
-            team.check_same(job.config.as_dict() | provenance.of_the_program(job.env, job.mesh))
+            team.check_same(
+                job.config.as_dict()
+                | provenance.of_the_program(job.env, job.mesh)
+                | opponent.digest(job.config)
+            )
         stop = _lead(job, request, team) if team.leads else _follow(job, team)
     return 128 + stop.signal if stop.signal else 0
 
@@ -65,7 +69,7 @@ def _prepare(job: Job, files: RunFolder, request: Request, team: Team) -> tuple[
     if request.overwrite:
         files.clear()
     files.write_config()
-    changes = files.write_versions(provenance.describe(job.env))
+    changes = files.write_versions(provenance.describe(job.env) | opponent.digest(config))
 
     for note in request.notes:
         say(note)

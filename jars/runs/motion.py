@@ -39,7 +39,7 @@ def record(
 ) -> Motion | None:
     """Plays `actor` until the episode ends or diverges. An environment with no geometry gives None."""
     # MuJoCo C runs the same task, and has nothing to compile.
-    source: Any = TaskEnv(env.task, "mujoco") if isinstance(env, TaskEnv) else env
+    source: Any = env.task.environment("mujoco") if isinstance(env, TaskEnv) else env
 
     def film(model: mujoco.MjModel, dt: float, world: Simulator, pose: Callable[[], np.ndarray]) -> Motion:
         stride = max(round(1 / (_FRAMES_A_SECOND * dt)), 1)

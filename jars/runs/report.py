@@ -14,7 +14,7 @@ import numpy as np
 
 from jars.actor import Actor
 from jars.envs import checker
-from jars.runs import archive, motion, motion_scene
+from jars.runs import archive, logs, motion, motion_scene
 from jars.runs.report_charts import Series, chart
 from jars.types import Env
 
@@ -38,14 +38,16 @@ def write_report(
     actor: Actor | None,
 ) -> None:
     """Writes the report atomically, from the lines of `metrics.jsonl` and with `actor` in the player."""
-    columns = {name: np.array([line.get(name) for line in metrics], float) for name in _COLUMNS}
+    outcomes = logs.outcome_names(dict(metrics[-1])) if metrics else []
+    names = (*_COLUMNS, *outcomes, *(f"population_{name}" for name in outcomes))
+    columns = {name: np.array([line.get(name) for line in metrics], float) for name in names}
     method = [config.get("strategy"), config.get("policy") and f"{config['policy']} policy"]
     page = string.Template(_text("report.html")).substitute(
         title=_escape(config.get("task", "A run")),
         subtitle=_escape(" · ".join(str(part) for part in method if part)),
         figures=_figures(columns),
         player="" if env is None or actor is None else _player(config, env, actor),
-        charts=_charts(columns),
+        charts="".join(_outcome_chart(name, columns) for name in outcomes) + _charts(columns),
         config="".join(
             f"<div><dt>{_escape(key)}</dt><dd>{_escape(value)}</dd></div>" for key, value in config.items()
         ),
@@ -89,6 +91,15 @@ def _charts(columns: Columns) -> str:
         + chart("Return against steps", "environment steps", columns["env_steps"], curves)
         + chart("Return against time", "seconds of training", columns["seconds"], curves)
     )
+
+
+def _outcome_chart(name: str, columns: Columns) -> str:
+    curves = [
+        Series("population mean", "mean", columns[f"population_{name}"]),
+        Series("evaluation", "evaluation", columns[name]),
+    ]
+    title = _escape(name.replace("_", " ").capitalize())
+    return chart(f"{title} against time", "seconds of training", columns["seconds"], curves)
 
 
 def _player(config: Mapping[str, Any], env: Env, actor: Actor) -> str:

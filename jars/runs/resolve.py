@@ -5,11 +5,11 @@ from typing import Any
 
 from jars.envs import registry
 from jars.errors import JarsError
-from jars.runs import factories, hardware, layers, policy_file, pretrained
-from jars.runs.config import VARIANTS, Config
+from jars.runs import factories, hardware, layers, opponent, policy_file, pretrained
+from jars.runs.config import HINDSIGHT, VARIANTS, Config
 from jars.runs.layers import Layer
 
-_MAPPINGS = ("strategy_options", "optimizer_options", "policy_options", "randomize")
+_MAPPINGS = ("strategy_options", "optimizer_options", "policy_options", "opponent_options", "randomize")
 _OF_A_STRATEGY = (
     *(*factories.SHARED, *factories.DECAYING.values(), "decay_iterations", *_MAPPINGS[:2]),
     *("entrants", "turn_iterations"),
@@ -60,7 +60,11 @@ def _fill_accelerators(merged: Layer, tuned: set[str]) -> None:
     chosen = {name for name in settings.keys() - tuned if settings[name] is not None}
     if chosen & {"num_directions", "population_size", "num_top"} or settings.get("physics") == "mujoco":
         return
-    for name, members in {"num_directions": 2, "population_size": 1}.items():
+    # Hindsight's cost is its updates, and its settings are tuned to the data that a generation brings.
+    if settings.get("strategy") == HINDSIGHT:
+        return
+    episodes = settings.get("episodes", 1)
+    for name, members in {"num_directions": 2 * episodes, "population_size": episodes}.items():
         if name in tuned and settings[name]:
             size = max(settings[name], MEMBERS_PER_ACCELERATOR * hardware.accelerators() // members)
             if settings.get("num_top"):
@@ -72,6 +76,11 @@ def _completed(config: Config, variant: str | None) -> Config:
     changes: dict[str, Any] = {}
     if config.init_from:
         changes["init_from"] = pretrained.lasting_name(config.init_from)
+    if config.opponent:
+        try:
+            changes["opponent"] = opponent.lasting_name(config.opponent)
+        except JarsError as error:
+            raise config.blame(error, "opponent") from None
     if variant in ("ars-v1-t", "ars-v2-t") and config.num_top is None and config.num_directions:
         changes["num_top"] = max(config.num_directions // 2, 1)
     if _decays(config.as_dict()) and config.decay_iterations is None:
@@ -96,7 +105,7 @@ def _make_room(merged: Layer, tuned: set[str], new: dict[str, Any]) -> None:
         dropped |= tuned.intersection(_OF_A_STRATEGY)
         if "strategy" in old and "strategy" not in tuned:
             dropped |= _not_taken(new["strategy"])
-    for kind in ("policy", "optimizer"):
+    for kind in ("policy", "optimizer", "opponent"):
         if changes(kind) and (kind in old or f"{kind}_options" in tuned):
             dropped.add(f"{kind}_options")
     for name in dropped:

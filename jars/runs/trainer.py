@@ -15,14 +15,16 @@ from jars.normalizer import Scaling
 from jars.runs import checkpoint, failures
 from jars.runs.build import Job
 from jars.runs.checkpoint import Best, Line, Progress
-from jars.search import SearchInfo, SearchState
+from jars.runs.logs import finite_mean
+from jars.search import Scores, SearchInfo
+from jars.types import PyTree
 
 # Evaluations draw from a stream of their own, so that they never change training.
 _EVALUATION_STREAM = 0xE7A1
 
 
 def restore(job: Job, path: Path, content: bytes | None = None) -> Progress:
-    def first(seed: int) -> tuple[SearchState, Scaling]:
+    def first(seed: int) -> tuple[PyTree, Scaling]:
         state = job.search.init(jax.random.key(seed))
         return state, job.search.policy(state).scaling
 
@@ -30,21 +32,19 @@ def restore(job: Job, path: Path, content: bytes | None = None) -> Progress:
 
 
 def start(job: Job) -> Progress:
-    def first(seed: jax.Array) -> SearchState:
+    def first(seed: jax.Array) -> PyTree:
         return job.search.init(jax.random.key(seed), job.start)
 
     return Progress(jax.jit(first)(np.uint32(job.config.seed)))
 
 
-def _compile(job: Job, state: SearchState) -> tuple[jax.stages.Compiled, jax.stages.Compiled]:
+def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled]:
     search = job.search
 
-    def evaluate(state: SearchState, seed: jax.Array) -> tuple[jax.Array, Scaling]:
+    def evaluate(state: PyTree, seed: jax.Array) -> tuple[Scores, Scaling]:
         stream = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
-        returns = search.evaluate(
-            state, jax.random.fold_in(stream, state.generation), job.config.eval_episodes
-        )
-        return returns, search.policy(state).scaling
+        scores = search.score(state, jax.random.fold_in(stream, state.generation), job.config.eval_episodes)
+        return scores, search.policy(state).scaling
 
     return jax.jit(search.step).lower(state).compile(), jax.jit(evaluate).lower(state, np.uint32(0)).compile()
 
@@ -54,7 +54,7 @@ class Trainer:
 
     def __init__(self, job: Job, progress: Progress, wait: Callable[[], None]) -> None:
         self._job = job
-        self._step, self._returns = _compile(job, devices.on_all(progress.state, job.mesh))
+        self._step, self._score = _compile(job, devices.on_all(progress.state, job.mesh))
         self._actor = job.search.policy(progress.state)
         # Compilation takes no seconds, in this process or in another.
         wait()
@@ -70,17 +70,15 @@ class Trainer:
     @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
         state = devices.on_all(progress.state, self._job.mesh)
-        returns, scaling = self._returns(state, np.uint32(self._job.config.seed))
-        returns = np.asarray(returns, np.float64)
-        kept = returns[np.isfinite(returns)]
-        mean, diverged = float(kept.mean()) if kept.size else None, returns.size - kept.size
+        (returns, outcomes), scaling = self._score(state, np.uint32(self._job.config.seed))
+        mean, diverged = finite_mean(returns), int((~np.isfinite(returns)).sum())
         best = progress.best
         # The mean leaves out episodes that diverged, so a policy with fewer of them ranks higher.
         if mean is not None and (best is None or (-diverged, mean) > (-best.eval_diverged, best.eval_return)):
             best = Best(progress.iteration, mean, diverged, progress.state.params, scaling)
-        return Progress(
-            progress.state, {**progress.line, "eval_return": mean, "eval_diverged": diverged}, best
-        )
+        means = {name: finite_mean(values) for name, values in outcomes.items()}
+        line = {**progress.line, "eval_return": mean, "eval_diverged": diverged, **means}
+        return Progress(progress.state, line, best)
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
@@ -105,4 +103,5 @@ class Trainer:
                 f"{name}_return": float(f(returns)) if returns.size else None for name, f in summaries.items()
             },
             "diverged": int(info.diverged),
+            **{name: finite_mean(value) for name, value in info.metrics.items()},
         }

@@ -1,0 +1,58 @@
+"""The two-player games of Pgx."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jars.envs.registry import among
+from jars.errors import JarsError, missing_extra
+
+
+class PgxState(NamedTuple):
+    inner: Any
+    first: jax.Array  # Pgx's number for whoever moved first, which it draws at random. That is seat 0
+    key: jax.Array
+
+    @property
+    def player(self) -> jax.Array:
+        return (self.inner.current_player != self.first).astype(jnp.int32)
+
+    @property
+    def rewards(self) -> jax.Array:
+        return jnp.where(self.first == 0, self.inner.rewards, self.inner.rewards[::-1])
+
+    @property
+    def done(self) -> jax.Array:
+        return self.inner.terminated | self.inner.truncated
+
+
+class PgxGame:
+    """Pgx shows a position only to the player to move, and only that player's view is ever acted on."""
+
+    def __init__(self, name: str) -> None:
+        try:
+            import pgx
+        except ImportError:
+            raise missing_extra(f"pgx:{name}", "pgx") from None
+
+        name = among("Pgx game", name, pgx.available_envs())
+        self._env = pgx.make(name)  # type: ignore[arg-type]
+        if self._env.num_players != 2:
+            raise JarsError(f"pgx:{name} is for {self._env.num_players}, and jars plays games of two players")
+        self.num_actions = jax.eval_shape(self._env.init, jax.random.PRNGKey(0)).legal_action_mask.size
+
+    def reset(self, key: jax.Array) -> PgxState:
+        key, start_key = jax.random.split(key)
+        inner = self._env.init(start_key)
+        return PgxState(inner, inner.current_player, key)
+
+    def step(self, state: PgxState, action: jax.Array) -> PgxState:
+        key, chance_key = jax.random.split(state.key)
+        return PgxState(self._env.step(state.inner, action, chance_key), state.first, key)
+
+    def observe(self, state: PgxState, seat: jax.Array) -> jax.Array:
+        return state.inner.observation
+
+    def legal(self, state: PgxState, seat: jax.Array) -> jax.Array:
+        return state.inner.legal_action_mask

@@ -1,0 +1,178 @@
+"""A game and an opponent make a task: a step is the learner's move and the opponent's replies."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jars import spaces
+from jars.actor import Actor
+from jars.envs import checker
+from jars.errors import JarsError, check_fraction
+from jars.games import opponents, protocol
+from jars.games.opponents import Opponent, Rule
+from jars.games.protocol import Game
+from jars.types import PyTree
+
+# An opponent that keeps the turn this long is in a game that would never end, and a kernel cannot be stopped.
+_MOST_MOVES_IN_A_ROW = 1000
+
+
+class Table(NamedTuple):
+    game: PyTree
+    seat: jax.Array  # [] int32, the learner's
+    memory: PyTree  # the opponent's
+    key: jax.Array
+    totals: jax.Array  # [2], the rewards so far: the learner's, then the opponent's
+    illegal: jax.Array  # [2] bool, in the same order: who has made an illegal move, and so forfeited
+    over: jax.Array  # [] bool
+
+
+class State(NamedTuple):
+    obs: PyTree
+    reward: jax.Array
+    done: jax.Array
+    table: Table
+    paid: jax.Array  # of the learner's total. What the opponent's opening earns waits for the first step
+
+
+def versus(
+    game: "str | Game | Versus", opponent: "str | Rule | Actor" = "random", *, random_move_rate: float = 0.0
+) -> "Versus":
+    """A two-player game as an environment, in which the learner takes a random seat in each episode.
+
+    The observation is `{"observation": ..., "action_mask": ...}`, so a policy makes only legal moves. The
+    reward is the learner's own. A player that does make an illegal move loses at once, by -1 to 1.
+
+    Args:
+        game: a name for `jars.make`, such as "pgx:tic_tac_toe", or your own game; see docs/games.md.
+        opponent: "random", a JAX function `(key, observation) -> action`, or a policy from `jars.load`.
+        random_move_rate: the fraction of the opponent's moves that are random instead.
+
+    Example:
+        >>> import jax, jars.games
+        >>> env = jars.games.versus("pgx:tic_tac_toe", lambda key, seen: seen["action_mask"].argmax())
+        >>> env.reset(jax.random.PRNGKey(0)).obs["observation"].shape
+        (3, 3, 2)
+    """
+    from jars.envs.registry import make
+
+    check_fraction("random_move_rate", random_move_rate)
+    base: Any = make(game) if isinstance(game, str) else game
+    if isinstance(game, str) and not isinstance(base, Versus):
+        raise JarsError(f"{game} is not a two-player game")
+    if not isinstance(base, Versus):
+        protocol.check(base)
+    player = opponents.of(opponent)
+    if isinstance(random_move_rate, jax.Array) or random_move_rate:
+        player = opponents.erratic(player, random_move_rate)
+    env = (
+        base.against(player)
+        if isinstance(base, Versus)
+        else Versus(base, player, lanes=getattr(base, "use_lanes", True))
+    )
+    _check_opponent(env, opponent)
+    return env
+
+
+class Versus:
+    action_size = 1
+
+    def __init__(
+        self, game: Game, opponent: Opponent, *, seat: jax.Array | None = None, lanes: bool = True
+    ) -> None:
+        self.game, self.opponent, self.seat, self.use_lanes = game, opponent, seat, lanes
+        self.action_space = spaces.Discrete(int(game.num_actions))
+        self.horizon = getattr(game, "horizon", 1000)
+
+    def against(self, opponent: Opponent, *, seat: jax.Array | None = None) -> "Versus":
+        return Versus(self.game, opponent, seat=seat, lanes=self.use_lanes)
+
+    def reset(self, key: jax.Array) -> State:
+        key, game_key, seat_key, opponent_key = jax.random.split(key, 4)
+        seat = jnp.int32(jax.random.bernoulli(seat_key) if self.seat is None else self.seat)
+        game, memory = self.game.reset(game_key), self.opponent.start(opponent_key)
+        totals, illegal = jnp.zeros(2, jnp.float32), jnp.zeros(2, bool)
+        table = self._opponents_turn(Table(game, seat, memory, key, totals, illegal, jnp.bool_(game.done)))
+        return State(self._view(table), jnp.float32(0), jnp.float32(table.over), table, jnp.float32(0))
+
+    def step(self, state: State, action: jax.Array) -> State:
+        action = jnp.reshape(action, ()).astype(jnp.int32)
+        move = self._learners_move if hasattr(state.table.game, "player") else self._both_move
+        table = self._opponents_turn(
+            jax.lax.cond(state.table.over, lambda table, _: table, move, state.table, action)
+        )
+        total = table.totals[0]
+        return State(self._view(table), total - state.paid, jnp.float32(table.over), table, total)
+
+    def outcomes(self, state: State) -> dict[str, jax.Array]:
+        (ours, theirs), illegal = state.table.totals, state.table.illegal
+        return {
+            "win_rate": ours > theirs,
+            "draw_rate": ours == theirs,
+            "loss_rate": ours < theirs,
+            "forfeit_rate": illegal[0],
+            "opponent_forfeit_rate": illegal[1],
+        }
+
+    def _view(self, table: Table) -> PyTree:
+        return protocol.view(self.game, table.game, table.seat)
+
+    def _learners_move(self, table: Table, action: jax.Array) -> Table:
+        return self._play(table, action, jnp.stack([_is_illegal(action, self._view(table)), False]))
+
+    def _both_move(self, table: Table, action: jax.Array) -> Table:
+        table, reply, illegal = self._ask_opponent(table)
+        actions = jnp.stack([action, reply])
+        by_seat = jnp.where(table.seat == 0, actions, actions[::-1])
+        return self._play(table, by_seat, jnp.stack([_is_illegal(action, self._view(table)), illegal]))
+
+    def _opponents_turn(self, table: Table) -> Table:
+        if not hasattr(table.game, "player"):
+            return table
+
+        def is_to_move(carry: tuple[Table, jax.Array]) -> jax.Array:
+            table, _ = carry
+            return ~table.over & (table.game.player != table.seat)
+
+        def move(carry: tuple[Table, jax.Array]) -> tuple[Table, jax.Array]:
+            table, action, illegal = self._ask_opponent(carry[0])
+            table, moves = self._play(table, action, jnp.stack([False, illegal])), carry[1] + 1
+            return table._replace(over=table.over | (moves >= _MOST_MOVES_IN_A_ROW)), moves
+
+        return jax.lax.while_loop(is_to_move, move, (table, jnp.int32(0)))[0]
+
+    def _ask_opponent(self, table: Table) -> tuple[Table, jax.Array, jax.Array]:
+        key, move_key = jax.random.split(table.key)
+        view = protocol.view(self.game, table.game, 1 - table.seat)
+        memory, action = self.opponent.act(table.memory, move_key, view)
+        action = jnp.int32(action)
+        return table._replace(memory=memory, key=key), action, _is_illegal(action, view)
+
+    def _play(self, table: Table, action: jax.Array, illegal: jax.Array) -> Table:
+        game = self.game.step(table.game, action)
+        game = jax.tree.map(lambda new, old: jnp.asarray(new, jnp.result_type(old)), game, table.game)
+        rewards = jnp.where(table.seat == 0, game.rewards, game.rewards[::-1]).astype(jnp.float32)
+        totals = jnp.where(illegal.any(), jnp.where(illegal, -1.0, 1.0), table.totals + rewards)
+        return table._replace(
+            game=game, totals=totals, illegal=illegal, over=jnp.bool_(game.done) | illegal.any()
+        )
+
+
+def _is_illegal(action: jax.Array, view: PyTree) -> jax.Array:
+    legal = view[spaces.ACTION_MASK]
+    return ~jnp.any(legal & (jnp.arange(legal.size) == action))
+
+
+def _check_opponent(env: Versus, opponent: Any) -> None:
+    key = jax.random.PRNGKey(0)
+    view = jax.eval_shape(lambda key: protocol.view(env.game, env.game.reset(key), jnp.int32(0)), key)
+    if isinstance(opponent, Actor):
+        fitted = opponent.controller
+        if (fitted.layout, fitted.actions) != (spaces.layout_of(view), env.action_space):
+            raise JarsError("the opponent's policy is for another game: its observations or actions differ")
+    elif callable(opponent):
+        call = f"the opponent {getattr(opponent, '__name__', '')}(key, observation)"
+        action = checker.trace(call, opponent, key, view)
+        if getattr(action, "shape", None) != () or not jnp.issubdtype(action.dtype, jnp.integer):
+            raise JarsError(f"{call} must return one whole number, the action")

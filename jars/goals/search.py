@@ -1,0 +1,245 @@
+"""A generation with hindsight: perturb, roll out, store, and learn from the store with goals relabelled."""
+
+import functools
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax.sharding import Mesh
+
+from jars import counts, devices, normalizer, rollout, spaces
+from jars.actor import Actor, Controller
+from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
+from jars.goals import explorer, protocol, replay
+from jars.goals.protocol import GoalEnv
+from jars.goals.replay import Buffer, Picks
+from jars.normalizer import Moments, Scaling, Statistics
+from jars.policies import Policy
+from jars.search import (
+    START_GENERATIONS,
+    Scores,
+    Search,
+    SearchInfo,
+    fold_in_each,
+    population_metrics,
+    scores_of,
+)
+from jars.strategies import base
+from jars.strategies.base import Schedule
+from jars.types import PyTree
+
+
+class Learning(NamedTuple):
+    """What an update changes."""
+
+    networks: PyTree  # {"policy": ..., "critic": ...}
+    targets: PyTree  # their slow copies
+    optimizer: optax.OptState
+    reward_range: jax.Array  # [2], the least and the most that a step has paid, with 0 among them
+
+
+class HindsightState(NamedTuple):
+    learning: Learning
+    buffer: Buffer
+    statistics: Statistics
+    key: jax.Array  # [2] uint32
+    generation: jax.Array  # [] int32
+    env_steps: jax.Array  # [2] uint32, the running total; see `jars.counts`
+
+    @property
+    def params(self) -> PyTree:
+        return self.learning.networks["policy"]
+
+
+def hindsight_search(
+    env: GoalEnv,
+    policy: Policy,
+    *,
+    relabel: str | None = "future",
+    relabel_rate: float = 0.8,
+    num_directions: int = 16,
+    noise_std: Schedule = 0.02,
+    random_action_rate: float = 0.2,
+    step_size: Schedule = 1e-3,
+    updates: int = 40,
+    batch_size: int = 256,
+    buffer_episodes: int = 4096,
+    discount: float = 0.95,
+    target_rate: float = 0.01,
+    critic_hidden: Sequence[int] = (128, 128),
+    action_penalty: float = 0.1,
+    horizon: int | None = None,
+    normalize: bool = True,
+    observation_clip: float | None = None,
+    mesh: Mesh | None = None,
+) -> Search:
+    """Hindsight experience replay (Andrychowicz et al. 2017), with a perturbed population to explore.
+
+    Each member plays one episode into a replay buffer. The centre policy then learns from the buffer, by
+    DQN for discrete actions and by DDPG with twin critics for continuous ones, towards the targets
+
+        reward(goal) + discount * Q'(next observation, next action, goal)
+
+    where the goal is often one that was in fact achieved. As in the paper, targets are clipped to what the
+    rewards allow. Departures: the perturbations, the twin critics, DQN's double and dueling form, and
+    relabelling when a transition is read and not when it is stored.
+
+    Args:
+        env: a goal task, such as `jars.make("bitflip")`.
+        policy: one without memory, such as `jars.mlp(activation="relu")`.
+        relabel: which achieved goal stands in: the episode's "final" one, one from the transition's
+            "future" in its episode, any from its "episode", or a "random" one from the buffer. None turns
+            hindsight off.
+        relabel_rate: the fraction of transitions that are relabelled. The paper's k = 4 is 0.8.
+        num_directions: half the population.
+        noise_std: the deviation of the perturbations: a number, or a schedule over generations.
+        random_action_rate: how often a member takes a uniformly random action.
+        step_size: Adam's learning rate: a number, or a schedule over generations.
+        updates: gradient steps in a generation.
+        batch_size: transitions in each.
+        buffer_episodes: how many of the latest episodes are kept.
+        discount: of future rewards, below 1.
+        target_rate: how far the target networks follow at each update.
+        critic_hidden: the widths of the critic's layers.
+        action_penalty: for continuous actions, the weight of their mean square in the policy's loss.
+        horizon, normalize, observation_clip: as for `policy_search`.
+        mesh: devices to spread the population over. Each holds the whole buffer and repeats the updates.
+
+    Example:
+        >>> import jax, jars, jars.goals
+        >>> search = jars.goals.hindsight_search(jars.make("bitflip-5"), jars.mlp(32), updates=2)
+        >>> state, info = jax.jit(search.step)(search.init(jax.random.key(0)))
+        >>> sorted(info.metrics)
+        ['loss', 'population_success_rate']
+    """
+    # Flax takes a moment to import, and `jars.make` has no need of it.
+    from jars.goals import learners
+
+    limit = getattr(env, "horizon", 1000) if horizon is None else horizon
+    widths = tuple(critic_hidden) if isinstance(critic_hidden, list | tuple) else (critic_hidden,)
+    _check_settings(locals())
+    env = _checked(env, policy)
+    size = 2 * num_directions
+    controller = Controller.for_env(env, policy, observation_clip)
+    if isinstance(controller.actions, spaces.Discrete):
+        learner = learners.dqn(controller, widths)
+    else:
+        learner = learners.ddpg(controller, widths, action_penalty)
+    adam = optax.adam(lambda update: base.value_at(step_size, update // updates))
+    explore = functools.partial(explorer.explore, env, controller, limit, random_action_rate)
+
+    def init(key: jax.Array, start: Actor | None = None) -> HindsightState:
+        policy_key, critic_key, key = jax.random.split(base.key_words(key), 3)
+        if start is None:
+            params, statistics = controller.init(policy_key), normalizer.init(controller.num_features)
+        else:
+            params = controller.adopt(start)
+            statistics = normalizer.from_scaling(start.scaling, START_GENERATIONS * size * limit)
+        networks = {"policy": params, "critic": learner.init(critic_key)}
+        learning = Learning(
+            networks, jax.tree.map(jnp.copy, networks), adam.init(networks), jnp.zeros(2, jnp.float32)
+        )
+        _, like = jax.eval_shape(explore, params, normalizer.scaling(statistics), key)
+        buffer = replay.empty(buffer_episodes, like)
+        return HindsightState(learning, buffer, statistics, key, jnp.int32(0), counts.from_int(0))
+
+    def roll_out(members: jax.Array, actor: PyTree, std: jax.Array, keys: jax.Array) -> tuple[None, PyTree]:
+        (params, scaling), (noise_key, start_key) = actor, keys
+        population = base.antithetic_population(noise_key, params, std, members)
+        played, recorded = jax.vmap(explore, (0, None, 0))(
+            population, scaling, fold_in_each(start_key, members)
+        )
+        return None, (Scores.of(played), played.steps, recorded)
+
+    def update(buffer: Buffer, scaling: Scaling, old: Learning, picks: Picks) -> tuple[Learning, jax.Array]:
+        batch = replay.read(buffer, picks, env)
+        least = jnp.minimum(old.reward_range[0], batch.reward.min())
+        most = jnp.maximum(old.reward_range[1], batch.reward.max())
+
+        def backup(following: jax.Array) -> jax.Array:
+            target = batch.reward + jnp.where(batch.done, 0.0, discount * following)
+            return jnp.clip(target, least / (1 - discount), most / (1 - discount))
+
+        loss, gradient = jax.value_and_grad(learner.loss)(old.networks, old.targets, scaling, batch, backup)
+        changes, optimizer = adam.update(gradient, old.optimizer)
+        networks = optax.apply_updates(old.networks, changes)
+        targets = optax.incremental_update(networks, old.targets, target_rate)
+        return Learning(networks, targets, optimizer, jnp.stack([least, most])), loss
+
+    def moments(key: jax.Array, buffer: Buffer) -> Moments:
+        """Of relabelled observations: a real goal that never varies would normalize all goals to 0."""
+        picks = replay.pick(key, buffer, size * limit, relabel, relabel_rate)
+        features = jax.vmap(controller.features)(replay.read(buffer, picks, env).before)
+        samples = jnp.full(len(features), buffer.lengths.any(), jnp.int32)
+        return normalizer.pool(Moments(samples, features, jnp.zeros_like(features)))
+
+    @jax.default_matmul_precision("highest")
+    def step(state: HindsightState) -> tuple[HindsightState, SearchInfo]:
+        keys = jax.random.split(state.key, 5)
+        with jax.named_scope("roll_out"):
+            centre = state.params, normalizer.scaling(state.statistics)
+            std = jnp.float32(base.value_at(noise_std, state.generation))
+            results = devices.spread(roll_out, size, centre, std, keys[1:3], mesh=mesh, axis_name=None)[1]
+            scores, steps, recorded = jax.tree.map(lambda x: jnp.concatenate(x)[:size], results)
+        with jax.named_scope("store"):
+            buffer = replay.add(state.buffer, recorded, jnp.where(jnp.isnan(scores.returns), 0, steps))
+            statistics = state.statistics
+            if normalize:
+                statistics = normalizer.update(statistics, moments(keys[3], buffer))
+        with jax.named_scope("learn"):
+            picks = replay.pick(keys[4], buffer, updates * batch_size, relabel, relabel_rate)
+            learn = functools.partial(update, buffer, normalizer.scaling(statistics))
+            learned, losses = jax.lax.scan(
+                learn, state.learning, jax.tree.map(lambda x: x.reshape(updates, batch_size), picks)
+            )
+            sound = buffer.lengths.any() & jnp.isfinite(base.flatten(learned)[0]).all()
+            learning = jax.tree.map(functools.partial(jnp.where, sound), learned, state.learning)
+        # A discrete policy of NaNs would go on choosing, so a learner that diverges takes everyone with it.
+        returns = jnp.where(sound, scores.returns, jnp.nan)
+        metrics = {**population_metrics(scores.outcomes), "loss": losses.mean()}
+        total, diverged = steps.sum(dtype=jnp.int32), jnp.isnan(returns).sum(dtype=jnp.int32)
+        info = SearchInfo(returns, steps.astype(jnp.float32), total, diverged, metrics)
+        env_steps = counts.add(state.env_steps, total)
+        return HindsightState(learning, buffer, statistics, keys[0], state.generation + 1, env_steps), info
+
+    def actor(state: HindsightState) -> Actor:
+        return Actor(controller, state.params, normalizer.scaling(state.statistics))
+
+    def score(state: HindsightState, key: jax.Array, episodes: int) -> Scores:
+        return scores_of(
+            rollout.one_policy_evaluator(env, controller), actor(state), key, episodes, limit, mesh
+        )
+
+    return Search(init, step, actor, score)
+
+
+def _checked(env: Any, policy: Policy) -> GoalEnv:
+    if hasattr(env, "evaluator"):
+        raise JarsError("hindsight needs an environment written in JAX, and this one runs on the host")
+    if jax.tree.leaves(policy.initial_state()):
+        raise JarsError("hindsight learns from single transitions, so it needs a policy without memory")
+    return protocol.adopt(env)
+
+
+def _check_settings(given: dict[str, Any]) -> None:
+    check_count("horizon", given["limit"])
+    for name in ("num_directions", "updates", "batch_size"):
+        check_count(name, given[name])
+    check_count("buffer_episodes", given["buffer_episodes"], least=2 * given["num_directions"])
+    for width in given["widths"]:
+        check_count("a width in critic_hidden", width)
+    for name in ("noise_std", "step_size", "action_penalty"):
+        check_positive(name, given[name], or_zero=True)
+    for name in ("relabel_rate", "random_action_rate", "discount", "target_rate"):
+        check_fraction(name, given[name])
+    if given["observation_clip"] is not None:
+        check_positive("observation_clip", given["observation_clip"])
+    if given["discount"] == 1:
+        raise JarsError("discount must be below 1")
+    if given["relabel"] not in (None, *replay.RULES):
+        raise unknown("relabel rule", given["relabel"], [*replay.RULES, "none"])
+    if given["buffer_episodes"] * given["limit"] >= 2**31:
+        raise JarsError("buffer_episodes times the horizon passes the limit of 2^31 transitions")
+    devices.check(given["mesh"])

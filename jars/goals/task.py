@@ -1,0 +1,34 @@
+"""A goal task on MuJoCo-like physics."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from jars.envs.task import Task
+from jars.goals import protocol
+from jars.physics.data import Data
+from jars.types import Env, PyTree
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class GoalTask(Task):
+    """A `jars.Task` whose observation is a dictionary of "observation", "achieved_goal" and "desired_goal".
+
+    Each step costs 1 unless it ends at the goal. To draw the goal anew for each episode, and to see it in
+    videos, give it joints of its own that `start` sets.
+
+    Attributes:
+        is_success: `(achieved, desired) -> whether that counts as reaching the goal`.
+        reward: added to that cost. It must not depend on the goal. Default: nothing.
+    """
+
+    is_success: Callable[[PyTree, PyTree], jax.Array]
+    reward: Callable[[Data, jax.Array, Data], jax.Array] = lambda before, action, after: jnp.float32(0)
+
+    def environment(self, physics: str, **options: Any) -> Env:
+        from jars.goals.task_env import GoalTaskEnv
+
+        return protocol.adopt(GoalTaskEnv(self, physics, **options))

@@ -1,0 +1,80 @@
+"""Plays a saved policy against an opponent, with the seats in turn."""
+
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+
+from jars import rollout
+from jars.actor import Actor
+from jars.errors import JarsError
+from jars.games import opponents, versus
+from jars.games.opponents import Opponent
+from jars.games.self_play import Pool
+from jars.runs import archive, checkpoint, evaluation, failures, memory, opponent, pretrained
+from jars.runs.evaluation import Trial
+from jars.runs.folder import CHECKPOINT
+from jars.search import Scores, scores_of
+
+_COUNTED = {"wins": "win_rate", "draws": "draw_rate", "losses": "loss_rate"}
+
+
+@failures.explained()
+def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> dict[str, Any]:
+    """The result of `evaluation.score` and the counts, in all and by seat. Episode i has seat i mod 2."""
+    env, actor, name = opponent.check_game(trial.env, trial.task), trial.actor, opponent.lasting_name(rival)
+    memory.check(
+        f"{episodes:,} episodes", episodes * memory.episode_bytes(actor.controller), "lower --episodes"
+    )
+    if name == opponent.POOL:
+        other = _past_selves(pretrained.locate(source), actor)
+    else:
+        other = versus(env, opponent.load(name, env, trial.task)).opponent
+
+    @jax.jit
+    def from_seat(seat: jax.Array, seed: jax.Array) -> Scores:
+        seated = env.against(other, seat=seat)
+        run = rollout.one_policy_evaluator(seated, actor.controller, action_repeat=trial.action_repeat)
+        key = jax.random.fold_in(jax.random.key(seed), seat)
+        return scores_of(run, actor, key, (episodes + 1) // 2, trial.horizon)
+
+    by_seat = [from_seat(np.int32(seat), np.uint32(seed)) for seat in (0, 1)]
+    scores = jax.tree.map(lambda *seats: np.stack(seats, 1).ravel()[:episodes], *by_seat)
+
+    def counts(games: slice) -> dict[str, int]:
+        return {word: int(np.nansum(scores.outcomes[rate][games])) for word, rate in _COUNTED.items()}
+
+    seats = [counts(slice(seat, None, 2)) for seat in (0, 1)]
+    return {"opponent": name, **counts(slice(None)), "seats": seats, **evaluation.summary(trial, scores)}
+
+
+def table(result: dict[str, Any]) -> str:
+    games = len(result["returns"])
+    rows = {"seat 0": result["seats"][0], "seat 1": result["seats"][1], "both": result}
+    lines = [
+        f"{result['task']} against {result['opponent']}, {games:,} games",
+        f"{'':8}" + "".join(f"{word:>9}" for word in _COUNTED),
+        *(f"{label:8}" + "".join(f"{row[word]:9,}" for word in _COUNTED) for label, row in rows.items()),
+    ]
+    for who, rate in {"policy": "forfeit_rate", "opponent": "opponent_forfeit_rate"}.items():
+        if result[rate]:
+            lines.append(f"The {who} lost {result[rate]:.1%} of the games by an illegal move.")
+    if result["diverged"]:
+        lines.append(f"{result['diverged']:,} games diverged and are left out.")
+    return "\n".join(lines)
+
+
+def _past_selves(source: Path, actor: Actor) -> Opponent:
+    path = (source if source.is_dir() else source.parent) / CHECKPOINT
+    arrays = archive.read(path, "checkpoint", checkpoint.VERSION)[1] if path.is_file() else {}
+    if "state/pool/scaling/mean" not in arrays:
+        raise JarsError(
+            f"{source} has no pool: that takes a run trained with --opponent pool and one entrant"
+        )
+    size = len(arrays["state/pool/scaling/mean"])
+    stacked = jax.tree.map(
+        lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), (actor.params, actor.scaling)
+    )
+    pool = archive.unflatten("state/pool", arrays, Pool(*stacked, np.int32(0)), path)  # type: ignore[call-arg]
+    return opponents.any_of(Actor(actor.controller, pool.params, pool.scaling), pool.filled)
