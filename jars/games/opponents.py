@@ -50,7 +50,7 @@ def erratic(opponent: Opponent, random_rate: float | jax.Array) -> Opponent:
     def act(memory: PyTree, key: jax.Array, view: PyTree) -> tuple[PyTree, jax.Array]:
         own_key, when_key, what_key = jax.random.split(key, 3)
         memory, action = opponent.act(memory, own_key, view)
-        at_random = jax.random.bernoulli(when_key, random_rate)
+        at_random = jax.random.uniform(when_key) < random_rate
         return memory, jnp.where(at_random, random_move(what_key, view), action)
 
     return Opponent(opponent.start, act)

@@ -24,7 +24,7 @@ def explore(
     """One recorded episode. Perturbation alone would leave a member repeating one short cycle of actions."""
     policy, actions = controller.policy, controller.actions
     start_key, when_key, what_key = jax.random.split(key, 3)
-    at_random = jax.random.bernoulli(when_key, random_rate, (horizon,))
+    at_random = jax.random.uniform(when_key, (horizon,)) < random_rate
     # For a discrete choice the largest legal output wins, so uniform outputs give a uniform legal choice.
     low, high = np.array(
         [actions.low, actions.high] if isinstance(actions, spaces.Box) else [0, 1], np.float32

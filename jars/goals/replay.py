@@ -62,9 +62,7 @@ def pick(key: jax.Array, buffer: Buffer, count: int, rule: str | None, rate: flo
     at = _anywhere(transition_key, buffer.lengths, count)
     if rule is None:
         return Picks(at, at, jnp.zeros(count, bool))
-    return Picks(
-        at, RULES[rule](goal_key, buffer.lengths, at), jax.random.bernoulli(rate_key, rate, (count,))
-    )
+    return Picks(at, RULES[rule](goal_key, buffer.lengths, at), jax.random.uniform(rate_key, (count,)) < rate)
 
 
 def read(buffer: Buffer, picks: Picks, env: GoalEnv) -> Transitions:

@@ -82,7 +82,9 @@ def _count(config: Config, line: Line) -> str:
 
 
 def _outcomes(line: Line) -> str:
-    return "".join(f"  {name} {figure(line[name])}" for name in logs.outcome_names(line) if name in line)
+    """Among several, those that are 0 go without saying."""
+    names = [name for name in logs.outcome_names(line) if name in line]
+    return "".join(f"  {name} {figure(line[name])}" for name in names if line[name] or len(names) == 1)
 
 
 def _status(progress: Progress, start: Line) -> str:

@@ -150,7 +150,10 @@ def _sum_up(job: Job, files: RunFolder, progress: Progress, stop: Stop) -> None:
         say(f"Report:   {files.path / folder.REPORT}")
     if stop.signal:
         say(f"Go on:    python -m jars.train {path} --resume")
-    say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(files.path / 'policy.gif'))}")
+    if any(hasattr(job.env, name) for name in ("mj_model", "sys", "evaluator")):
+        say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(files.path / 'policy.gif'))}")
+    else:
+        say(f"Score it: python -m jars.eval {path} --episodes 100")
 
 
 class _Saver:

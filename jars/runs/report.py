@@ -41,6 +41,8 @@ def write_report(
     outcomes = logs.outcome_names(dict(metrics[-1])) if metrics else []
     names = (*_COLUMNS, *outcomes, *(f"population_{name}" for name in outcomes))
     columns = {name: np.array([line.get(name) for line in metrics], float) for name in names}
+    if len(outcomes) > 1:
+        outcomes = [name for name in outcomes if any(line.get(f"population_{name}") for line in metrics)]
     method = [config.get("strategy"), config.get("policy") and f"{config['policy']} policy"]
     page = string.Template(_text("report.html")).substitute(
         title=_escape(config.get("task", "A run")),
