@@ -35,14 +35,14 @@ def test_manual(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["brax_trainer", "custom_robot", "custom_strategy", "sweep"])
+@pytest.mark.parametrize("name", ["brax_trainer", "custom_games", "custom_robot", "custom_strategy", "sweep"])
 def test_examples(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert output
     assert "nan" not in output
-    # A return of 100 steps for the pole, and a speed for the crawler, which starts at rest.
-    if least := {"brax_trainer": 100, "custom_robot": 0.2}.get(name):
+    # A return of 100 steps for the pole, a win rate in Goofspiel, and a speed for the crawler.
+    if least := {"brax_trainer": 100, "custom_games": 0.7, "custom_robot": 0.2}.get(name):
         assert float(output.split()[-1]) >= least
 
 

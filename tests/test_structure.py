@@ -27,3 +27,9 @@ def test_only_entry_points_import_the_host_side():
     paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "runs"]
     users = {path.stem for path in paths if "runs" in imported_parts(path)}
     assert users <= {"__init__", "__main__", "train", "eval", "export"}
+
+
+@pytest.mark.parametrize("part", ["goals", "games"])
+def test_the_core_does_not_know_of_goals_and_games(part):
+    paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name not in (part, "runs")]
+    assert {path.stem for path in paths if part in imported_parts(path)} - {"eval"} == {"registry"}
