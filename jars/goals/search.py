@@ -1,7 +1,7 @@
 """A generation with hindsight: perturb, roll out, store, and learn from the store with goals relabelled."""
 
 import functools
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -119,7 +119,25 @@ def hindsight_search(
 
     limit = getattr(env, "horizon", 1000) if horizon is None else horizon
     widths = tuple(critic_hidden) if isinstance(critic_hidden, list | tuple) else (critic_hidden,)
-    _check_settings(locals())
+    _check_each(check_count, horizon=limit, num_directions=num_directions)
+    _check_each(check_count, updates=updates, batch_size=batch_size)
+    _check_each(check_fraction, relabel_rate=relabel_rate, random_action_rate=random_action_rate)
+    _check_each(check_fraction, discount=discount, target_rate=target_rate)
+    not_negative = functools.partial(check_positive, or_zero=True)
+    _check_each(not_negative, noise_std=noise_std, step_size=step_size, action_penalty=action_penalty)
+    check_count("buffer_episodes", buffer_episodes, least=2 * num_directions)
+    for width in widths:
+        check_count("a width in critic_hidden", width)
+    if observation_clip is not None:
+        check_positive("observation_clip", observation_clip)
+    if discount == 1:
+        raise JarsError("discount must be below 1")
+    if relabel not in (None, *replay.RULES):
+        raise unknown("relabel rule", relabel, [*replay.RULES, "none"])
+    if buffer_episodes * limit >= 2**31:
+        raise JarsError("buffer_episodes times the horizon passes the limit of 2^31 transitions")
+    devices.check(mesh)
+
     env = _checked(env, policy)
     size = 2 * num_directions
     controller = Controller.for_env(env, policy, observation_clip)
@@ -223,23 +241,6 @@ def _checked(env: Any, policy: Policy) -> GoalEnv:
     return protocol.adopt(env)
 
 
-def _check_settings(given: dict[str, Any]) -> None:
-    check_count("horizon", given["limit"])
-    for name in ("num_directions", "updates", "batch_size"):
-        check_count(name, given[name])
-    check_count("buffer_episodes", given["buffer_episodes"], least=2 * given["num_directions"])
-    for width in given["widths"]:
-        check_count("a width in critic_hidden", width)
-    for name in ("noise_std", "step_size", "action_penalty"):
-        check_positive(name, given[name], or_zero=True)
-    for name in ("relabel_rate", "random_action_rate", "discount", "target_rate"):
-        check_fraction(name, given[name])
-    if given["observation_clip"] is not None:
-        check_positive("observation_clip", given["observation_clip"])
-    if given["discount"] == 1:
-        raise JarsError("discount must be below 1")
-    if given["relabel"] not in (None, *replay.RULES):
-        raise unknown("relabel rule", given["relabel"], [*replay.RULES, "none"])
-    if given["buffer_episodes"] * given["limit"] >= 2**31:
-        raise JarsError("buffer_episodes times the horizon passes the limit of 2^31 transitions")
-    devices.check(given["mesh"])
+def _check_each(check: Callable[[str, Any], None], **settings: Any) -> None:
+    for name, value in settings.items():
+        check(name, value)

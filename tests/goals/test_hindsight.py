@@ -58,6 +58,7 @@ def success(search, generations):
     return score(run(search, generations)[0], jax.random.key(1), 200).outcomes["success_rate"].mean()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("relabel", "low", "high"), [("future", 0.95, 1), (None, 0, 0.1)])
 def test_dqn_needs_hindsight_on_bitflip(relabel, low, high):
     policy = jars.mlp(64, activation="relu")
@@ -65,6 +66,7 @@ def test_dqn_needs_hindsight_on_bitflip(relabel, low, high):
     assert low <= success(search, 120) <= high
 
 
+@pytest.mark.slow
 def test_ddpg_learns_to_home_in():
     search = hindsight_search(Homing(), jars.mlp(32, activation="relu"), critic_hidden=[64, 64], discount=0.8)
     assert success(search, 100) >= 0.95
@@ -87,11 +89,13 @@ def test_devices_share_the_population_and_give_the_same_buffer():
     chex.assert_trees_all_close(*jax.device_get([one.params, three.params]), atol=1e-6)
 
 
+@pytest.mark.slow
 def test_a_goal_that_never_varies_is_still_seen():
     search = hindsight_search(Homing(goal=[0.5, 0.5]), jars.linear(), **SMALL)
     assert (search.policy(run(search, 1)[0]).scaling.scale > 0).all()
 
 
+@pytest.mark.slow
 def test_what_diverges_reaches_neither_the_buffer_nor_the_policy():
     class Cliff(Homing):
         def step(self, state, action):
@@ -103,6 +107,7 @@ def test_what_diverges_reaches_neither_the_buffer_nor_the_policy():
     chex.assert_tree_all_finite(state)
 
 
+@pytest.mark.slow
 def test_a_learner_that_diverges_is_reported_and_keeps_its_last_sound_state():
     state, info = run(hindsight_search(jars.make("bitflip-3"), jars.linear(), step_size=1e30, **SMALL), 1)
     assert info.diverged == 8
