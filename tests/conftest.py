@@ -1,3 +1,4 @@
+import functools
 import os
 import tempfile
 
@@ -16,15 +17,37 @@ if "JARS_CACHE_DIR" not in os.environ:
     os.environ["JARS_CACHE_DIR"] = _cache.name
 
 
-@pytest.fixture(autouse=True, scope="module")
-def quick_compilation(request):
-    """XLA's compiling is most of the tests' time. A module opts out by `OPTIMIZE = True`."""
+_LEAN_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
+
+
+@functools.cache
+def _lean_compile_options():
+    """JAX's maker of compile options, set to emitters that take half as long. None in a JAX without them."""
     import jax
 
-    quick = request.path.parent.name not in ("physics", "runs")
+    try:
+        original = jax._src.compiler.get_compile_options
+        jax.jit(lambda x: x + 1, compiler_options=_LEAN_EMITTERS)(0)
+    except (AttributeError, jax.errors.JaxRuntimeError):
+        return None
+
+    def options(*arguments, env_options_overrides=None, **named):
+        overrides = {**_LEAN_EMITTERS, **dict(env_options_overrides or {})}
+        return original(*arguments, env_options_overrides=overrides, **named)
+
+    return options
+
+
+@pytest.fixture(autouse=True, scope="module")
+def quick_compilation(request):
+    """XLA's compiling is most of the tests' time. A module chooses for itself by setting `OPTIMIZE`."""
+    import jax
+
+    optimize = getattr(request.module, "OPTIMIZE", request.path.parent.name in ("physics", "runs"))
     before = jax.config.values["jax_disable_most_optimizations"]
-    jax.config.update(
-        "jax_disable_most_optimizations", quick and not getattr(request.module, "OPTIMIZE", False)
-    )
-    yield
+    jax.config.update("jax_disable_most_optimizations", not optimize)
+    with pytest.MonkeyPatch.context() as patch:
+        if not optimize and (options := _lean_compile_options()):
+            patch.setattr("jax._src.compiler.get_compile_options", options)
+        yield
     jax.config.update("jax_disable_most_optimizations", before)

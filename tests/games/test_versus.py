@@ -9,6 +9,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 import pytest
 
 import jars
@@ -155,7 +156,9 @@ def test_an_opponent_that_never_yields_the_turn_does_not_hang():
 
 
 def test_the_pool_holds_the_latest_selves_and_they_are_the_opponents():
-    strategy = jars.ars(num_directions=4, step_size=0.5, noise_std=1e-3)
+    # The decay keeps every generation's policy apart from the last, even once it has nothing left to learn.
+    optimizer = optax.chain(optax.add_decayed_weights(0.1), optax.sgd(0.5))
+    strategy = jars.ars(num_directions=4, optimizer=optimizer, noise_std=1e-3)
     search = self_play(
         Nim(), jars.linear(), strategy, pool_size=3, pool_every=2, random_move_rate=0, episodes=32
     )
@@ -165,7 +168,7 @@ def test_the_pool_holds_the_latest_selves_and_they_are_the_opponents():
         states.append(step(states[-1])[0])
     assert [int(state.pool.filled) for state in states[:6]] == [1, 1, 2, 2, 3, 3]
     latest = np.stack([states[generation].params["weights"] for generation in (6, 8, 4)])
-    assert np.ptp(latest, axis=0).any()
+    assert len(np.unique([state.params["weights"] for state in states], axis=0)) == len(states)
     np.testing.assert_array_equal(states[-1].pool.params["weights"], latest)
 
     # Taking one stone at a time loses to a perfect pool from both seats, and to its like from one.

@@ -50,8 +50,9 @@ def test_every_shipped_preset_is_found_and_valid():
         written = yaml.safe_load(path.read_text())
         config = read(written["task"]) if path.stem == written["task"] else read(path)
         assert (config.iterations or "none") == written["iterations"]
-        assert config.step_size == written["step_size"]
-        assert factories.strategy(config).population_size > 1
+        assert config.step_size == written.get("step_size", 1e-3)
+        if config.strategy != "hindsight":
+            assert factories.strategy(config).population_size > 1
 
 
 def test_a_paper_task_has_the_papers_settings_and_runs_past_its_threshold():

@@ -74,9 +74,10 @@ def test_bad_flags_are_refused(refused, finished, monkeypatch, flags, expected):
 def test_the_main_job_from_training_to_gymnasium(jars_command, tmp_path):
     run = tmp_path / "run"
     bold = ("--noise-std", 0.3, "--step-size", 0.2, "--num-directions", 32, "--num-top", 4)
-    jars_command(
+    trained = jars_command(
         "train", "InvertedPendulum-v5", *bold, "--horizon", 100, "--target-return", 100, "--out", run
     )
+    assert f"python -m jars.eval {run} --video" in trained.out
     assert "<canvas" in (run / "report.html").read_text()
     file = shutil.copy(run / "policy.npz", tmp_path / "alone.npz")
     result = json.loads(jars_command("eval", file, "--json", "--video", tmp_path / "film.gif").out)

@@ -9,6 +9,8 @@ import pytest
 
 from jars.runs import flags
 
+OPTIMIZE = False
+
 GAMES = Path(__file__).parents[2] / "examples" / "custom_games.py"
 BITFLIP = (
     *("train", "bitflip-5", "--num-directions", 4, "--eval-every", 2, "--eval-episodes", 16),

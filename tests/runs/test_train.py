@@ -58,7 +58,7 @@ def test_off_a_terminal_the_output_is_plain_lines(finished):
     assert lines[0].startswith("Compiling")
     assert re.fullmatch(r"generation 1/10  return \S+  best -  [\d,]+ steps/s", lines[1])
     assert all(line.isprintable() for line in lines)
-    assert str(folder / "policy.npz") in out and f"python -m jars.eval {folder} --video" in out
+    assert str(folder / "policy.npz") in out and f"python -m jars.eval {folder} --episodes" in out
 
 
 def test_a_terminal_gets_a_live_bar(quick, slide, tmp_path, monkeypatch):

@@ -10,11 +10,12 @@ import pytest
 import jars
 from jars.envs import registry
 
-LONG = [pytest.mark.slow, pytest.mark.long]
+SLOW, LONG = [pytest.mark.slow], [pytest.mark.slow, pytest.mark.long]
 
 # HumanoidStandup shares all but its pose and reward with Humanoid, and costs as much to compile.
+MARKS = {"ant": SLOW, "humanoid": SLOW, "humanoidstandup": LONG}
 TASKS = [
-    pytest.param(name, marks=[pytest.mark.xdist_group(name), *LONG * (name == "humanoidstandup")])
+    pytest.param(name, marks=[pytest.mark.xdist_group(name), *MARKS.get(name, [])])
     for name in registry.GYMNASIUM_TASKS
 ]
 
@@ -39,8 +40,10 @@ def test_one_step(task):
         assert np.mean(task.visits.constraints > 0) > 0.02
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize("name", registry.GYMNASIUM_TASKS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=LONG if "humanoid" in name else SLOW) for name in registry.GYMNASIUM_TASKS],
+)
 def test_one_step_by_vmap(name):
     """The form that a GPU or TPU runs. It is slow on a CPU, so it gets fewer states, of random actions."""
     env = jars.make(name, lanes=False)

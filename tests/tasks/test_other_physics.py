@@ -69,7 +69,7 @@ PUBLISHED = {
 
 
 @pytest.mark.parametrize(
-    "task", [pytest.param(task, marks=[slow] * (task in ("ant", "humanoid"))) for task in PUBLISHED]
+    "task", [pytest.param(task, marks={"ant": slow, "humanoid": long}.get(task, ())) for task in PUBLISHED]
 )
 def test_the_published_policies_score_as_in_mujoco(task):
     if "JARS_ARS_POLICIES" not in os.environ:
