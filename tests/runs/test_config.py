@@ -10,6 +10,7 @@ import yaml
 
 import jars
 from jars.envs import registry
+from jars.goals import hindsight_search
 from jars.runs import build, factories, flags, layers, memory
 from jars.runs.config import SETTINGS
 
@@ -51,7 +52,12 @@ def test_every_shipped_preset_is_found_and_valid():
         config = read(written["task"]) if path.stem == written["task"] else read(path)
         assert (config.iterations or "none") == written["iterations"]
         assert config.step_size == written.get("step_size", 1e-3)
-        if config.strategy != "hindsight":
+        if config.strategy == "hindsight":
+            arguments = factories.strategy_arguments(config)
+            search = hindsight_search(jars.make(config.task), factories.policy(config), **arguments)
+            state = jax.eval_shape(search.init, jax.random.key(0))
+            assert jax.eval_shape(search.step, state)[1].returns.size > 1
+        else:
             assert factories.strategy(config).population_size > 1
 
 

@@ -19,8 +19,8 @@ TASKS = [
     for name in registry.GYMNASIUM_TASKS
 ]
 
-# Under vmap these run the code that Hopper or Ant does, and take longer to compile.
-LIKE_ANOTHER = ("halfcheetah", "walker2d", "humanoid", "humanoidstandup")
+# Under vmap, Walker2d adds nothing to Hopper, and each Humanoid takes minutes.
+LONG_BY_VMAP = ("walker2d", "humanoid", "humanoidstandup")
 
 
 @pytest.fixture(scope="module", params=TASKS)
@@ -45,7 +45,7 @@ def test_one_step(task):
 
 @pytest.mark.parametrize(
     "name",
-    [pytest.param(name, marks=LONG if name in LIKE_ANOTHER else SLOW) for name in registry.GYMNASIUM_TASKS],
+    [pytest.param(name, marks=LONG if name in LONG_BY_VMAP else SLOW) for name in registry.GYMNASIUM_TASKS],
 )
 def test_one_step_by_vmap(name):
     """The form that a GPU or TPU runs. It is slow on a CPU, so it gets fewer states, of random actions."""
