@@ -90,7 +90,7 @@ def isolated(case: str, *args: Any, **options: Any) -> Result:
 def machine() -> Result:
     import jax
 
-    from jars.kernels import target
+    from jars.kernels.cpu import target
 
     info = Path("/proc/cpuinfo").read_text() if Path("/proc/cpuinfo").exists() else ""
     names = [line.split(":")[1].strip() for line in info.splitlines() if line.startswith("model name")]

@@ -18,7 +18,7 @@ def imported_parts(path):
 
 @pytest.mark.parametrize("part", ["kernels", "physics", "strategies"])
 def test_the_lowest_parts_stand_alone(part):
-    used = {name for path in (PACKAGE / part).glob("*.py") for name in imported_parts(path)}
+    used = {name for path in (PACKAGE / part).rglob("*.py") for name in imported_parts(path)}
     assert part in used
     assert used <= {part, "errors", "types"}
 

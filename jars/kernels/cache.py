@@ -1,4 +1,4 @@
-"""Object code on disk. A cache that is damaged, read-only or from another machine only costs time."""
+"""Compiled code on disk. A cache that is damaged, read-only or from another machine only costs time."""
 
 import contextlib
 import hashlib
@@ -9,7 +9,7 @@ from pathlib import Path
 import platformdirs
 
 # Taken on import, so that it is of the code that runs, whatever an upgrade does to the files meanwhile.
-_FILES = sorted(path for path in Path(__file__).parent.iterdir() if path.suffix in (".py", ".ll"))
+_FILES = sorted(path for path in Path(__file__).parent.rglob("*") if path.suffix in (".py", ".ll"))
 _SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES)).hexdigest()
 
 

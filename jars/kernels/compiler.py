@@ -1,63 +1,63 @@
-"""The stages in order: jaxpr, scalar IR, schedule, frame, LLVM, and an XLA custom call."""
+"""The stages that both back ends share: from a program to a schedule, and the cache around the rest."""
 
 import contextlib
-import ctypes
 import gc
 import logging
+import textwrap
 import threading
-from collections.abc import Iterator
-from typing import Any
+from collections.abc import Callable, Iterator
 
-import jax
-
-from jars.kernels import cache, jaxprs, target
-from jars.kernels.emit import emit
-from jars.kernels.frame import lay_out
+from jars.kernels import cache, llvm
 from jars.kernels.ir import UnsupportedError
-from jars.kernels.runtime import ffi_version, runtime
+from jars.kernels.jaxprs import Program
 from jars.kernels.scalarize import scalarize
-from jars.kernels.schedule import schedule
+from jars.kernels.schedule import Schedule, schedule
 
 logger = logging.getLogger("jars.kernels")
+
+# LLVM's context is shared, and no kernel need be compiled by two threads.
+lock = threading.Lock()
 
 # Finding that a function is too large takes seconds, so refusals are cached too.
 _REFUSAL = b"refused: "
 
-_registered: set[str] = set()
-_lock = threading.Lock()
+
+def scheduled(program: Program, platform: str) -> Schedule:
+    """The ordered scalar steps of a program, for the platform "cpu" or "cuda"."""
+    return schedule(scalarize(program, platform), lockstep=platform == "cpu")
 
 
-def kernel_for(jaxpr: Any) -> str:
-    """Compiles or fetches the kernel for one world's jaxpr, and returns the name of its custom call."""
-    program, processor = jaxprs.read(jaxpr), target.host()
-    if not processor.is_supported:
-        raise UnsupportedError(f"it has no back end for {processor.triple}")
-    key = cache.key(program.digest, processor, target.llvm_version(), ffi_version())
-    name = f"jars_lanes_{key[:32]}"
-    with _lock:
-        if name in _registered:
-            return name
-        code = cache.read(key)
-        if code is None:
-            logger.info("compiling the lane kernel %s", name)
-            try:
-                code = target.compile_object(llvm_source(program, processor), processor)
-            except UnsupportedError as error:
-                code = _REFUSAL + str(error).encode()
-            cache.write(key, code)
-        if code.startswith(_REFUSAL):
-            raise UnsupportedError(code.removeprefix(_REFUSAL).decode())
-        handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(target.load(code, "handler"))
-        jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
-        _registered.add(name)
-    return name
+def kernel_name(program: Program, *machine: object) -> str:
+    """Names the kernel of a program, in the cache and to XLA. `machine` is all else that shapes its code."""
+    return f"jars_lanes_{cache.key(program.digest, llvm.version(), *machine)[:32]}"
 
 
-def llvm_source(program: jaxprs.Program, processor: target.Target) -> str:
-    with _no_garbage_collection():
-        steps = schedule(scalarize(program))
-        layout = lay_out(steps, processor)
-        return runtime(steps, layout, processor) + "\n" + emit(steps, layout, processor)
+def cached(name: str, build: Callable[[], bytes]) -> bytes:
+    """The code that `build` returns, or the `UnsupportedError` that it raises, now or in an earlier run."""
+    code = cache.read(name)
+    if code is None:
+        logger.info("compiling the lane kernel %s", name)
+        try:
+            with _no_garbage_collection():
+                code = build()
+        except UnsupportedError as error:
+            code = _REFUSAL + str(error).encode()
+        cache.write(name, code)
+    if code.startswith(_REFUSAL):
+        raise UnsupportedError(code.removeprefix(_REFUSAL).decode())
+    return code
+
+
+@contextlib.contextmanager
+def failing_to(action: str) -> Iterator[None]:
+    """Turns any error, be it LLVM's, XLA's or a driver's, into a refusal, so that `vmap` can take over."""
+    try:
+        yield
+    except UnsupportedError:
+        raise
+    except Exception as error:
+        cause = textwrap.shorten(str(error), 400) or type(error).__name__
+        raise UnsupportedError(f"its kernel failed to {action}: {cause}") from error
 
 
 @contextlib.contextmanager

@@ -63,12 +63,43 @@ def _flip_sign(x: Node, bits: Node) -> Node:
     return (x.view(U32) ^ (bits & _SIGN_BIT)).view(F32)
 
 
-def _sine(x: Node, quarter_turns: int) -> Node:
-    """sin(x + quarter_turns * pi / 2). Reducing in float64 keeps full accuracy up to 1e8."""
+def _reduce_in_float64(x: Node) -> tuple[Node, Node]:
+    """An integer k and a small r, with x = k pi / 2 + r. It keeps full accuracy up to 1e8."""
     rounder = 1.5 * 2**52  # adding it leaves the nearest integer in the low bits
     shifted = x.to(F64) * (2 / math.pi) + rounder
     r = clamp((x.to(F64) - (shifted - rounder) * (math.pi / 2)).to(F32), -1, 1)
-    quadrant = shifted.view(U64).to(U32) + quarter_turns
+    return shifted.view(U64).to(U32), r
+
+
+def _reduce_in_float32(x: Node) -> tuple[Node, Node]:
+    """The same k and r up to 1e7, by Cody and Waite's method: pi / 2 is taken off in three parts."""
+
+    def fma(a: Node, b: float, c: Node) -> Node:
+        return a.scope.graph.node("fma", F32, (a, a.like(b), c))
+
+    high, low, _ = _float32_parts(2 / math.pi)
+    # Far out, the rounded product misses the nearest integer, and what it lost says by how much.
+    k = (x * high).apply("rint")
+    k = k + fma(x, low, fma(x, high, -k)).apply("rint")
+    r = x
+    for part in _float32_parts(math.pi / 2, missing=math.cos(math.pi / 2)):
+        r = fma(k, -part, r)
+    return k.to(I32).view(U32), clamp(r, -1, 1)
+
+
+def _float32_parts(value: float, missing: float = 0.0) -> tuple[float, float, float]:
+    """Three ever smaller float32 numbers that add up to `value` and the digits `missing` from it."""
+    high = float(np.float32(value))
+    middle = float(np.float32(value - high))
+    return high, middle, value - high - middle + missing
+
+
+def _sine(x: Node, quarter_turns: int) -> Node:
+    """sin(x + quarter_turns * pi / 2)."""
+    # Most GPUs run float64 at a small fraction of the rate of float32. A constant folds either way.
+    narrow = x.scope.graph.platform == "cuda" and x.number is None
+    k, r = _reduce_in_float32(x) if narrow else _reduce_in_float64(x)
+    quadrant = k + quarter_turns
     z = r * r
     return _flip_sign((quadrant & 1).equals(0).choose(r + r * z * _SIN(z), 1 + z * _COS(z)), quadrant << 30)
 

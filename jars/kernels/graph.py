@@ -21,7 +21,10 @@ _COMPARISONS = frozenset({"lt", "le", "eq"})
 
 
 class Graph:
-    def __init__(self) -> None:
+    """The nodes of one program, for the `platform` "cpu" or "cuda"."""
+
+    def __init__(self, platform: str) -> None:
+        self.platform = platform
         self.root = self.scope = Scope(self, None)
         self.size = 0
         self._known: dict[tuple[Any, ...], Node] = {}

@@ -8,6 +8,7 @@ Operations:
     const, input                         `detail` is the value, or (operand, element)
     add sub mul div rem neg abs max min  as in XLA, but integer division by zero is undefined
     sqrt floor ceil rint                 floats only
+    fma                                  a * b + c with one rounding, for floats
     and or xor not shl shr popcount clz  `shr` follows the type's sign; counts are below the type's width
     lt le eq select convert bitcast copy
     libm                                 `detail` names a function of C's maths library
@@ -168,6 +169,10 @@ class Variable(Node):
     def __init__(self, dtype: np.dtype, body: Scope, initial: Node | None, length: int = 0) -> None:
         super().__init__("variable", dtype, (), body)
         self.initial, self.length = initial, length
+
+
+def is_constant_table(node: Node) -> bool:
+    return node.op == "table" and all(arg.op == "const" for arg in node.args)
 
 
 class Function(NamedTuple):

@@ -1,12 +1,14 @@
 """The `lanes` primitive: a function of one world, and which of its operands hold a batch of worlds.
 
 It means `jax.vmap` of that function. Batching folds into its one batch axis, derivatives and other
-platforms use `vmap` itself, and only its CPU lowering compiles a kernel.
+platforms use `vmap` itself, and its lowerings for a CPU and for CUDA compile a kernel.
 """
 
 import functools
+import math
 import os
 from collections.abc import Callable, Sequence
+from types import ModuleType
 from typing import Any
 
 import jax
@@ -15,11 +17,12 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jars.kernels import jaxprs
-from jars.kernels.compiler import kernel_for, logger
+from jars.kernels import jaxprs, paths
+from jars.kernels.compiler import scheduled
+from jars.kernels.cpu import backend as cpu
+from jars.kernels.cuda import backend as cuda
 from jars.kernels.ir import UnsupportedError
-from jars.kernels.scalarize import scalarize
-from jars.kernels.schedule import describe, schedule
+from jars.kernels.schedule import describe
 
 _lanes_p = core.Primitive("lanes")
 _lanes_p.multiple_results = True
@@ -28,11 +31,11 @@ _lanes_p.multiple_results = True
 def lanes(
     f: Callable[..., Any], in_axes: Any = 0, out_axes: Any = 0, *, strict: bool = False
 ) -> Callable[..., Any]:
-    """Means `jax.vmap(f, in_axes, out_axes)`, and on a CPU runs as one native kernel on all cores.
+    """Means `jax.vmap(f, in_axes, out_axes)`, and runs as one kernel on a CPU or an NVIDIA GPU.
 
-    Each SIMD lane runs one call of `f`. A `while_loop` runs until no lane needs it, and a `cond` is
-    skipped when no lane takes it. Concrete arrays that `f` captures are folded into the code, where
-    `x * 0` and `x - x` are 0 even for an infinite or NaN x.
+    Each SIMD lane of a CPU, or each thread of a GPU, runs one call of `f`. A `while_loop` runs until no
+    lane needs it, and a `cond` is skipped when no lane takes it. Concrete arrays that `f` captures are
+    folded into the code, where `x * 0` and `x - x` are 0 even for an infinite or NaN x.
 
     Args:
         f: a function of small arrays.
@@ -57,7 +60,7 @@ def one_lane(f: Callable[..., Any], *, strict: bool = False) -> Callable[..., An
     def call(*args: Any, **kwargs: Any) -> Any:
         jaxpr, operands, structure = _trace(f, args, kwargs)
         if jaxpr.effects:
-            _fall_back(UnsupportedError("it has side effects"), strict)
+            paths.fall_back(UnsupportedError("it has side effects"), strict)
             results = core.jaxpr_as_fun(jaxpr)(*operands)
         else:
             results = _lanes_p.bind(*operands, jaxpr=jaxpr, batched=(False,) * len(operands), strict=strict)
@@ -68,7 +71,7 @@ def one_lane(f: Callable[..., Any], *, strict: bool = False) -> Callable[..., An
 
 def show(f: Callable[..., Any], *args: Any) -> str:
     """The scalar program that `f(*args)` compiles to, as text. The arguments are those of one world."""
-    return describe(schedule(scalarize(jaxprs.read(_trace(f, args, {})[0]))))
+    return describe(scheduled(jaxprs.read(_trace(f, args, {})[0]), "cpu"))
 
 
 def _trace(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Any], Any]:
@@ -97,12 +100,6 @@ def _trace(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Any
 def _merged(replace: Sequence[bool], new: Sequence[Any], old: Sequence[Any]) -> list[Any]:
     remaining = iter(new)
     return [next(remaining) if replaced else value for replaced, value in zip(replace, old, strict=True)]
-
-
-def _fall_back(error: UnsupportedError, strict: bool) -> None:
-    if strict:
-        raise UnsupportedError(f"the lane compiler cannot run this function: {error}") from None
-    logger.warning("jars: running by vmap, as the lane compiler cannot take this function: %s", error)
 
 
 def _by_vmap(*operands: Any, jaxpr: Any, batched: tuple[bool, ...], strict: bool) -> list[Any]:
@@ -180,36 +177,26 @@ def _lower_by_vmap(context: Any, *operands: Any, **params: Any) -> Any:
     return mlir.lower_fun(functools.partial(_by_vmap, **params), multiple_results=True)(context, *operands)
 
 
-def _lower_for_cpu(context: Any, *operands: Any, jaxpr: Any, batched: tuple[bool, ...], strict: bool) -> Any:
-    size = int(np.prod(_batch_shape(context.avals_in, batched)))
-    if size and context.avals_out and os.environ.get("JARS_LANES") != "0":
+def _lower(backend: ModuleType, context: Any, *operands: Any, **params: Any) -> Any:
+    size = math.prod(_batch_shape(context.avals_in, params["batched"]))
+    if not any(aval.size for aval in context.avals_out) or os.environ.get("JARS_LANES") == "0":
+        return _lower_by_vmap(context, *operands, **params)
+    with paths.recorded() as record:
         try:
-            name = kernel_for(jaxpr)
+            results = backend.lower(context, operands, jaxprs.read(params["jaxpr"]), params["batched"], size)
         except UnsupportedError as error:
-            _fall_back(error, strict)
+            paths.fall_back(error, params["strict"])
         else:
-            header = np.array([size, _threads(), *batched], np.int32)
-            context = context.replace(
-                avals_in=[
-                    jax.core.ShapedArray(header.shape, header.dtype),
-                    *map(_physical, context.avals_in),
-                ],
-                avals_out=[_physical(aval) for aval in context.avals_out],
-            )
-            return jax.ffi.ffi_lowering(name)(context, mlir.ir_constant(header), *operands)
-    return _lower_by_vmap(context, *operands, jaxpr=jaxpr, batched=batched, strict=strict)
+            record.kernels.add(backend.NAME)
+            return results
+        return _lower_by_vmap(context, *operands, **params)
 
 
-def _physical(aval: Any) -> Any:
-    return jax.core.ShapedArray((*aval.shape, 2), np.uint32) if jaxprs.is_key(aval) else aval
-
-
-def _threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("JARS_THREADS") or str(cores)
-    if not asked.isdecimal() or int(asked) < 1:
-        raise ValueError(f"JARS_THREADS must be a whole number of at least 1, not {asked!r}")
-    return min(int(asked), 4096)
+def _lower_for_cuda(context: Any, *operands: Any, **params: Any) -> Any:
+    # An export must run on any later XLA, which promises nothing of the call that launches a kernel.
+    if context.module_context.lowering_parameters.for_export:
+        return _lower_by_vmap(context, *operands, **params)
+    return _lower(cuda, context, *operands, **params)
 
 
 _lanes_p.def_impl(_run)
@@ -219,4 +206,5 @@ batching.primitive_batchers[_lanes_p] = _batch
 ad.primitive_jvps[_lanes_p] = _jvp
 ad.primitive_transposes[_lanes_p] = _transpose
 mlir.register_lowering(_lanes_p, _lower_by_vmap)
-mlir.register_lowering(_lanes_p, _lower_for_cpu, platform="cpu")
+mlir.register_lowering(_lanes_p, functools.partial(_lower, cpu), platform="cpu")
+mlir.register_lowering(_lanes_p, _lower_for_cuda, platform="cuda")

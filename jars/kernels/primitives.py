@@ -273,9 +273,9 @@ def _unwrap_key(graph: Graph, keys: Array, **_: Any) -> Array:
 
 
 def _platform_index(graph: Graph, *, platforms: Any, **_: Any) -> Node:
-    matches = [index for index, names in enumerate(platforms) if names is None or "cpu" in names]
+    matches = [index for index, names in enumerate(platforms) if names is None or graph.platform in names]
     if not matches:
-        raise UnsupportedError("it has no branch for a CPU")
+        raise UnsupportedError(f"it has no branch for the platform {graph.platform}")
     return graph.const(matches[0], I32)
 
 

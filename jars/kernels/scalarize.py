@@ -19,8 +19,9 @@ from jars.kernels.jaxprs import Atom, Equation, Program
 from jars.kernels.primitives import RULES
 
 
-def scalarize(program: Program) -> Function:
-    graph = Graph()
+def scalarize(program: Program, platform: str) -> Function:
+    """The scalar IR of a program. `platform` is "cpu" or "cuda", and decides very few operations."""
+    graph = Graph(platform)
     operands, inputs = [], []
     for number, (shape, dtype) in enumerate(program.types):
         arrays.check_size(shape)

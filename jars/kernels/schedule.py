@@ -1,9 +1,10 @@
-"""Turns the graph into an ordered program for many worlds that run in step.
+"""Turns the graph into an ordered program.
 
-Worlds share control flow: a region runs while any world needs it. So a variable's update becomes a
-`select` wherever a world that sat out must keep its value. Work that only a branch uses sinks into that
-branch, and a variable takes over the storage of an initial value that nothing else needs, so that a
-skipped branch costs next to nothing.
+Work that only a branch uses sinks into that branch, and a variable takes over the storage of an initial
+value that nothing else needs, so that a skipped branch costs next to nothing.
+
+Worlds in lockstep, as on SIMD lanes, share control flow: a region runs while any world needs it. So there a
+variable's update becomes a `select` wherever a world that sat out must keep its value.
 """
 
 import dataclasses
@@ -53,13 +54,14 @@ class Schedule:
     cost: int  # a guess at the operations run
 
 
-def schedule(function: Function) -> Schedule:
-    return _Scheduler(function).result
+def schedule(function: Function, *, lockstep: bool) -> Schedule:
+    """Orders a function's nodes. Without `lockstep` each world takes its own branches, and none is masked."""
+    return _Scheduler(function, lockstep).result
 
 
 class _Scheduler:
-    def __init__(self, function: Function) -> None:
-        root = function.scope
+    def __init__(self, function: Function, lockstep: bool) -> None:
+        root, self.lockstep = function.scope, lockstep
         self.live: dict[Node, None] = {}
         self.variables: dict[Scope, list[Variable]] = defaultdict(list)
         self.kept: set[Variable] = set()  # variables whose value matters in worlds that sat out
@@ -106,7 +108,7 @@ class _Scheduler:
         loops = [
             region for region in regions if region.scope is root and region.body.is_loop and not region.trips
         ]
-        if not loops:
+        if not loops or not self.lockstep:
             return cost[root], None
         main = max(loops, key=lambda region: cost[region.body])
         trip = max(cost[main.body], 1)
@@ -121,7 +123,8 @@ class _Scheduler:
                 region = variable.region
                 if not scope.is_loop and variable not in self.kept:
                     variable.initial = None
-                if variable in self.kept and variable.initial is not None and not region.trips:
+                masked = self.lockstep and variable in self.kept and not region.trips
+                if masked and variable.initial is not None:
                     variable.update = self._new("select", scope, region.condition, variable.update, variable)
                 elif variable.update.scope is not scope or variable.update.op == "variable":
                     # It may stand in storage that another variable is about to overwrite.
@@ -178,12 +181,13 @@ class _Scheduler:
             reads[region] = sorted({region.condition, *initials, *outside}, key=lambda node: node.id)
 
         # A value with one use is computed just before that use, which keeps it in a register.
-        roots = [node for node in members if self.uses[node] != 1]
+        # Where registers are what is short, a variable's update does not wait for the end of its scope.
+        updates = {variable.update for variable in self.variables[scope]}
+        roots = [node for node in members if self.uses[node] != 1 or (node in updates and not self.lockstep)]
         order = _depth_first([*roots, *members[::-1]], reads)
         position = {node: index for index, node in enumerate(order)}
         last_read = {node: index for index, member in enumerate(order) for node in reads[member]}
 
-        updates = {variable.update for variable in self.variables[scope]}
         steps: list[list[Step]] = [[]]
         for index, member in enumerate(order):
             if isinstance(member, Region):

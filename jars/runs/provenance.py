@@ -8,7 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jars.kernels import target
+from jars.kernels.cpu import target
 from jars.types import Env
 
 _PACKAGES = (

@@ -6,7 +6,8 @@ import warnings
 
 import jax
 
-from jars.kernels import cache, target
+from jars.kernels import cache
+from jars.kernels.cpu import target
 
 # Each new step size or population adds entries, of about 100 kB.
 _MOST_ENTRIES = 500

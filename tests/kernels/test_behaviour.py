@@ -11,18 +11,8 @@ import pytest
 from jax import lax
 
 import jars
-from jars.kernels import (
-    UnsupportedError,
-    cache,
-    compiler,
-    graph,
-    jaxprs,
-    lanes,
-    one_lane,
-    runtime,
-    show,
-    target,
-)
+from jars.kernels import UnsupportedError, cache, graph, jaxprs, lanes, llvm, one_lane, show
+from jars.kernels.cpu import backend, runtime, target
 
 X = np.linspace(-2, 2, 40, dtype=np.float32).reshape(10, 4)
 
@@ -100,15 +90,12 @@ def test_a_linear_function_transposes():
     ],
 )
 def test_compiles_for_other_processors(processor):
-    llvm = target._llvm()
-    llvm.initialize_all_targets()
-    llvm.initialize_all_asmprinters()
     processor, program = target.Target(*processor), jaxprs.read(jax.make_jaxpr(chaotic)(0.5, 3))
     try:
-        llvm.Target.from_triple(processor.triple)
+        llvm.binding().Target.from_triple(processor.triple)
     except RuntimeError:
         pytest.skip("this build of LLVM has no such back end")
-    code = target.compile_object(compiler.llvm_source(program, processor), processor)
+    code = target.compile_object(backend.llvm_source(program, processor), processor)
     assert int.from_bytes(code[18:20], "little") == (62 if processor.is_x86 else 183)  # ELF's machine numbers
 
 
@@ -120,10 +107,10 @@ def test_avx2_code_has_no_masked_stores():
         return jax.lax.while_loop(lambda c: c[0] < 9, lambda c: (c[0] + 1, x * c[0]), (x, x))
 
     processor = target.Target("x86_64-unknown-linux-gnu", "znver3", "+avx2,+fma")
-    source = compiler.llvm_source(jaxprs.read(jax.make_jaxpr(kept_where_idle)(0.5)), processor)
+    source = backend.llvm_source(jaxprs.read(jax.make_jaxpr(kept_where_idle)(0.5)), processor)
 
     def assembly(source):
-        return target._machine(processor).emit_assembly(target._llvm().parse_assembly(source))
+        return target._machine(processor).emit_assembly(llvm.binding().parse_assembly(source))
 
     assert "maskmov" in assembly(source.replace("store volatile", "store"))
     assert "maskmov" not in assembly(source)
@@ -209,7 +196,7 @@ def test_an_unknown_call_interface_falls_back(monkeypatch, tmp_path):
     header.parent.mkdir(parents=True)
     header.write_text("#define XLA_FFI_API_MAJOR 1\n#define XLA_FFI_API_MINOR 9\n")
     monkeypatch.setattr(jax.ffi, "include_dir", lambda: str(tmp_path))
-    monkeypatch.setattr(compiler, "ffi_version", runtime.ffi_version.__wrapped__)
+    monkeypatch.setattr(backend, "ffi_version", runtime.ffi_version.__wrapped__)
     assert not uses_kernel(lanes(jnp.cos), X)
 
 
@@ -240,11 +227,11 @@ class TestCache:
                 registered.add(target_name)
 
         monkeypatch.setattr(jax.ffi, "register_ffi_target", register_once)
-        monkeypatch.setattr(target, "llvm_version", lambda: name)
+        monkeypatch.setattr(llvm, "version", lambda: name)
 
         def run(weights=X[0]):
             caplog.clear()
-            monkeypatch.setattr(compiler, "_registered", set())
+            monkeypatch.setattr(backend, "_registered", set())
             result = lanes(lambda x: x[0] * weights, strict=True)(X)
             np.testing.assert_allclose(result, X[:, :1] * weights, rtol=1e-6)
             return "compiling" in caplog.text

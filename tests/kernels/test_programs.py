@@ -7,7 +7,8 @@ import pytest
 from jax.sharding import Mesh, PartitionSpec
 from programs import assert_same, generate, inputs
 
-from jars.kernels import frame, lanes, target
+from jars.kernels import lanes
+from jars.kernels.cpu import frame, target
 
 
 def both(use):

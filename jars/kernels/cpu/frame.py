@@ -5,18 +5,17 @@ that outlive their run wait in the frame, a block of memory with one vector to a
 soon as they are free, to keep the frame in cache.
 """
 
-import dataclasses
-import heapq
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from jars.kernels.ir import Node, Region, Variable
+from jars.kernels.cpu.target import Target
+from jars.kernels.ir import Node, Region, Variable, is_constant_table
+from jars.kernels.lifetimes import Clock, Slot, assign_offsets
 from jars.kernels.schedule import Control, Schedule, Step, Store
-from jars.kernels.target import Target
 
 _RUN_LENGTH = 600
+_CACHE_LINE = 64
 
 
 class Run(NamedTuple):
@@ -34,31 +33,16 @@ class Layout(NamedTuple):
     size: int
 
 
-@dataclasses.dataclass(eq=False)
-class _Slot:
-    size: int
-    start: float
-    end: float
-    offset: int = 0
-
-
 def lay_out(program: Schedule, target: Target) -> Layout:
     return _Allocator(program, target).layout
-
-
-def is_constant_table(node: Node) -> bool:
-    return node.op == "table" and all(arg.op == "const" for arg in node.args)
 
 
 class _Allocator:
     def __init__(self, program: Schedule, target: Target) -> None:
         self.program, self.target = program, target
-        self.slots: dict[Node, _Slot] = {}
+        self.slots: dict[Node, Slot] = {}
         self.born: dict[Node, tuple[int, Run]] = {}
-        self.time = 0
-        self.loops: list[
-            tuple[int, set[_Slot]]
-        ] = []  # when each open loop began, and the older slots it reads
+        self.clock = Clock()
 
         # Operands and results lie in order at the start, where the runtime copies them.
         offsets, size = {}, 0
@@ -68,17 +52,17 @@ class _Allocator:
             for node in nodes:
                 offsets[node] = size
                 size += target.slot_size(node.dtype)
-            size = -(-size // 64) * 64
+            size = -(-size // _CACHE_LINE) * _CACHE_LINE
         self.fixed = set(offsets)
 
         blocks = self._walk(program.steps)
-        size = self._assign(size)
+        size = assign_offsets(self.slots.values(), size, _CACHE_LINE)
         self.layout = Layout(blocks, offsets | {node: slot.offset for node, slot in self.slots.items()}, size)
 
     def _walk(self, steps: list[Step]) -> list[Run | Nest]:
         blocks: list[Run | Nest] = []
         for step in steps:
-            self.time += 1
+            self.clock.time += 1
             if isinstance(step, Control):
                 blocks.append(self._nest(step))
                 continue
@@ -91,7 +75,7 @@ class _Allocator:
                 self._read([step.value, step.variable] + ([] if counter is None else [counter]), run)
             else:
                 self._read(step.args, run)
-                self.born[step] = self.time, run
+                self.born[step] = self.clock.time, run
                 if step.op == "table" and not is_constant_table(step):
                     self._slot(step)
         return blocks
@@ -107,14 +91,14 @@ class _Allocator:
             if variable in self.program.inherits:
                 self.slots[variable] = self._slot(self.program.inherits[variable])
         self._read([region.condition, *control.variables], None)
-        self.time += 1
+        self.clock.time += 1
         if region.body.is_loop:
-            self.loops.append((self.time, set()))
+            self.clock.enter_loop()
             self._read(control.variables, None)
         body = self._walk(control.body)
-        self.time += 1
-        for slot in self.loops.pop()[1] if region.body.is_loop else ():
-            slot.end = max(slot.end, self.time)
+        self.clock.time += 1
+        if region.body.is_loop:
+            self.clock.leave_loop()
         return Nest(region, body)
 
     def _read(self, nodes: Iterable[Node], run: Run | None) -> None:
@@ -125,40 +109,19 @@ class _Allocator:
                 continue
             if node.op != "table" and node in self.born and self.born[node][1] is run:
                 continue
-            slot = self._slot(node)
-            slot.end = max(slot.end, self.time)
-            for start, older in self.loops:
-                if start > slot.start:
-                    older.add(slot)
-                    break
+            self.clock.read(self._slot(node))
 
-    def _slot(self, node: Node) -> _Slot:
+    def _slot(self, node: Node) -> Slot:
         if node.op == "final":
             self.slots[node] = self._slot(node.args[0])
         elif node not in self.slots:
-            length, start, end = 1, self.born[node][0] if node in self.born else self.time, float(self.time)
+            now = self.clock.time
+            length, start, end = 1, self.born[node][0] if node in self.born else now, float(now)
             if isinstance(node, Variable):
                 length = node.length or 1
                 if self.program.refill is not None and node.region is self.program.refill.region:
                     start, end = -1, math.inf
             elif node.op == "table":
                 length = len(node.args)
-            self.slots[node] = _Slot(length * self.target.slot_size(node.dtype), start, end)
+            self.slots[node] = Slot(length * self.target.slot_size(node.dtype), start, end)
         return self.slots[node]
-
-    def _assign(self, size: int) -> int:
-        """A linear scan over the slots' lifetimes. Returns the size of the frame."""
-        free: dict[int, list[int]] = defaultdict(list)
-        busy: list[tuple[float, int, int]] = []
-        for slot in sorted(dict.fromkeys(self.slots.values()), key=lambda slot: slot.start):
-            while busy and busy[0][0] < slot.start:
-                _, offset, length = heapq.heappop(busy)
-                free[length].append(offset)
-            if not free[slot.size]:
-                # Small slots come a cache line at a time, which keeps the large ones aligned.
-                block = -(-slot.size // 64) * 64
-                free[slot.size] += range(size, size + block - slot.size + 1, slot.size)[::-1]
-                size += block
-            slot.offset = free[slot.size].pop()
-            heapq.heappush(busy, (slot.end, slot.offset, slot.size))
-        return size

@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jars.kernels.ir import BOOL
+from jars.kernels.llvm import binding
 
 # Loaded code must outlive every XLA executable that calls it.
 _libraries: list[Any] = []
@@ -44,17 +45,8 @@ class Target(NamedTuple):
 
 
 @functools.cache
-def _llvm() -> Any:
-    from llvmlite import binding
-
-    binding.initialize_native_target()
-    binding.initialize_native_asmprinter()
-    return binding
-
-
-@functools.cache
 def host() -> Target:
-    llvm = _llvm()
+    llvm = binding()
     triple = llvm.get_process_triple()
     try:
         features = llvm.get_host_cpu_features().flatten()
@@ -63,13 +55,9 @@ def host() -> Target:
     return Target(triple, llvm.get_host_cpu_name(), features)
 
 
-def llvm_version() -> str:
-    return str(_llvm().llvm_version_info)
-
-
 def compile_object(source: str, target: Target) -> bytes:
     """The IR comes simplified already, so LLVM's own optimizer is skipped."""
-    module = _llvm().parse_assembly(source)
+    module = binding().parse_assembly(source)
     machine = _machine(target)
     module.triple, module.data_layout = target.triple, str(machine.target_data)
     module.verify()
@@ -78,7 +66,7 @@ def compile_object(source: str, target: Target) -> bytes:
 
 def load(code: bytes, symbol: str) -> int:
     """Loads object code into this process for good, and returns a symbol's address."""
-    builder = _llvm().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+    builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
     _libraries.append(builder.link(_linker(), f"kernel{len(_libraries)}"))
     return _libraries[-1][symbol]
 
@@ -86,12 +74,12 @@ def load(code: bytes, symbol: str) -> int:
 @functools.cache
 def _linker() -> Any:
     # JITLink keeps code and constants within reach of each other, which the older loader does not promise.
-    return _llvm().create_lljit_compiler(use_jit_link=True)
+    return binding().create_lljit_compiler(use_jit_link=True)
 
 
 def _machine(target: Target) -> Any:
     return (
-        _llvm()
+        binding()
         .Target.from_triple(target.triple)
         .create_target_machine(
             cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"

@@ -9,11 +9,11 @@ again, and the program then runs its set-up for all lanes, but restarts its main
 
 import math
 
-from jars.kernels.frame import Layout, Nest, Run
-from jars.kernels.instructions import Writer
+from jars.kernels.cpu.frame import Layout, Nest, Run
+from jars.kernels.cpu.instructions import VectorWriter
+from jars.kernels.cpu.target import Target
 from jars.kernels.ir import BOOL, Node
 from jars.kernels.schedule import Schedule
-from jars.kernels.target import Target
 
 # A shorter run stays in the main function, where it saves a call.
 _OWN_FUNCTION = 24
@@ -26,14 +26,14 @@ def emit(program: Schedule, layout: Layout, target: Target) -> str:
 class _Emitter:
     def __init__(self, program: Schedule, layout: Layout, target: Target) -> None:
         self.refill, self.width = program.refill, target.width
-        self.writer = writer = Writer(target, layout.offsets, program.uses)
+        self.writer = writer = VectorWriter(target, layout.offsets, program.uses)
         self.functions: list[str] = []
         self.unfinished = "0"
 
         writer.lines.append("%waste = alloca i32")
         if self.refill is not None:
             bits = writer.assign(f"trunc i32 %fresh to i{self.width}")
-            fresh = writer.assign(f"bitcast i{self.width} {bits} to {writer.vector(BOOL)}")
+            fresh = writer.assign(f"bitcast i{self.width} {bits} to {writer.type_of(BOOL)}")
             writer.store(fresh, BOOL, writer.address(self.refill.fresh))
         self._blocks(layout.blocks, "%live")
         self._define("i32 @program(ptr noalias %frame, i32 %live, i32 %fresh)", f"ret i32 {self.unfinished}")
@@ -83,7 +83,7 @@ class _Emitter:
 
     def _mask(self, condition: Node) -> str:
         writer = self.writer
-        bits = writer.assign(f"bitcast {writer.vector(BOOL)} {writer.load(condition)} to i{self.width}")
+        bits = writer.assign(f"bitcast {writer.type_of(BOOL)} {writer.load(condition)} to i{self.width}")
         return writer.assign(f"zext i{self.width} {bits} to i32")
 
     def _patient(self, live: str, running: str) -> str:

@@ -8,10 +8,10 @@ from pathlib import Path
 
 import jax
 
-from jars.kernels.frame import Layout
+from jars.kernels.cpu.frame import Layout
+from jars.kernels.cpu.target import Target
 from jars.kernels.ir import Node, UnsupportedError
 from jars.kernels.schedule import Schedule
-from jars.kernels.target import Target
 
 # Waking another thread pays from about this many vector operations.
 _WORTH_A_THREAD = 50_000

@@ -1,0 +1,151 @@
+"""Writes straight code as LLVM vector instructions, with one world on each lane."""
+
+from collections import Counter
+
+import numpy as np
+
+from jars.kernels import llvm
+from jars.kernels.cpu.frame import Run
+from jars.kernels.cpu.target import Target
+from jars.kernels.ir import BOOL, I32, Node, is_constant_table
+from jars.kernels.llvm import scalar_type
+from jars.kernels.schedule import Store
+
+
+class VectorWriter(llvm.Writer):
+    """Appends instructions to `lines`, in a function whose frame is `%frame`."""
+
+    def __init__(self, target: Target, offsets: dict[Node, int], uses: Counter[Node]) -> None:
+        super().__init__(uses)
+        self.target, self.offsets, self.width = target, offsets, target.width
+        self._tables: dict[Node, str] = {}
+        self._held: dict[Node, str] = {}
+        self._selected: set[str] = set()
+
+    def write(self, run: Run) -> None:
+        self._held = {}
+        for step in run.steps:
+            if isinstance(step, Store):
+                address = self.address(step.variable)
+                if step.variable.length:
+                    address = self._entry(address, step.variable.dtype, step.variable.region.counter)
+                self.store(self.value(step.value), step.value.dtype, address)
+                continue
+            self._held[step] = self.compute(step)
+            if step in self.offsets and step.op != "table":
+                self.store(self._held[step], step.dtype, self.address(step))
+        self._held = {}
+
+    def type_of(self, dtype: np.dtype) -> str:
+        return f"<{self.width} x {scalar_type(dtype)}>"
+
+    def literal(self, text: str, dtype: np.dtype) -> str:
+        return f"splat ({scalar_type(dtype)} {text})"
+
+    def address(self, node: Node) -> str:
+        return self.assign(f"getelementptr inbounds i8, ptr %frame, i64 {self.offsets[node]}")
+
+    def value(self, node: Node) -> str:
+        if node.op == "const":
+            return self.literal(llvm.number(node), node.dtype)
+        if node not in self._held:
+            self._held[node] = self.load(node)
+        return self._held[node]
+
+    def load(self, node: Node) -> str:
+        address = self.address(node)
+        if node.dtype == BOOL and not self.target.packs_booleans:
+            words = self._load(I32, address)
+            return self.assign(f"icmp slt {self.type_of(I32)} {words}, zeroinitializer")
+        return self._load(node.dtype, address)
+
+    def store(self, value: str, dtype: np.dtype, address: str) -> None:
+        if dtype == BOOL and not self.target.packs_booleans:
+            value, dtype = self.assign(f"sext {self.type_of(BOOL)} {value} to {self.type_of(I32)}"), I32
+        # LLVM turns a stored `select` into a masked store, which before AVX-512 is microcode on AMD.
+        keyword = "store volatile" if value in self._selected and self.target.width == 8 else "store"
+        self.lines.append(
+            f"{keyword} {self.type_of(dtype)} {value}, ptr {address}, align {self._align(dtype)}"
+        )
+
+    def _load(self, dtype: np.dtype, address: str) -> str:
+        return self.assign(f"load {self.type_of(dtype)}, ptr {address}, align {self._align(dtype)}")
+
+    def _align(self, dtype: np.dtype) -> int:
+        return min(self.target.slot_size(dtype), 64)
+
+    def _suffix(self, dtype: np.dtype) -> str:
+        return f"v{self.width}{super()._suffix(dtype)}"
+
+    def _ordinary(self, node: Node) -> str:
+        if node.op in ("max", "min") and node.dtype.kind == "f" and self.target.is_x86:
+            return self._extreme(node)
+        return super()._ordinary(node)
+
+    def _select(self, node: Node) -> str:
+        self._selected.add(result := super()._select(node))
+        return result
+
+    def _extreme(self, node: Node) -> str:
+        """x86's own instruction passes on a NaN in one argument only."""
+        (a, b), mask, vector = node.args, self.type_of(BOOL), self.type_of(node.dtype)
+        wins = self.assign(f"fcmp {'ogt' if node.op == 'max' else 'olt'} {self.typed(b)}, {self.value(a)}")
+        result = self.assign(f"select {mask} {wins}, {self.typed(b)}, {self.typed(a)}")
+        if b.number is not None and b.number == b.number:
+            return result
+        is_nan = self.assign(f"fcmp uno {self.typed(b)}, {self.value(b)}")
+        return self.assign(f"select {mask} {is_nan}, {self.typed(b)}, {vector} {result}")
+
+    def _libm(self, node: Node) -> str:
+        scalar, result = scalar_type(node.dtype), "poison"
+        for lane in range(self.width):
+            args = [(scalar, self.assign(f"extractelement {self.typed(x)}, i32 {lane}")) for x in node.args]
+            value = self.call(llvm.c_name(node.detail, node.dtype), scalar, *args)
+            result = self.assign(
+                f"insertelement {self.type_of(node.dtype)} {result}, {scalar} {value}, i32 {lane}"
+            )
+        return result
+
+    def _table(self, node: Node) -> str:
+        if is_constant_table(node):
+            name = self._tables[node] = "@" + self.name()
+            self.globals[name] = f"{name} = private constant {llvm.constant_array(node)}"
+            return name
+        start = self.address(node)
+        for index, entry in enumerate(node.args):
+            address = self.assign(f"getelementptr {self.type_of(node.dtype)}, ptr {start}, i64 {index}")
+            self.store(self.value(entry), node.dtype, address)
+        return start
+
+    def _entry(self, start: str, dtype: np.dtype, index: Node | None) -> str:
+        """The address of a table's entry, at an index that all worlds share."""
+        assert index is not None
+        position = self.assign(f"extractelement {self.typed(index)}, i32 0")
+        return self.assign(f"getelementptr {self.type_of(dtype)}, ptr {start}, i32 {position}")
+
+    def _take(self, node: Node) -> str:
+        (table, index), scalar, vector = node.args, scalar_type(node.dtype), self.type_of(node.dtype)
+        words = self.type_of(I32)
+        if table in self._tables:
+            start, positions = self._tables[table], self.value(index)
+            if index.uniform:
+                position = self.assign(f"extractelement {words} {positions}, i32 0")
+                address = self.assign(f"getelementptr {scalar}, ptr {start}, i32 {position}")
+                value = self.assign(f"load {scalar}, ptr {address}")
+                first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
+                return self.assign(
+                    f"shufflevector {vector} {first}, {vector} poison, {words} zeroinitializer"
+                )
+        elif index.uniform:
+            return self._load(node.dtype, self._entry(self.address(table), node.dtype, index))
+        else:
+            start, lanes = self.address(table), ", ".join(f"i32 {lane}" for lane in range(self.width))
+            rows = self.assign(f"mul {self.typed(index)}, {self.literal(str(self.width), I32)}")
+            positions = self.assign(f"add {words} {rows}, <{lanes}>")
+        addresses = self.assign(f"getelementptr {scalar}, ptr {start}, {words} {positions}")
+        result = "poison"
+        for lane in range(self.width):
+            address = self.assign(f"extractelement <{self.width} x ptr> {addresses}, i32 {lane}")
+            value = self.assign(f"load {scalar}, ptr {address}")
+            result = self.assign(f"insertelement {vector} {result}, {scalar} {value}, i32 {lane}")
+        return result

@@ -1,0 +1,107 @@
+"""Decides which values stay in a thread's registers, and finds room on its stack for the rest.
+
+A robot holds thousands of values at once, and a thread has 255 registers. NVIDIA's assembler can spill by
+itself, but it takes many minutes over a humanoid, and it keeps a value that only a branch sets, such as a
+contact's Jacobian, alive around every enclosing loop. So the values that are used least for the time that
+they live get a place in the frame, and the assembler is left with a program that fits.
+"""
+
+from collections import defaultdict
+from collections.abc import Iterable
+from typing import NamedTuple
+
+import numpy as np
+
+from jars.kernels.ir import Node, Variable, is_constant_table
+from jars.kernels.lifetimes import Clock, Slot, assign_offsets
+from jars.kernels.schedule import Control, Schedule, Step, Store
+
+# Of the 255. The others hold addresses, values on their way from memory, and the assembler's own.
+_REGISTERS = 220
+_WORD = 4
+
+# Guesses at how often a region's body runs, for each time that the region is reached.
+_TRIPS, _TAKEN = 4.0, 0.3
+
+
+class Layout(NamedTuple):
+    offsets: dict[Node, int]  # in bytes, for the nodes and variables that live in the frame
+    size: int
+
+
+def lay_out(program: Schedule) -> Layout:
+    usage = _Usage(program)
+    in_use, spilled = np.zeros(usage.clock.time + 1, np.int16), dict.fromkeys(usage.indexed)
+
+    def worth(slot: Slot) -> float:
+        return usage.accesses[slot] / (slot.end - slot.start + 1)
+
+    for slot in sorted((slot for slot in usage.accesses if slot not in spilled), key=worth, reverse=True):
+        during, registers = in_use[int(slot.start) : int(slot.end)], slot.size // _WORD
+        if during.max(initial=0) + registers <= _REGISTERS:
+            during += registers
+        else:
+            spilled[slot] = None
+    size = assign_offsets(spilled, 0, 2 * _WORD)
+    return Layout({node: slot.offset for node, slot in usage.slots.items() if slot in spilled}, size)
+
+
+class _Usage:
+    """A slot for every value, with its lifetime and a guess at how often it is read or written."""
+
+    def __init__(self, program: Schedule) -> None:
+        self.program, self.clock = program, Clock()
+        self.slots: dict[Node, Slot] = {}
+        self.accesses: dict[Slot, float] = defaultdict(float)
+        self.indexed: list[Slot] = []  # of the tables, for registers have no addresses
+        self._results = {variable for variables in program.results for variable in variables}
+        self._walk(program.steps, 1.0)
+
+    def _walk(self, steps: list[Step], frequency: float) -> None:
+        for step in steps:
+            self.clock.time += 1
+            if isinstance(step, Control):
+                self._control(step, frequency)
+            elif isinstance(step, Store):
+                counter = step.variable.region.counter if step.variable.length else None
+                self._access([step.value, step.variable] + ([] if counter is None else [counter]), frequency)
+            else:
+                self._access([*step.args, step], frequency)
+
+    def _control(self, control: Control, frequency: float) -> None:
+        region, clock = control.region, self.clock
+        for variable in control.variables:
+            if variable in self.program.inherits:
+                self.slots[variable] = self._slot(self.program.inherits[variable])
+        self._access(control.variables, 0.0)
+        self._access([region.condition], frequency)
+        clock.time += 1
+        if region.body.is_loop:
+            clock.enter_loop()
+            self._access(control.variables, 0.0)
+            self._walk(control.body, frequency * (region.trips or _TRIPS))
+            clock.time += 1
+            clock.leave_loop()
+        else:
+            self._walk(control.body, frequency * _TAKEN)
+
+    def _access(self, nodes: Iterable[Node], frequency: float) -> None:
+        for node in nodes:
+            if (
+                node.op not in ("const", "input")
+                and node not in self._results
+                and not is_constant_table(node)
+            ):
+                slot = self._slot(node)
+                self.clock.read(slot)
+                self.accesses[slot] += frequency
+
+    def _slot(self, node: Node) -> Slot:
+        node = node.args[0] if node.op == "final" else node
+        if node not in self.slots:
+            length = node.length if isinstance(node, Variable) else len(node.args) * (node.op == "table")
+            size = max(node.dtype.itemsize, _WORD) * max(length, 1)
+            self.slots[node] = Slot(size, self.clock.time, self.clock.time)
+            if length:
+                self.indexed.append(self.slots[node])
+        return self.slots[node]
