@@ -46,7 +46,7 @@ def make(
             code. A game is played against the random opponent.
         physics: "native", "mjx" or "mujoco" run the same task. "spring", "positional" and
             "generalized" run Brax's own environment of that name.
-        lanes: False runs batches by plain `vmap`, as a GPU does.
+        lanes: False runs batches by plain `vmap`, as a TPU does.
         randomize: for properties of the model, the range of a factor that each episode draws anew.
             Native physics only.
     """

@@ -2,7 +2,7 @@
 
 For one world each row is a `cond` in an unrolled loop: the lane compiler folds that row's constants, and
 skips it when no lane needs it. Under `vmap` nothing can be skipped, so there all rows are computed
-together and masked, which suits a GPU. Both forms give the same values.
+together and masked, which suits XLA. Both forms give the same values.
 
 `function(shared, row)` must take every traced value through its arguments.
 """

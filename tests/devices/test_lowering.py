@@ -1,4 +1,4 @@
-"""What can be shown of a GPU and a TPU without one: the program that they would be given."""
+"""The program by `vmap` that a TPU is given, and that `jax.export` writes for a GPU."""
 
 import re
 

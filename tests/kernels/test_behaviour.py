@@ -2,7 +2,10 @@
 
 import logging
 import os
+import runpy
+import shutil
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -31,7 +34,7 @@ def chaotic(x, steps):
     return lax.while_loop(lambda carry: carry[0] < steps, step, (0, x))
 
 
-def test_results_do_not_depend_on_neighbours_or_threads(monkeypatch):
+def test_results_do_not_depend_on_neighbours_or_threads(monkeypatch, either_back_end):
     rng = np.random.default_rng(0)
     x, steps, order = rng.random(3001, np.float32), rng.integers(0, 300, 3001), rng.permutation(3001)
     results = []
@@ -53,14 +56,14 @@ def test_calls_from_several_threads_at_once():
             np.testing.assert_array_equal(result, expected)
 
 
-def test_a_loop_that_would_never_end_is_harmless_in_a_branch_not_taken():
+def test_a_loop_that_would_never_end_is_harmless_in_a_branch_not_taken(either_back_end):
     def count_down(n):
         return lax.cond(n >= 0, lambda: lax.while_loop(lambda x: x != 0, lambda x: x - 1, n), lambda: n)
 
     np.testing.assert_array_equal(lanes(count_down, strict=True)(np.float32([3, -1, 0])), [0, -1, 0])
 
 
-def test_code_after_a_refilled_loop_sees_only_finished_worlds():
+def test_code_after_a_refilled_loop_sees_only_finished_worlds(either_back_end):
     def function(x):
         stride = lax.while_loop(lambda s: s <= 0, lambda s: s + 1 + 0.1 * jnp.sin(s), x)
         return lax.while_loop(lambda total: total < 10, lambda total: total + stride, 0.0)
@@ -116,7 +119,7 @@ def test_avx2_code_has_no_masked_stores():
     assert "maskmov" not in assembly(source)
 
 
-def test_denormals_flush_as_in_xla():
+def test_denormals_flush_as_in_xla(either_back_end):
     tiny = np.full(5000, 1e-30, np.float32)
     assert not np.any(lanes(lambda a, b: a * b, strict=True)(tiny, tiny * 1e20))
 
@@ -152,7 +155,7 @@ def test_traced_and_unbatched_values_are_operands_of_one_kernel(caplog):
     assert caplog.text.count("compiling") == 1
 
 
-def test_axes_and_python_arguments_mean_what_they_do_for_vmap():
+def test_axes_and_python_arguments_mean_what_they_do_for_vmap(either_back_end):
     def function(row, count, options):
         return {"head": row[:count] * options["scale"], "constant": 1.0}
 
@@ -200,14 +203,30 @@ def test_an_unknown_call_interface_falls_back(monkeypatch, tmp_path):
     assert not uses_kernel(lanes(jnp.cos), X)
 
 
+@pytest.mark.parametrize(("stage", "action"), [("compile_object", "compile"), ("load", "link")])
+def test_a_failure_of_llvm_falls_back(stage, action, monkeypatch, caplog, tmp_path):
+    def fail(*arguments):
+        raise RuntimeError("Symbols not found:\n[ pthread_create ]")
+
+    monkeypatch.setenv("JARS_CACHE_DIR", str(tmp_path))
+    monkeypatch.setattr(backend, "_registered", set())
+    monkeypatch.setattr(target, stage, fail)
+    np.testing.assert_array_equal(lanes(lambda row: lanes(jnp.negative)(row) * 2)(X), -2 * X)
+    (line,) = caplog.messages
+    assert line.endswith(f"failed to {action}: Symbols not found: [ pthread_create ]")
+    with pytest.raises(UnsupportedError, match=f"failed to {action}"):
+        lanes(jnp.negative, strict=True)(X)
+
+
 def test_a_system_with_no_back_end_falls_back(monkeypatch):
     monkeypatch.setattr(target, "host", lambda: target.Target("x86_64-pc-windows-msvc", "haswell", ""))
     assert not uses_kernel(lanes(jnp.cos), X)
 
 
-def test_other_platforms_get_vmap_and_compile_no_kernel(monkeypatch):
+@pytest.mark.parametrize("platform", ["cuda", "tpu"])
+def test_an_export_for_an_accelerator_gets_vmap_and_compiles_no_kernel(platform, monkeypatch):
     monkeypatch.setattr(jaxprs, "read", None)
-    text = jax.export.export(jax.jit(lanes(jnp.cos, strict=True)), platforms=["cuda"])(X).mlir_module()
+    text = jax.export.export(jax.jit(lanes(jnp.cos, strict=True)), platforms=[platform])(X).mlir_module()
     assert "cosine" in text
     assert "custom_call" not in text
 
@@ -279,6 +298,17 @@ class TestCache:
         monkeypatch.setattr(os, "replace", refuse)
         assert run()
         assert list(cache.folder().iterdir()) == []
+
+
+@pytest.mark.parametrize("file", ["graph.py", "cpu/runtime.ll", "cuda/emit.py"])
+def test_every_file_of_the_compiler_counts_in_the_cache_key(file, tmp_path):
+    def key():
+        return runpy.run_path(tmp_path / "cache.py")["key"]("the same program")
+
+    shutil.copytree(Path(cache.__file__).parent, tmp_path, dirs_exist_ok=True)
+    before = key()
+    (tmp_path / file).write_text((tmp_path / file).read_text() + "\n")
+    assert key() != before == cache.key("the same program")
 
 
 def test_no_address_reaches_the_cache_key(monkeypatch):

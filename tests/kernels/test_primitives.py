@@ -11,6 +11,8 @@ from programs import assert_same
 
 from jars.kernels import lanes
 
+pytestmark = pytest.mark.usefixtures("either_back_end")
+
 
 def check(function, *args):
     actual = jax.jit(lanes(function, strict=True))(*args)

@@ -9,6 +9,7 @@ from programs import assert_same, generate, inputs
 
 from jars.kernels import lanes
 from jars.kernels.cpu import frame, target
+from jars.kernels.cuda import frame as cuda_frame
 
 
 def both(use):
@@ -23,8 +24,9 @@ def both(use):
         *(pytest.param(seed, 3, marks=pytest.mark.slow) for seed in (3, 15, 21)),
     ],
 )
-def test_generated_programs(seed, depth, monkeypatch):
-    # Short runs put the cuts between functions in awkward places.
+def test_generated_programs(seed, depth, monkeypatch, either_back_end):
+    # Short runs put the cuts between functions in awkward places, and few registers put values on the stack.
+    monkeypatch.setattr(cuda_frame, "_REGISTERS", [0, 6, 220][seed % 3])
     monkeypatch.setattr(frame, "_RUN_LENGTH", [3, 30, 600][seed % 3])
     rng = np.random.default_rng(seed)
     program, state = generate(rng, depth), inputs(rng, [[1, 3, 16, 17, 517][seed % 5]])
@@ -46,7 +48,7 @@ def test_narrower_vectors(seed, dropped, monkeypatch):
 
 @pytest.mark.parametrize("outer_axes", [(0, 0), (0, None), (None, 1)])
 @pytest.mark.parametrize("inner_axes", [(0, 0), (None, 0)])
-def test_under_vmap(outer_axes, inner_axes):
+def test_under_vmap(outer_axes, inner_axes, either_back_end):
     rng = np.random.default_rng(200)
     program, state = generate(rng, depth=1), list(inputs(rng, [3, 7]))
     for i, (outer, inner) in enumerate(zip(outer_axes, inner_axes, strict=True)):
@@ -60,14 +62,14 @@ def test_under_vmap(outer_axes, inner_axes):
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_under_scan(seed):
+def test_under_scan(seed, either_back_end):
     rng = np.random.default_rng(300 + seed)
     program, state = generate(rng, depth=2), inputs(rng, [21])
     assert_same(*both(lambda batch: jax.lax.scan(lambda s, _: (batch(program)(s),) * 2, state, length=3)))
 
 
 @pytest.mark.parametrize("seed", range(2))
-def test_under_shard_map(seed):
+def test_under_shard_map(seed, either_back_end):
     rng = np.random.default_rng(400 + seed)
     program, state = generate(rng, depth=2), inputs(rng, [4 * 9])
     mesh, spec = Mesh(np.array(jax.devices()[:4]), "worlds"), PartitionSpec("worlds")
@@ -78,6 +80,12 @@ def test_under_shard_map(seed):
 
     sharded = jax.shard_map(twice(lanes(program, strict=True)), mesh=mesh, in_specs=spec, out_specs=spec)
     assert_same(jax.jit(sharded)(state), jax.jit(twice(jax.vmap(program)))(state))
+
+
+def test_under_pmap(either_back_end):
+    rng = np.random.default_rng(450)
+    program, state = generate(rng, depth=2), inputs(rng, [4, 9])
+    assert_same(*both(lambda batch: jax.pmap(batch(program))(state)))
 
 
 @pytest.mark.parametrize("seed", range(2))

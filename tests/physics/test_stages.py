@@ -3,6 +3,7 @@
 import functools
 from pathlib import Path
 
+import emulator
 import jax
 import mujoco
 import numpy as np
@@ -57,8 +58,8 @@ def states(mj_model):
     return moving_states(mj_model)
 
 
-@pytest.fixture(scope="module")
-def ours(mj_model, states):
+@pytest.fixture(scope="module", params=emulator.BACK_ENDS)
+def ours(mj_model, states, request):
     """Every stage's results, from one kernel."""
     constants = model.read(mj_model)
     simulator = dynamics.Simulator(constants)
@@ -77,7 +78,8 @@ def ours(mj_model, states):
             "data": simulator.step(blank(qpos, qvel), ctrl),
         }
 
-    return jax.device_get(jax.jit(lanes(stages, strict=True))(*inputs(states)))
+    with emulator.on_back_end(request.param, assemble=False):
+        return jax.device_get(jax.jit(lanes(stages, strict=True))(*inputs(states)))
 
 
 def blank(qpos, qvel):

@@ -3,6 +3,7 @@
 import types
 
 import agreement
+import emulator
 import jax
 import numpy as np
 import pytest
@@ -43,12 +44,18 @@ def test_one_step(task):
         assert np.mean(task.visits.constraints > 0) > 0.02
 
 
+@pytest.mark.slow
+def test_one_step_by_the_cuda_kernel(task):
+    with emulator.on_back_end("cuda", assemble=False):
+        assert agreement.error(agreement.jars_step(task.env, task.visits), task.exact) < task.bar
+
+
 @pytest.mark.parametrize(
     "name",
     [pytest.param(name, marks=LONG if name in LONG_BY_VMAP else SLOW) for name in registry.GYMNASIUM_TASKS],
 )
 def test_one_step_by_vmap(name):
-    """The form that a GPU or TPU runs. It is slow on a CPU, so it gets fewer states, of random actions."""
+    """The form that a TPU runs. It is slow on a CPU, so it gets fewer states, of random actions."""
     env = jars.make(name, lanes=False)
     visits = agreement.visit(name, lambda observation: np.zeros(env.action_size), 300)
     assert agreement.error(agreement.jars_step(env, visits), agreement.gymnasium_step(name, visits)) < 1e-3

@@ -4,6 +4,7 @@ import os
 from pathlib import Path
 
 import agreement
+import emulator
 import in_gymnasium
 import jax
 import numpy as np
@@ -78,19 +79,20 @@ def test_the_published_policies_score_as_in_mujoco(task):
     assert score == pytest.approx(PUBLISHED[task], rel=0.03)
 
 
+@pytest.mark.parametrize("back_end", emulator.BACK_ENDS)
 @pytest.mark.parametrize(
-    ("name", "physics"), [("hopper", "spring"), pytest.param("reacher", "positional", marks=long)]
+    ("name", "physics"), [("hopper", "spring"), pytest.param("reacher", "positional", marks=slow)]
 )
-def test_brax_runs_through_the_kernel_as_under_vmap(name, physics):
+def test_brax_runs_through_the_kernel_as_under_vmap(name, physics, back_end):
     env = jars.make(name, physics=physics)
-    state = jax.jit(lanes(env.reset, strict=True))(jax.random.split(jax.random.PRNGKey(0), 40))
-    step, actions = (
-        jax.jit(lanes(env.step, strict=True)),
-        np.random.default_rng(0).uniform(-1, 1, (6, 40, env.action_size)),
-    )
-    for action in actions[1:]:
-        state = step(state, action)
-    ours, theirs = step(state, actions[0]), jax.jit(jax.vmap(env.step))(state, actions[0])
+    actions = np.random.default_rng(0).uniform(-1, 1, (6, 40, env.action_size))
+    with emulator.on_back_end(back_end):
+        state = jax.jit(lanes(env.reset, strict=True))(jax.random.split(jax.random.PRNGKey(0), 40))
+        step = jax.jit(lanes(env.step, strict=True))
+        for action in actions[1:]:
+            state = step(state, action)
+        ours = step(state, actions[0])
+    theirs = jax.jit(jax.vmap(env.step))(state, actions[0])
     assert agreement.error(*(np.column_stack([x.obs, x.reward, x.done]) for x in (ours, theirs))) < 1e-3
 
 
