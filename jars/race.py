@@ -17,11 +17,11 @@ class RaceState(NamedTuple):
     entrants: PyTree  # the searches' states, stacked
     scores: jax.Array  # [entrants], recent mean returns; -inf before the first turn and after dropping out
     order: jax.Array  # [entrants] int32, from best to worst at the end of the last round
-    generation: jax.Array  # [] int32, of all entrants together
+    generation: jax.Array  # [] int32, how many steps the race has taken
     params: PyTree  # the leader's
 
 
-def race(search: Search, *, entrants: int, turn_iterations: int = 100) -> Search:
+def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_side: bool = False) -> Search:
     """Runs `search` from several seeds, and keeps the best by successive halving.
 
     In a round each entrant has one turn, and then the worse half drops out. The last one left goes on
@@ -33,6 +33,9 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100) -> Search
         search: from `policy_search`.
         entrants: how many start. A power of two, n, takes 2n - 2 turns to settle.
         turn_iterations: generations in a turn: enough to tell a good gait from a poor one.
+        side_by_side: for an accelerator, where many entrants take no longer than one. A step is then a
+            generation of every entrant, none drops out, and each field of the info has a leading axis
+            of entrants.
 
     Example:
         >>> import jax, jars
@@ -50,26 +53,34 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100) -> Search
         scores, order = jnp.full(entrants, -jnp.inf, jnp.float32), jnp.arange(entrants, dtype=jnp.int32)
         return RaceState(states, scores, order, jnp.int32(0), _take(states, 0).params)
 
-    def step(state: RaceState) -> tuple[RaceState, SearchInfo]:
+    def recent_score(before: jax.Array, info: SearchInfo) -> jax.Array:
+        now = jnp.nanmean(info.returns).astype(jnp.float32)
+        recent = jnp.where(jnp.isfinite(before), before + rate * (now - before), now)
+        return jnp.where(jnp.isnan(recent), -jnp.inf, recent)
+
+    def step_all(state: RaceState) -> tuple[RaceState, SearchInfo]:
+        states, infos = jax.vmap(search.step)(state.entrants)
+        scores = jax.vmap(recent_score)(state.scores, infos)
+        return _race_state(states, scores, state.order, state.generation + 1), infos
+
+    def step_one(state: RaceState) -> tuple[RaceState, SearchInfo]:
         turn = jnp.minimum(state.generation // turn_iterations, len(places) - 1)
         runner = state.order[jnp.asarray(places)[turn]]
         stepped, info = search.step(_take(state.entrants, runner))
         states = jax.tree.map(lambda all_, one: all_.at[runner].set(one), state.entrants, stepped)
 
-        before, now = state.scores[runner], jnp.nanmean(info.returns).astype(jnp.float32)
-        recent = jnp.where(jnp.isfinite(before), before + rate * (now - before), now)
-        scores = state.scores.at[runner].set(jnp.where(jnp.isnan(recent), -jnp.inf, recent))
+        scores = state.scores.at[runner].set(recent_score(state.scores[runner], info))
 
         generation = state.generation + 1
         staying = jnp.where(generation % turn_iterations == 0, jnp.asarray(kept)[turn], 0)
         order = jnp.where(staying > 0, state.order[jnp.argsort(-scores[state.order])], state.order)
         scores = jnp.where((staying > 0) & (jnp.argsort(order) >= staying), -jnp.inf, scores)
-        state = RaceState(states, scores, order, generation, None)
-        return state._replace(params=_leader(state).params), info
+        return _race_state(states, scores, order, generation), info
 
     def score(state: RaceState, key: jax.Array, episodes: int) -> Scores:
         return search.score(_leader(state), key, episodes)
 
+    step = step_all if side_by_side else step_one
     return Search(init, step, lambda state: search.policy(_leader(state)), score)
 
 
@@ -85,6 +96,11 @@ def _turns(entrants: int) -> tuple[np.ndarray, np.ndarray]:
 
 def _take(states: PyTree, index: int | jax.Array) -> PyTree:
     return jax.tree.map(lambda x: x[index], states)
+
+
+def _race_state(entrants: PyTree, scores: jax.Array, order: jax.Array, generation: jax.Array) -> RaceState:
+    state = RaceState(entrants, scores, order, generation, None)
+    return state._replace(params=_leader(state).params)
 
 
 def _leader(state: RaceState) -> PyTree:

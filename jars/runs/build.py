@@ -15,7 +15,7 @@ from jars.errors import JarsError
 from jars.games import self_play
 from jars.goals import hindsight_search
 from jars.race import race
-from jars.runs import factories, fit, hardware, memory, opponent, policy_file
+from jars.runs import factories, fit, hardware, memory, opponent, policy_file, sizing
 from jars.runs.config import HINDSIGHT, SETTINGS, Config
 from jars.search import Search, policy_search
 from jars.types import Env, PyTree
@@ -24,10 +24,10 @@ _KEY = jax.ShapeDtypeStruct((2,), "uint32")
 
 
 class Job(NamedTuple):
-    config: Config  # with the task's own horizon, shift and opponent filled in
+    config: Config  # with the task's own horizon, shift and opponent filled in, and sized for the devices
     env: Env
     search: Search
-    population_size: int
+    population_size: int  # of all the entrants that step at once
     start: Actor | None  # the policy that `init_from` names
     mesh: Mesh | None  # None on one device
 
@@ -46,19 +46,25 @@ def job(config: Config, *, resume: bool = False) -> Job:
 
     policy = factories.policy(config)
     controller = Controller.for_env(env, policy)
+    config = sizing.filled(config, env, controller, resume=resume)
     # First, because a strategy's factory may already allocate an entry for each member.
     _check_population(config, controller)
     build = _with_hindsight if config.strategy == HINDSIGHT else _with_strategy
     search, size, mesh = build(config, env, controller)
     if config.entrants > 1:
-        search = race(search, entrants=config.entrants, turn_iterations=config.turn_iterations)
+        search = race(
+            search,
+            entrants=config.entrants,
+            turn_iterations=config.turn_iterations,
+            side_by_side=config.side_by_side,
+        )
 
     start = None
     if config.init_from and not resume:
         start = policy_file.load(config.init_from)
         fit.check(start.controller, env, config.init_from, config.task)
         jax.eval_shape(lambda: controller.adopt(start))
-    return Job(config, env, search, size, start, mesh)
+    return Job(config, env, search, size * config.searches_at_once, start, mesh)
 
 
 def _with_strategy(config: Config, env: Any, controller: Controller) -> tuple[Search, int, Mesh | None]:
@@ -115,7 +121,7 @@ def closing(env: Any) -> contextlib.AbstractContextManager[Any]:
 
 def _check_population(config: Config, controller: Controller) -> None:
     each = memory.episode_bytes(controller)
-    members = config.population_size or 2 * (config.num_directions or 0)
+    members = (config.population_size or 2 * (config.num_directions or 0)) * config.searches_at_once
     share = -(-members // jax.process_count())
     size = "population_size" if config.population_size else "num_directions"
     advice = f"lower {size}" + (" or episodes" if config.episodes > 1 else "")

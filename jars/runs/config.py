@@ -128,6 +128,9 @@ class Config:
     strategy_options: Mapping[str, Any] = _setting("strategy", options, {}, "the strategy's other arguments")
     entrants: int = _setting("strategy", count(), 1, "searches that race, of which the best goes on")
     turn_iterations: int = _setting("strategy", count(), 100, "generations in an entrant's turn")
+    side_by_side: bool = _setting(
+        "strategy", switch, False, "every entrant steps in every generation; an accelerator turns it on"
+    )
 
     policy: str = _setting(
         "policy",
@@ -164,6 +167,12 @@ class Config:
 
     # Where each setting was typed, for messages.
     origins: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    # False where the population's size is a preset's or a default, which an accelerator may raise.
+    population_is_chosen: bool = dataclasses.field(default=True, compare=False, repr=False)
+
+    @property
+    def searches_at_once(self) -> int:
+        return self.entrants if self.side_by_side else 1
 
     def as_dict(self) -> dict[str, Any]:
         """The settings as JSON's types."""

@@ -17,9 +17,9 @@ _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 Show = Callable[[Progress], None]
 
 
-def say(text: str) -> None:
+def say(text: str, end: str = "\n") -> None:
     try:
-        print(text, flush=True)
+        print(text, end=end, flush=True)
     except BrokenPipeError:
         # The reader has gone, as `head` does. That is no reason to lose a run.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

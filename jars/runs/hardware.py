@@ -38,13 +38,20 @@ def prepare() -> None:
 
 def mesh_for(env: Env, *, strict: bool = False) -> Mesh | None:
     """Every device, or one a process where the environment uses the cores by itself. None for just one."""
-    on_host = hasattr(env, "evaluator") or getattr(env, "backend", None) == "mujoco"
-    wants_lanes = (strict or getattr(env, "use_lanes", True)) and os.environ.get("JARS_LANES") != "0"
-    if on_host or (wants_lanes and jax.default_backend() == "cpu"):
+    if on_host(env) or (wants_lanes(env, strict=strict) and jax.default_backend() == "cpu"):
         mesh = one_a_process()
     else:
         mesh = Mesh(jax.devices(), (AXIS,))
     return mesh if mesh.size > 1 else None
+
+
+def on_host(env: Env) -> bool:
+    """Whether its physics runs outside JAX, on the CPU."""
+    return hasattr(env, "evaluator") or getattr(env, "backend", None) == "mujoco"
+
+
+def wants_lanes(env: Env, *, strict: bool) -> bool:
+    return (strict or getattr(env, "use_lanes", True)) and os.environ.get("JARS_LANES") != "0"
 
 
 def one_a_process() -> Mesh:

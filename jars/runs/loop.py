@@ -1,10 +1,13 @@
 """A run from start to end: prepare, train until something stops it, and close."""
 
+import contextlib
 import shlex
 import time
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jars.errors import JarsError
+from jars.kernels import paths
 from jars.runs import build, checkpoint, display, folder, hardware, opponent, provenance, trainer
 from jars.runs.build import Job
 from jars.runs.checkpoint import Best, Progress
@@ -47,7 +50,10 @@ def _follow(job: Job, team: Team) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
     progress = trainer.restore(job, Path("process 0's checkpoint"), team.from_leader(b""))
     engine, stopper = Trainer(job, progress, team.wait), Stopper(job.config, team)
-    say(f"Training from generation {progress.iteration}. Process 0 shows the progress and writes the files.")
+    say(
+        f"Training from generation {progress.iteration}: {engine.path}. "
+        "Process 0 shows the progress and writes the files."
+    )
     with stopper.listening():
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
@@ -71,27 +77,44 @@ def _prepare(job: Job, files: RunFolder, request: Request, team: Team) -> tuple[
     files.write_config()
     changes = files.write_versions(provenance.describe(job.env) | opponent.digest(config))
 
+    try:
+        with _first_line(job, files) as finish_line:
+            first = progress or trainer.start(job)
+            if team.size > 1:
+                team.from_leader(checkpoint.encode(config, first))
+            engine = Trainer(job, first, team.wait)
+            finish_line(engine.path)
+    except Exception:
+        # A run that cannot start should not stand in the way of the corrected one.
+        if not request.resume:
+            files.clear()
+        raise
     for note in request.notes:
         say(note)
     if changes:
         say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if progress:
         say(f"Resuming {files.path} from generation {progress.iteration}.")
+    return engine, first
+
+
+@contextlib.contextmanager
+def _first_line(job: Job, files: RunFolder) -> Iterator[Callable[[str], None]]:
+    """Starts the line at once, and leaves it open for the path, which is known only after compiling."""
+    config, at_once = job.config, job.config.searches_at_once
+    population = f"{at_once} populations" if at_once > 1 else "a population"
     say(
-        f"Compiling {display.world(config.task, config.physics)} ({config.policy} policy, "
-        f"{config.strategy} with a population of {job.population_size:,}){hardware.describe(job.mesh)} "
-        f"for {files.path}"
+        f"Compiling {display.world(config.task, config.physics)} ({config.policy} policy, {config.strategy} "
+        f"with {population} of {job.population_size // at_once:,}){hardware.describe(job.mesh)} "
+        f"for {files.path}",
+        end="",
     )
-    try:
-        progress = progress or trainer.start(job)
-        if team.size > 1:
-            team.from_leader(checkpoint.encode(config, progress))
-        return Trainer(job, progress, team.wait), progress
-    except Exception:
-        # A run that cannot start should not stand in the way of the corrected one.
-        if not request.resume:
-            files.clear()
-        raise
+    # Any reason for falling back waits until the line has ended.
+    with paths.recorded():
+        try:
+            yield lambda path: say(f": {path}", end="")
+        finally:
+            say("")
 
 
 def _train(

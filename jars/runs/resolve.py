@@ -5,8 +5,8 @@ from typing import Any
 
 from jars.envs import registry
 from jars.errors import JarsError
-from jars.runs import factories, hardware, layers, opponent, policy_file, pretrained
-from jars.runs.config import HINDSIGHT, VARIANTS, Config
+from jars.runs import factories, layers, opponent, policy_file, pretrained
+from jars.runs.config import VARIANTS, Config
 from jars.runs.layers import Layer
 
 _MAPPINGS = ("strategy_options", "optimizer_options", "policy_options", "opponent_options", "randomize")
@@ -14,12 +14,10 @@ _OF_A_STRATEGY = (
     *(*factories.SHARED, *factories.DECAYING.values(), "decay_iterations", *_MAPPINGS[:2]),
     *("entrants", "turn_iterations"),
 )
+_OF_THE_POPULATION = {"num_directions", "population_size", "num_top"}
 
 # A preset's value on the left keeps its ratio to the one on the right, when only that one is changed.
 _RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_noise_std": "noise_std"}
-
-# An accelerator runs its worlds side by side, so a population that suits a CPU leaves most of it idle.
-MEMBERS_PER_ACCELERATOR = 2048
 
 
 def resolve(typed: list[Layer], saved: Layer | None = None) -> Config:
@@ -44,32 +42,14 @@ def resolve(typed: list[Layer], saved: Layer | None = None) -> Config:
         if _decays(layer.settings) and "decay_iterations" not in layer.settings.keys() | merged.settings:
             merged.settings["decay_iterations"] = layer.settings.get("iterations")
 
-    _fill_accelerators(merged, tuned)
-    config = Config(**{**merged.settings, "task": task}, origins=merged.origins)
+    chosen = any(merged.settings.get(name) for name in _OF_THE_POPULATION - tuned)
+    config = Config(**{**merged.settings, "task": task}, origins=merged.origins, population_is_chosen=chosen)
     try:
         registry.check_pair(config.task, config.physics)
         factories.strategy_parameters(config.strategy)
     except JarsError as error:
         raise config.blame(error, "strategy" if ":" in config.strategy else "physics") from None
     return _completed(factories.with_defaults(config), variant)
-
-
-def _fill_accelerators(merged: Layer, tuned: set[str]) -> None:
-    """Raises a preset's population, unless the user has chosen it or the number of its best."""
-    settings = merged.settings
-    chosen = {name for name in settings.keys() - tuned if settings[name] is not None}
-    if chosen & {"num_directions", "population_size", "num_top"} or settings.get("physics") == "mujoco":
-        return
-    # Hindsight's cost is its updates, and its settings are tuned to the data that a generation brings.
-    if settings.get("strategy") == HINDSIGHT:
-        return
-    episodes = settings.get("episodes", 1)
-    for name, members in {"num_directions": 2 * episodes, "population_size": episodes}.items():
-        if name in tuned and settings[name]:
-            size = max(settings[name], MEMBERS_PER_ACCELERATOR * hardware.accelerators() // members)
-            if settings.get("num_top"):
-                settings["num_top"] = round(settings["num_top"] * size / settings[name])
-            settings[name] = size
 
 
 def _completed(config: Config, variant: str | None) -> Config:

@@ -11,10 +11,12 @@ import numpy as np
 
 from jars import devices
 from jars.actor import Actor
+from jars.kernels import paths
 from jars.normalizer import Scaling
-from jars.runs import checkpoint, failures
+from jars.runs import checkpoint, failures, hardware
 from jars.runs.build import Job
 from jars.runs.checkpoint import Best, Line, Progress
+from jars.runs.config import HINDSIGHT
 from jars.runs.logs import finite_mean
 from jars.search import Scores, SearchInfo
 from jars.types import PyTree
@@ -38,7 +40,8 @@ def start(job: Job) -> Progress:
     return Progress(jax.jit(first)(np.uint32(job.config.seed)))
 
 
-def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled]:
+def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled, str]:
+    """A generation, an evaluation, and the name of the path that a generation's episodes take."""
     search = job.search
 
     def evaluate(state: PyTree, seed: jax.Array) -> tuple[Scores, Scaling]:
@@ -46,7 +49,18 @@ def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.C
         scores = search.score(state, jax.random.fold_in(stream, state.generation), job.config.eval_episodes)
         return scores, search.policy(state).scaling
 
-    return jax.jit(search.step).lower(state).compile(), jax.jit(evaluate).lower(state, np.uint32(0)).compile()
+    with paths.recorded() as record:
+        step = jax.jit(search.step).lower(state).compile()
+        path = _name_of_path(job, record)
+        return step, jax.jit(evaluate).lower(state, np.uint32(0)).compile(), path
+
+
+def _name_of_path(job: Job, record: paths.Record) -> str:
+    if not record.kernels:
+        return "the environment's own evaluator" if hasattr(job.env, "evaluator") else "vmap"
+    # Hindsight keeps every transition, which a kernel of whole episodes does not.
+    whole = hardware.wants_lanes(job.env, strict=job.config.strict) and job.config.strategy != HINDSIGHT
+    return min(record.kernels) if whole and not record.reasons else "vmap, around a kernel for each step"
 
 
 class Trainer:
@@ -54,7 +68,7 @@ class Trainer:
 
     def __init__(self, job: Job, progress: Progress, wait: Callable[[], None]) -> None:
         self._job = job
-        self._step, self._score = _compile(job, devices.on_all(progress.state, job.mesh))
+        self._step, self._score, self.path = _compile(job, devices.on_all(progress.state, job.mesh))
         self._actor = job.search.policy(progress.state)
         # Compilation takes no seconds, in this process or in another.
         wait()
@@ -97,11 +111,11 @@ class Trainer:
         return {
             "iteration": before["iteration"] + 1,
             "episodes": before["episodes"] + self._job.population_size * config.episodes,
-            "env_steps": before["env_steps"] + int(info.env_steps),
+            "env_steps": before["env_steps"] + int(np.sum(info.env_steps, dtype=np.int64)),
             "seconds": round(time.perf_counter() - self._began, 6),
             **{
                 f"{name}_return": float(f(returns)) if returns.size else None for name, f in summaries.items()
             },
-            "diverged": int(info.diverged),
+            "diverged": int(np.sum(info.diverged)),
             **{name: finite_mean(value) for name, value in info.metrics.items()},
         }

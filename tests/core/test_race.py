@@ -40,6 +40,24 @@ def test_it_equals_successive_halving_by_hand(entrants):
     assert race_step._cache_size() == 1
 
 
+@pytest.mark.parametrize("mesh", [None, jax.sharding.Mesh(jax.devices(), "population")])
+def test_side_by_side_it_equals_the_best_of_the_searches_alone(mesh):
+    strategy, key = jars.ars(num_directions=3, step_size=0.2), jax.random.key(0)
+    search, spread = (
+        jars.policy_search(Point(), jars.linear(), strategy, horizon=10, mesh=x) for x in (None, mesh)
+    )
+    race = jars.race(spread, entrants=5, turn_iterations=3, side_by_side=True)
+    step, race_step = jax.jit(search.step), jax.jit(race.step)
+    states, state, leaders = [search.init(key) for key in jax.random.split(key, 5)], race.init(key), set()
+    for _ in range(6):
+        (states, infos), (state, info) = zip(*map(step, states), strict=True), race_step(state)
+        np.testing.assert_allclose(info.returns, [x.returns for x in infos], rtol=1e-4)
+        np.testing.assert_array_equal(info.env_steps, [x.env_steps for x in infos])
+        leaders.add(leader := np.argmax([x.returns.mean() for x in infos]))
+        np.testing.assert_allclose(state.params["weights"], states[leader].params["weights"], rtol=1e-4)
+    assert len(leaders) > 1
+
+
 def test_an_entrant_that_diverges_loses():
     env = Script(reward=lambda t, draw, action: jax.numpy.where(draw < 0.5, np.nan, -1.0))
     search = jars.policy_search(env, jars.linear(), jars.ars(num_directions=1), horizon=2, starts="shared")

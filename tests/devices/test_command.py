@@ -1,6 +1,5 @@
 """Which devices the training command uses, and what it refuses before it looks for other processes."""
 
-import dataclasses
 import json
 import os
 import socket
@@ -12,11 +11,10 @@ from types import SimpleNamespace
 import jax
 import numpy as np
 import pytest
-import yaml
 
 import jars
 from jars import train
-from jars.runs import cluster, flags, hardware, layers
+from jars.runs import cluster, hardware
 
 BY_VMAP = f"{Path(__file__).with_name('worlds.py')}:by_vmap"
 SMALL = (
@@ -46,25 +44,6 @@ def test_every_accelerator_is_used(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     assert list(hardware.mesh_for(jars.make("lqr")).devices) == jax.devices()
     assert hardware.mesh_for(jars.make("gym:CartPole-v1")) is None
-
-
-def test_a_preset_grows_on_accelerators_and_never_against_the_user(monkeypatch, tmp_path):
-    def sizes(*argv):
-        config = flags.read([str(word) for word in argv]).config
-        return config.num_directions, config.num_top
-
-    preset = layers.from_entries([("num_directions", "64", "preset"), ("num_top", "16", "preset")])
-    monkeypatch.setattr(layers, "preset", lambda task: dataclasses.replace(preset, is_preset=True))
-    assert sizes("hopper") == (64, 16)
-    (tmp_path / "config.yaml").write_text(flags.read(["hopper"]).config.as_yaml())
-
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert sizes("hopper") == (4 * 1024, 4 * 256)
-    assert yaml.safe_load(flags.read(["hopper"]).config.as_yaml())["num_directions"] == 4 * 1024
-    assert sizes("hopper", "--num-directions", 8) == sizes("hopper", "--population-size", 16) == (8, 2)
-    assert sizes("hopper", "--num-top", 4) == (64, 4)
-    assert sizes("hopper", "--physics", "mujoco") == (64, 16)
-    assert sizes(tmp_path / "config.yaml") == sizes(tmp_path, "--resume") == (64, 16)
 
 
 def test_a_checkpoint_from_four_devices_resumes_on_one(tmp_path, monkeypatch, capsys):

@@ -1,0 +1,46 @@
+"""Fits a run to its accelerators. They run worlds side by side, and a CPU's population leaves them idle."""
+
+import dataclasses
+
+import jax
+
+from jars.actor import Controller
+from jars.runs import hardware, memory
+from jars.runs.config import HINDSIGHT, Config
+from jars.types import Env
+
+# A kernel's thread takes 255 of the 65,536 registers of a GPU's multiprocessor.
+_THREADS_PER_MULTIPROCESSOR = 256
+# A rule of thumb, for episodes by `vmap` and for devices that do not tell their size.
+_EPISODES_BY_VMAP = 2048
+# `memory.episode_bytes` is a low estimate.
+_SHARE_OF_MEMORY = 0.25
+
+
+def filled(config: Config, env: Env, controller: Controller, *, resume: bool) -> Config:
+    """A new run's config, with entrants side by side and a larger population, unless the user has chosen."""
+    # Hindsight's cost is its updates, and its settings are tuned to the data that a generation brings.
+    if resume or not hardware.accelerators() or hardware.on_host(env) or config.strategy == HINDSIGHT:
+        return config
+    if config.entrants > 1 and "side_by_side" not in config.origins:
+        config = dataclasses.replace(config, side_by_side=True)
+    # Some of evosax's strategies compare every member with every other.
+    if config.population_is_chosen or config.strategy.startswith("evosax:"):
+        return config
+
+    name, members = ("num_directions", 2) if config.num_directions else ("population_size", 1)
+    before, each = getattr(config, name), members * config.episodes * config.searches_at_once
+    size = max(before, _episodes_that_fit(config, env, controller) // each)
+    top = config.num_top and round(config.num_top * size / before)
+    return dataclasses.replace(config, num_top=top, **{name: size})  # type: ignore[arg-type]
+
+
+def _episodes_that_fit(config: Config, env: Env, controller: Controller) -> int:
+    """How many all the run's devices can play at once."""
+    each = _EPISODES_BY_VMAP
+    if hardware.wants_lanes(env, strict=config.strict) and hasattr(jax.devices()[0], "core_count"):
+        each = _THREADS_PER_MULTIPROCESSOR * min(device.core_count for device in jax.devices())
+    in_memory = _SHARE_OF_MEMORY * memory.available() * jax.process_count() / memory.episode_bytes(controller)
+    # A generation counts its steps in 32 bits.
+    countable = (2**31 - 1) // (config.horizon or 1)
+    return int(min(each * hardware.accelerators(), in_memory, countable))
