@@ -81,7 +81,7 @@ def main() -> None:
     options = parser.parse_args()
     if ptxas() is None:
         parser.error("ptxas is missing: pip install nvidia-cuda-nvcc")
-    print("| Task | Target | PTX instructions | Registers | Stack, bytes | `ptxas`, s |")
+    print("| Task | Target | PTX statements | Registers | Stack, bytes | `ptxas`, s |")
     print("|---|---|--:|--:|--:|--:|")
     for task in options.tasks:
         for target in options.targets:
