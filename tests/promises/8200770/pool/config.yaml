@@ -1,0 +1,42 @@
+task: pgx:tic_tac_toe
+physics: native
+horizon: 1000
+reward_shift: 0.0
+scale_rewards: false
+reward_discount: 0.99
+reward_clip: 10.0
+episodes: 2
+starts: paired
+action_repeat: 1
+randomize: {}
+opponent: pool
+opponent_options: {pool_size: 3, pool_every: 2, random_move_rate: 0.25}
+strategy: openai_es
+num_directions: 4
+population_size: null
+num_top: null
+step_size: 0.02
+noise_std: 0.4
+final_step_size: 0.015
+final_noise_std: 0.15
+decay_iterations: 2000
+optimizer: null
+optimizer_options: {}
+strategy_options: {weight_decay: 0}
+entrants: 1
+turn_iterations: 500
+policy: linear
+policy_options: {bias: false, clip: true}
+normalize: true
+observation_clip: null
+init_from: null
+seed: 5
+iterations: 4
+max_seconds: null
+target_return: null
+eval_every: 2
+eval_episodes: 4
+checkpoint_seconds: 2.0
+tensorboard: false
+report: false
+strict: false
