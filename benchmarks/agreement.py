@@ -15,7 +15,7 @@ import mujoco
 import numpy as np
 
 import jars
-from jars.envs import registry
+from jars import names
 
 Policy = Callable[[np.ndarray], np.ndarray]
 
@@ -70,9 +70,27 @@ def jars_step(env: Any, visits: Visits) -> np.ndarray:
     return np.column_stack([end.obs, end.reward, end.done])
 
 
+def errors(actual: np.ndarray, expected: np.ndarray) -> np.ndarray:
+    """[states]"""
+    return (np.abs(actual - expected) / (1 + np.abs(expected))).max(1)
+
+
 def error(actual: np.ndarray, expected: np.ndarray) -> float:
     """What 99% of states stay within."""
-    return float(np.quantile((np.abs(actual - expected) / (1 + np.abs(expected))).max(1), 0.99))
+    return float(np.quantile(errors(actual, expected), 0.99))
+
+
+def worst_error(task: str, visits: Visits, actual: np.ndarray, expected: np.ndarray) -> float:
+    """What all states stay within, allowing each of the worst 1% to start up to 1e-6 away.
+
+    A contact's force jumps as it opens or closes. Where rounding decides that, MuJoCo itself has two answers.
+    """
+    found, rng = errors(actual, expected), np.random.default_rng(0)
+    for state in np.flatnonzero(found > error(actual, expected)):
+        near = Visits(*(np.repeat(x[state : state + 1], 30, 0) for x in visits))
+        near = near._replace(qpos=near.qpos + rng.uniform(-1e-6, 1e-6, near.qpos.shape))
+        found[state] = min(found[state], errors(actual[state], gymnasium_step(task, near)).min())
+    return float(found.max())
 
 
 def briefly_trained(env: Any, steps: float = 3e5) -> Any:
@@ -92,23 +110,23 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tasks", nargs="*", default=registry.GYMNASIUM_TASKS, type=registry.task_name)
-    names = parser.parse_args().tasks
-    print(
-        "| Task | jars | MuJoCo from float32 states | jars against PGS | Active rows |\n|---|--:|--:|--:|--:|"
-    )
-    for task in names:
+    parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, type=names.task_name)
+    tasks = parser.parse_args().tasks
+    print("| Task | jars | Its worst state | MuJoCo from float32 states | jars against PGS | Active rows |")
+    print("|---|--:|--:|--:|--:|--:|")
+    for task in tasks:
         env = jars.make(task)
         search, state = briefly_trained(env)
         visits = visit(task, search.policy(state))
         ours, exact = jars_step(env, visits), gymnasium_step(task, visits)
         cells = [
             f"{error(ours, exact):.0e}",
+            f"{worst_error(task, visits, ours, exact):.0e}",
             f"{error(gymnasium_step(task, visits, rounded=True), exact):.0e}",
             "",
         ]
         if env.mj_model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
-            cells[2] = f"{error(ours, gymnasium_step(task, visits, newton=False)):.0e}"
+            cells[3] = f"{error(ours, gymnasium_step(task, visits, newton=False)):.0e}"
         print(f"| {task} | {' | '.join(cells)} | {visits.constraints.mean():.1f} |", flush=True)
 
 

@@ -20,9 +20,8 @@ import jax
 import numpy as np
 
 import jars
-from jars import normalizer, rollout
+from jars import names, normalizer, rollout
 from jars.actor import Controller
-from jars.envs import registry
 from jars.kernels import jaxprs
 from jars.kernels.cuda import build, ptx
 
@@ -76,7 +75,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tasks", nargs="*", default=registry.GYMNASIUM_TASKS, type=registry.task_name)
+    parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, type=names.task_name)
     parser.add_argument("--targets", nargs="+", default=["sm_90"])
     options = parser.parse_args()
     if ptxas() is None:

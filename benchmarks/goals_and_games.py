@@ -19,7 +19,8 @@ from timing import Result
 
 import jars.eval
 import jars.train
-from jars.runs import logs, xla_cache
+from jars.files import logs
+from jars.machines import xla_cache
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES, PERFECT = ROOT / "configs" / "examples", f"{ROOT}/examples/perfect_tic_tac_toe.py:perfect"

@@ -6,7 +6,8 @@ import gymnasium
 import mujoco
 import numpy as np
 
-from jars.envs import models, registry
+from jars import names
+from jars.envs.robot import models
 
 
 def make(task: str) -> gymnasium.Env:
@@ -17,7 +18,7 @@ def make(task: str) -> gymnasium.Env:
         if name == task:
             return gymnasium.make(ids[name.replace("_", "") + "-v5"])
         env = gymnasium.make(ids[f"{name}-v4"], **({"use_contact_forces": True} if name == "ant" else {}))
-    model = registry.built_in(task).model
+    model = names.built_in(task).model
     env.unwrapped.model, env.unwrapped.data = model, mujoco.MjData(model)
     return _OldHumanoidCosts(env) if name == "humanoid" else env
 

@@ -9,7 +9,7 @@ import timing
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from timing import Result
 
-from jars.envs import models
+from jars.envs.robot import models
 from jars.kernels import lanes
 
 WORLDS = 512

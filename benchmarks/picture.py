@@ -13,9 +13,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from jars.cli.command import Parser, command
 from jars.errors import JarsError
-from jars.runs import archive, evaluation, motion, motion_scene, video_drawing
-from jars.runs.command import Parser, command
+from jars.files import archive
+from jars.runs import evaluation
+from jars.viz import drawing, motion, scenes
 
 HEIGHT, STRIP_WIDTH, CURVE_WIDTH = 280, 900, 420
 COLUMNS = 3
@@ -33,20 +35,20 @@ def gait(run: Path, start: float, stride: int) -> Image.Image:
     count, last = 2 * COLUMNS, len(recorded.poses) - 1
     first = max(min(round(start / recorded.seconds_a_frame), last - stride * (count - 1)), 0)
     frames = np.minimum(first + stride * np.arange(count), last)
-    scene = motion_scene.scene_of(recorded)
+    scene = scenes.scene_of(recorded)
     if scene is None:
         raise JarsError(f"{trial.task} has no geometry to draw")
     strip, size = Image.new("RGB", (STRIP_WIDTH, HEIGHT)), (STRIP_WIDTH // COLUMNS, HEIGHT // 2)
     for index, frame in enumerate(frames):
         place = (size[0] * (index % COLUMNS), size[1] * (index // COLUMNS))
-        strip.paste(video_drawing.draw(scene, frame, size), place)
+        strip.paste(drawing.draw(scene, frame, size), place)
     return strip
 
 
 def curve(run: Path) -> Image.Image:
     lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
     figure = Figure((CURVE_WIDTH / 100, HEIGHT / 100), dpi=100, layout="constrained")
-    figure.set_facecolor(tuple(video_drawing.BACKGROUND / 255))
+    figure.set_facecolor(tuple(drawing.BACKGROUND / 255))
     axes = figure.subplots()
     for name, label, colour in (("mean", "population mean", "#2f6fde"), ("eval", "evaluation", "#e0621a")):
         known = [line for line in lines if line.get(f"{name}_return") is not None]

@@ -17,14 +17,14 @@ import in_gymnasium
 import numpy as np
 
 import jars
-from jars.envs import registry
+from jars import names
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
-    parser.add_argument("tasks", nargs="*", default=registry.GYMNASIUM_TASKS, type=registry.task_name)
+    parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, type=names.task_name)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--episodes", type=int, default=10)
     parser.add_argument("--cold", action="store_true", help="start each run with an empty cache")

@@ -16,9 +16,8 @@ import timing
 from jax.sharding import Mesh
 
 import jars
-from jars import rollout
-from jars.envs import registry
-from jars.search import scores_of
+from jars import names, rollout
+from jars.population import scores_of
 
 FILES = {
     "swimmer": "Swimmer-v1/lin_policy_plus.npz",
@@ -34,7 +33,7 @@ def score(folder: Path, task: str, physics: str, episodes: int) -> float | None:
     """None where the policy does not fit, or the physics lacks the task."""
     actor = jars.load(folder / FILES[task])
     try:
-        env = jars.make(task if physics in registry.BRAX_PHYSICS else f"{task}-v1", physics=physics)
+        env = jars.make(task if physics in names.BRAX_PHYSICS else f"{task}-v1", physics=physics)
     except jars.JarsError:
         return None
     if env.observation_size != actor.controller.num_features:
@@ -55,8 +54,8 @@ def main() -> None:
     parser.add_argument(
         "--physics",
         nargs="+",
-        default=["native", "mujoco", "mjx", *registry.BRAX_PHYSICS],
-        choices=registry.PHYSICS,
+        default=["native", "mujoco", "mjx", *names.BRAX_PHYSICS],
+        choices=names.PHYSICS,
     )
     parser.add_argument("--episodes", type=int, default=64, help="on native physics")
     parser.add_argument("--other-episodes", type=int, default=8, help="on the others")

@@ -29,9 +29,11 @@ from timing import Result
 
 import jars
 import jars.train
-from jars.envs import registry
-from jars.runs import flags, pretrained, xla_cache
-from jars.runs.config import Config
+from jars import names
+from jars.cli import flags
+from jars.files import pretrained
+from jars.machines import xla_cache
+from jars.settings.config import Config
 
 ROOT = Path(__file__).parent.parent
 RECORDS, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results.md"
@@ -73,7 +75,7 @@ def variants() -> Iterator[Run]:
 
 
 def presets() -> Iterator[Run]:
-    for task in registry.GYMNASIUM_TASKS:
+    for task in names.GYMNASIUM_TASKS:
         for seed in range(PRESET_SEEDS.get(task, OTHER_SEEDS)):
             yield Run(task, "preset", seed, (task,))
 
@@ -164,7 +166,7 @@ def main(argv: list[str] | None = None) -> None:
         description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default all")
-    parser.add_argument("--tasks", nargs="+", choices=registry.GYMNASIUM_TASKS, metavar="TASK")
+    parser.add_argument("--tasks", nargs="+", choices=names.GYMNASIUM_TASKS, metavar="TASK")
     parser.add_argument("--seeds", type=int, default=1000, help="at most this many for a task")
     parser.add_argument("--out", type=Path, default=RECORDS)
     parser.add_argument("--work", type=Path, default=Path("runs/results"), help="for the runs' folders")

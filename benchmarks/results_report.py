@@ -11,8 +11,8 @@ import numpy as np
 from matplotlib.figure import Figure
 from timing import Result
 
-from jars.envs import registry
-from jars.runs import archive
+from jars import names
+from jars.files import archive
 
 # The first is the ARS paper's.
 THRESHOLDS = {
@@ -38,7 +38,7 @@ def write(file: Path, records: list[Result]) -> None:
 def groups(file: Path) -> dict[tuple[str, str], list[Result]]:
     """The seeds of each task and variant."""
     grouped = defaultdict(list)
-    for record in sorted(read(file), key=lambda record: registry.GYMNASIUM_TASKS.index(record["task"])):
+    for record in sorted(read(file), key=lambda record: names.GYMNASIUM_TASKS.index(record["task"])):
         grouped[record["task"], record["variant"]].append(record)
     return grouped
 
@@ -65,7 +65,7 @@ def best(records: list[Result]) -> Result:
 
 
 def tables(folder: Path, suite: str) -> str:
-    """What reaching each threshold cost, and each seed's final score. The peers stand beside the presets."""
+    """What reaching each threshold cost, and the final scores. The peers stand beside the presets."""
     grouped = groups(folder / f"{suite}.jsonl")
     if suite == "presets":
         grouped |= groups(folder / "peers.jsonl")
@@ -75,19 +75,18 @@ def tables(folder: Path, suite: str) -> str:
             seconds = costs(records, level, "seconds")
             medians = [statistics.median(costs(records, level, x)) for x in ("episodes", "steps", "seconds")]
             reached = f"{sum(map(math.isfinite, seconds))} of {len(records)}"
-            each = "; ".join(map(_figure, seconds))
-            reaching.append([task, variant, str(level), reached, *map(_figure, medians), each])
+            reaching.append([task, variant, str(level), reached, *map(_figure, medians)])
         whole = statistics.median(record["total"]["seconds"] for record in records)
-        shipped = best(records) if variant == "preset" else None
-        each = "; ".join(
-            ("**{}**" if x is shipped else "{}").format(_figure(x["gymnasium"])) for x in records
-        )
-        scores.append([task, variant, _figure(whole), each])
+        finals = sorted(record["gymnasium"] for record in records)
+        shipped = [_figure(best(records)["gymnasium"]) if variant == "preset" else ""] * (suite == "presets")
+        figures = map(_figure, (whole, statistics.median(finals), finals[0], finals[-1]))
+        scores.append([task, variant, str(len(records)), *figures, *shipped])
     if not grouped:
         return "Not measured."
-    headings = ["Task", "Method", "Threshold", "Reached", "Episodes", "Steps", "Seconds", "Seconds by seed"]
-    finals = ["Task", "Method", "Whole run, s", "In Gymnasium, by seed"]
-    return "\n".join([*_table(headings, reaching), "", *_table(finals, scores)])
+    headings = ["Task", "Method", "Threshold", "Reached", "Episodes", "Steps", "Seconds"]
+    endings = ["Task", "Method", "Seeds", "Whole run, s", "Median score", "Lowest", "Highest"]
+    endings += ["Shipped"] * (suite == "presets")
+    return "\n".join([*_table(headings, reaching), "", *_table(endings, scores)])
 
 
 def filled(page: str, folder: Path) -> str:

@@ -4,9 +4,9 @@ import importlib
 import sys
 from collections.abc import Sequence
 
-from jars.envs import registry
+from jars import names
+from jars.cli.command import command
 from jars.errors import JarsError, unknown
-from jars.runs.command import command
 
 _USAGE = """\
 usage: jars VERB [arguments]
@@ -30,6 +30,7 @@ _OTHER_TASKS = {
 
 @command
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `jars VERB ...`, and returns the exit status."""
     verb, *rest = (sys.argv[1:] if argv is None else argv) or ["--help"]
     if verb in ("-h", "--help", "help"):
         print(_USAGE)
@@ -46,8 +47,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _tasks() -> str:
     tasks = {
-        **dict.fromkeys(registry.GYMNASIUM_TASKS, "Gymnasium's v5 task"),
-        **dict.fromkeys(registry.PAPER_TASKS, "the ARS paper's task, as it was in 2018"),
+        **dict.fromkeys(names.GYMNASIUM_TASKS, "Gymnasium's v5 task"),
+        **dict.fromkeys(names.PAPER_TASKS, "the ARS paper's task, as it was in 2018"),
         "lqr": "the ARS paper's linear system",
         "bitflip": "a goal task: match 20 bits, or N as bitflip-N",
         "reach": "a goal task: bring an arm's tip to a point",

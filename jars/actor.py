@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jars import spaces
+from jars.envs.spec import spec_of
 from jars.errors import JarsError
 from jars.normalizer import Scaling
 from jars.policies import Policy
@@ -28,15 +29,23 @@ class Controller:
 
     @classmethod
     def for_env(cls, env: Env, policy: Policy, observation_clip: float | None = None) -> "Controller":
+        """Fits a policy to an environment's observations and actions."""
         observation = jax.eval_shape(lambda: env.reset(jax.random.PRNGKey(0)).obs)
-        layout = spaces.layout_of(observation, getattr(env, "observation_classes", None))
-        return cls(policy, layout, spaces.action_space_of(env), observation_clip)
+        spec = spec_of(env)
+        return cls(
+            policy,
+            spaces.layout_of(observation, spec.observation_classes),
+            spec.action_space,
+            observation_clip,
+        )
 
     @property
     def num_features(self) -> int:
+        """The length of the vector that the network reads."""
         return sum(field.size for field in self.layout)
 
     def init(self, key: jax.Array) -> PyTree:
+        """Draws the network's first parameters."""
         return self.policy.init(key, self.num_features, self.actions.outputs)
 
     def adopt(self, actor: "Actor") -> PyTree:
@@ -64,9 +73,11 @@ class Controller:
         }
 
     def features(self, observation: PyTree) -> jax.Array:
+        """Flattens one observation into a vector, before normalization."""
         return spaces.features_of(self.layout, observation)
 
     def normalized(self, scaling: Scaling, observation: PyTree) -> jax.Array:
+        """The vector that the network reads for one observation."""
         features, bound = (self.features(observation) - scaling.mean) * scaling.scale, self.observation_clip
         return features if bound is None else jnp.clip(features, -bound, bound)
 

@@ -16,6 +16,7 @@ Work = Callable[..., tuple[PyTree, PyTree]]
 
 
 def check(mesh: object) -> None:
+    """Refuses anything but a mesh or None."""
     if mesh is not None and not isinstance(mesh, Mesh):
         raise JarsError(f"mesh must be a jax.sharding.Mesh of devices, not a {type(mesh).__name__}")
 
@@ -25,6 +26,7 @@ def spread(
 ) -> tuple[PyTree, PyTree]:
     """Runs `work` on equal shares of `range(size)`. The last shares may hold indices past the end.
 
+    `work` takes its arrays as `shared`, because on a mesh with explicit axes it may not capture them.
     Returns the common results, and the devices' own results stacked along a new leading axis.
     """
     if mesh is None and axis_name is None:
@@ -41,10 +43,8 @@ def spread(
     if mesh is None:
         return on_device(*shared)
     # Unchecked, so that environments need not mark which of their loop carries vary between devices.
-    everywhere = PartitionSpec()
-    return jax.shard_map(on_device, mesh=mesh, in_specs=everywhere, out_specs=everywhere, check_vma=False)(
-        *shared
-    )
+    whole = PartitionSpec()
+    return jax.shard_map(on_device, mesh=mesh, in_specs=whole, out_specs=whole, check_vma=False)(*shared)
 
 
 def _gather(tree: PyTree, axes: Any) -> PyTree:

@@ -1,28 +1,33 @@
 """`python -m jars.eval RUN_DIR|POLICY_FILE`: scores a saved policy, and films it on request."""
 
+import contextlib
 import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jars.envs import registry
+from jars import names
+from jars.cli.command import Parser, command, flag_type
+from jars.cli.display import figure, say, world
+from jars.envs.spec import spec_of
 from jars.games.versus import Versus
-from jars.runs import build, evaluation, match, opponent, values
-from jars.runs.command import Parser, command, flag_type
-from jars.runs.display import figure, say, world
+from jars.runs import evaluation, match
+from jars.settings import values
+from jars.settings.opponents import RANDOM
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `jars eval` with these arguments, or else the process's own, and returns the exit status."""
     arguments = _parser().read(argv)
     trial = evaluation.prepare(Path(arguments.policy), arguments.task, arguments.physics, arguments.horizon)
     is_match = arguments.opponent or isinstance(trial.env, Versus)
-    with build.closing(trial.env):
+    with contextlib.closing(spec_of(trial.env)):
         if arguments.video:
             evaluation.film(trial, Path(arguments.video), arguments.seed)
         if is_match:
-            rival = arguments.opponent or opponent.RANDOM
+            rival = arguments.opponent or RANDOM
             result = match.play(trial, Path(arguments.policy), rival, arguments.episodes, arguments.seed)
         else:
             result = evaluation.score(trial, arguments.episodes, arguments.seed)
@@ -56,7 +61,7 @@ def _parser() -> Parser:
     add, count = parser.add_argument, flag_type(values.count())
     add("policy", metavar="RUN_DIR|POLICY_FILE", help="also pretrained:TASK, or a file of the ARS authors")
     add("--task", "--env-name", metavar="NAME", help="default: the one that it was trained on")
-    add("--physics", metavar="NAME", help=f"{', '.join(registry.PHYSICS)} (default: as in training)")
+    add("--physics", metavar="NAME", help=f"{', '.join(names.PHYSICS)} (default: as in training)")
     add("--episodes", "--num-rollouts", type=count, default=32, metavar="N", help="default: 32")
     add("--horizon", type=count, metavar="N", help="most steps in an episode (default: as in training)")
     add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")

@@ -3,12 +3,13 @@
 import sys
 from collections.abc import Sequence
 
-from jars.runs import export
-from jars.runs.command import Parser, command
+from jars.cli.command import Parser, command
+from jars.files import export
 
 
 @command
 def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `jars export` with these arguments, or else the process's own, and returns the exit status."""
     parser = Parser(
         prog="python -m jars.export", description="Writes a trained policy for use without jars or JAX."
     )

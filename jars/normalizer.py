@@ -71,6 +71,7 @@ def init(size: int) -> Statistics:
 
 
 def scaling(statistics: Statistics) -> Scaling:
+    """Freezes statistics into what a policy needs. A constant coordinate gets a scale of 0."""
     std = jnp.sqrt(statistics.variance)
     return Scaling(statistics.mean, jnp.where(std < CONSTANT_STD, 0.0, 1.0 / jnp.maximum(std, CONSTANT_STD)))
 
@@ -83,16 +84,19 @@ def from_scaling(scaling: Scaling, samples: int) -> Statistics:
 
 
 def reward_scaling(returns: Statistics, shift: float, bound: float | None, discount: float) -> RewardScaling:
+    """Freezes the statistics of the discounted return into a scale for rewards."""
     scale = jax.lax.rsqrt(returns.variance[0] + _RETURN_EPSILON)
     settings = (shift, scale, jnp.inf if bound is None else bound, discount)
     return RewardScaling(*(jnp.asarray(x, jnp.float32) for x in settings))
 
 
 def no_rewards() -> ScaledReturn:
+    """The scaled return at the start of an episode."""
     return ScaledReturn(jnp.float32(0), jnp.float32(0), no_moments(1))
 
 
 def add_reward(scaled: ScaledReturn, scaling: RewardScaling, reward: jax.Array) -> ScaledReturn:
+    """Adds one step's reward to an episode's scaled return."""
     reward = reward - scaling.shift
     discounted = scaled.discounted * scaling.discount + reward
     total = scaled.total + jnp.clip(reward * scaling.scale, -scaling.bound, scaling.bound)
@@ -100,6 +104,7 @@ def add_reward(scaled: ScaledReturn, scaling: RewardScaling, reward: jax.Array) 
 
 
 def no_moments(size: int) -> Moments:
+    """The moments of no observations."""
     return Moments(jnp.int32(0), jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.float32))
 
 

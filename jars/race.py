@@ -8,12 +8,15 @@ import numpy as np
 
 from jars.actor import Actor
 from jars.errors import check_count
-from jars.search import Scores, Search, SearchInfo
+from jars.population import Scores, SearchInfo
+from jars.search import Search
 from jars.strategies.base import key_words
 from jars.types import PyTree
 
 
 class RaceState(NamedTuple):
+    """Every entrant's search, and how they stand."""
+
     entrants: PyTree  # the searches' states, stacked
     scores: jax.Array  # [entrants], recent mean returns; -inf before the first turn and after dropping out
     order: jax.Array  # [entrants] int32, from best to worst at the end of the last round
@@ -75,7 +78,9 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
         staying = jnp.where(generation % turn_iterations == 0, jnp.asarray(kept)[turn], 0)
         order = jnp.where(staying > 0, state.order[jnp.argsort(-scores[state.order])], state.order)
         scores = jnp.where((staying > 0) & (jnp.argsort(order) >= staying), -jnp.inf, scores)
-        return _race_state(states, scores, order, generation), info
+        return _race_state(states, scores, order, generation), info._replace(
+            metrics={**info.metrics, "entrant": runner}
+        )
 
     def score(state: RaceState, key: jax.Array, episodes: int) -> Scores:
         return search.score(_leader(state), key, episodes)

@@ -9,12 +9,22 @@ import jax.numpy as jnp
 
 from jars import normalizer
 from jars.actor import Controller
+from jars.envs.spec import spec_of
 from jars.kernels import lanes
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
 from jars.types import Env, PyTree
 
 # An observation or reward beyond this marks a world as diverged. MuJoCo draws the same line.
 ABSURD = 1e10
+
+
+class Recording(NamedTuple):
+    """An episode step by step. Entries past its end repeat the last, and rewards there are 0."""
+
+    observations: PyTree  # [horizon + 1, ...]
+    actions: jax.Array  # [horizon, ...]
+    rewards: jax.Array  # [horizon]
+    done: jax.Array  # [] bool, whether the world ended the episode, and not the horizon
 
 
 class Episode(NamedTuple):
@@ -26,6 +36,7 @@ class Episode(NamedTuple):
     moments: Moments  # of the observations that the policy acted on
     scaled: ScaledReturn | None = None  # only where rewards are scaled
     outcomes: dict[str, jax.Array] | None = None  # only where the environment has them
+    recording: Recording | None = None  # only from `record_episode`
 
 
 # (params [n, ...], scaling, keys [n, 2], horizons [n]) -> episodes [n]: the seam to the environment.
@@ -38,15 +49,6 @@ class _Progress(NamedTuple):
     memory: PyTree
     action: jax.Array
     episode: Episode
-
-
-class Recording(NamedTuple):
-    """An episode step by step. Entries past its end repeat the last, and rewards there are 0."""
-
-    observations: PyTree  # [horizon + 1, ...]
-    actions: jax.Array  # [horizon, ...]
-    rewards: jax.Array  # [horizon]
-    done: jax.Array  # [] bool, whether the world ended the episode, and not the horizon
 
 
 class _Loop(NamedTuple):
@@ -73,8 +75,8 @@ def run_episode(
 
 def record_episode(
     env: Env, controller: Controller, horizon: int, params: PyTree, scaling: Scaling, key: jax.Array
-) -> tuple[Episode, Recording]:
-    """The episode of `run_episode` and its transitions. It always costs `horizon` steps."""
+) -> Episode:
+    """The episode of `run_episode`, with its recording. It always costs `horizon` steps."""
     loop = _loop(env, controller, 1, params, scaling, key, horizon, None)
 
     def advance(before: _Progress, _: None) -> tuple[_Progress, PyTree]:
@@ -88,7 +90,7 @@ def record_episode(
         loop.first.world.obs,
         observations,
     )
-    return loop.finish(last), Recording(observations, actions, rewards, _done(last.world))
+    return loop.finish(last)._replace(recording=Recording(observations, actions, rewards, _done(last.world)))
 
 
 def _loop(
@@ -134,9 +136,9 @@ def _loop(
     def finish(progress: _Progress) -> Episode:
         moments = progress.episode.moments
         episode = progress.episode._replace(moments=moments._replace(mean=moments.mean + origin))
-        if not hasattr(env, "outcomes"):
+        if (outcomes_of := spec_of(env).outcomes) is None:
             return episode
-        outcomes = env.outcomes(progress.world).items()
+        outcomes = outcomes_of(progress.world).items()
         return episode._replace(outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes})
 
     action = jnp.zeros_like(jax.eval_shape(controller.act, params, scaling, memory, world.obs)[1])
@@ -149,7 +151,7 @@ def _loop(
 def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
     """Batches `run_episode`: through the lane compiler where it applies, and otherwise by `vmap`."""
     episode = functools.partial(run_episode, env, controller, action_repeat)
-    use_lanes = strict or getattr(env, "use_lanes", True)
+    use_lanes = strict or spec_of(env).use_lanes
 
     # Under `jit`, training and evaluation share one trace of the episode, whatever their batch sizes.
     @jax.jit

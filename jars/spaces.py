@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars.errors import JarsError
-from jars.types import Env, PyTree
+from jars.types import PyTree
 
 # In a dictionary observation this entry marks the legal discrete actions. The network does not see it.
 ACTION_MASK = "action_mask"
@@ -27,9 +27,15 @@ class Box:
 
     @property
     def outputs(self) -> int:
+        """How many outputs the network needs."""
         return len(self.low)
 
+    def example(self) -> np.ndarray:
+        """An action of this space."""
+        return np.clip(0.0, self.low, self.high).astype(np.float32)
+
     def action(self, outputs: jax.Array, observation: PyTree, clip: bool) -> jax.Array:
+        """Turns the network's outputs into an action."""
         if not clip:
             return outputs
         return jnp.clip(outputs, np.asarray(self.low, np.float32), np.asarray(self.high, np.float32))
@@ -43,9 +49,15 @@ class Discrete:
 
     @property
     def outputs(self) -> int:
+        """How many outputs the network needs: one for each choice."""
         return int(np.sum(self.choices))
 
+    def example(self) -> np.ndarray:
+        """An action of this space."""
+        return np.zeros(np.shape(self.choices), np.int32)
+
     def action(self, outputs: jax.Array, observation: PyTree, clip: bool) -> jax.Array:
+        """Turns the network's outputs into an action, among those that the observation's mask allows."""
         if isinstance(observation, Mapping) and ACTION_MASK in observation:
             legal = jnp.ravel(observation[ACTION_MASK]).astype(bool)
             outputs = jnp.where(legal, jnp.nan_to_num(outputs), -jnp.inf)
@@ -57,13 +69,6 @@ class Discrete:
 ActionSpace = Box | Discrete
 
 
-def action_space_of(env: Env) -> ActionSpace:
-    space = getattr(env, "action_space", None)
-    if isinstance(space, Box | Discrete):
-        return space
-    return Box((-1.0,) * env.action_size, (1.0,) * env.action_size)
-
-
 class Field(NamedTuple):
     """One array of an observation."""
 
@@ -73,6 +78,7 @@ class Field(NamedTuple):
 
     @property
     def size(self) -> int:
+        """How many features it becomes."""
         return math.prod(self.shape) * max(self.classes, 1)
 
     def __str__(self) -> str:
@@ -114,6 +120,7 @@ def features_of(layout: Layout, observation: PyTree) -> jax.Array:
 
 
 def select(observation: PyTree, path: Path) -> Any:
+    """The part of an observation that a path of keys and indices leads to."""
     for key in path:
         try:
             observation = observation[key]

@@ -19,8 +19,11 @@ class Env(Protocol):
     """
 
     @property
-    def action_size(self) -> int: ...
+    def action_size(self) -> int:
+        """How many numbers an action has."""
 
-    def reset(self, key: Any, /) -> Any: ...
+    def reset(self, key: Any, /) -> Any:
+        """The first state of an episode."""
 
-    def step(self, state: Any, action: Any, /) -> Any: ...
+    def step(self, state: Any, action: Any, /) -> Any:
+        """The state after one action."""

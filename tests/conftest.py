@@ -16,6 +16,7 @@ if "JARS_CACHE_DIR" not in os.environ:
     _cache = tempfile.TemporaryDirectory(prefix="jars-tests-")
     os.environ["JARS_CACHE_DIR"] = _cache.name
 
+pytest_plugins = ["commands", "scenery"]
 
 _LEAN_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
@@ -43,7 +44,9 @@ def quick_compilation(request):
     """XLA's compiling is most of the tests' time. A module chooses for itself by setting `OPTIMIZE`."""
     import jax
 
-    optimize = getattr(request.module, "OPTIMIZE", request.path.parent.name in ("physics", "runs"))
+    optimize = getattr(
+        request.module, "OPTIMIZE", request.path.parent.name in ("cli", "files", "physics", "runs")
+    )
     before = jax.config.values["jax_disable_most_optimizations"]
     jax.config.update("jax_disable_most_optimizations", not optimize)
     with pytest.MonkeyPatch.context() as patch:

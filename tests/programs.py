@@ -128,3 +128,17 @@ def _while(rng, inner):
         return lax.while_loop(lambda carry: carry[0] > 0, step, (s[0][index] % most, s))[1]
 
     return stage
+
+
+def uses_kernel(function, *args):
+    return "jars_lanes" in jax.jit(function).lower(*args).as_text()
+
+
+def chaotic(x, steps):
+    """Any difference in rounding grows until it shows."""
+
+    def step(carry):
+        x = lax.cond(carry[1] > 0.5, lambda x: jnp.sin(7 * x) ** 2, lambda x: 3.9 * x * (1 - x), carry[1])
+        return carry[0] + 1, x
+
+    return lax.while_loop(lambda carry: carry[0] < steps, step, (0, x))

@@ -1,35 +1,91 @@
-"""Imports point one way."""
+"""Imports point one way, inside functions too, and the tests' folders mirror the package's."""
 
 import ast
+import graphlib
+import re
 from pathlib import Path
 
 import pytest
 
-PACKAGE = Path(__file__).parent.parent / "jars"
+TESTS = Path(__file__).parent
+PACKAGE = TESTS.parent / "jars"
+
+# A part may import those in its own row and in the rows below. docs/architecture.md has the same table.
+ROWS = [
+    "__init__ __main__ train eval export",
+    "cli",
+    "runs",
+    "settings",
+    "viz",
+    "files",
+    "machines",
+    "names",
+    "goals games",
+    "search race maximize population host devices rollout actor policies normalizer counts",
+    "strategies",
+    "envs",
+    "physics",
+    "kernels",
+    "spaces errors types variables jax_private",
+]
+ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
+MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
 
 
-def imported_parts(path):
-    for node in ast.walk(ast.parse(path.read_text())):
+def imports(module):
+    """The modules of jars that one imports, anywhere in it."""
+    for node in ast.walk(ast.parse(MODULES[module].read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
+            assert not getattr(node, "level", 0), "a relative import"
             prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [(prefix + alias.name).split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "jars" and len(name) > 1)
+            for top, *parts in ((prefix + alias.name).split(".") for alias in node.names):
+                candidates = [parts, [*parts, "__init__"], parts[:-1], [*parts[:-1], "__init__"]]
+                if top == "jars":
+                    yield next(name for name in map(".".join, candidates) if name in MODULES)
+
+
+def part_of(module):
+    return module.partition(".")[0]
+
+
+def test_imports_point_down():
+    pairs = [(module, other) for module in MODULES for other in imports(module)]
+    assert ("names", "envs.adapters.gym") in pairs, "an import inside a function"
+    assert [pair for pair in pairs if ROW_OF[part_of(pair[1])] < ROW_OF[part_of(pair[0])]] == []
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    graphlib.TopologicalSorter({module: set(imports(module)) for module in MODULES}).prepare()
 
 
 @pytest.mark.parametrize("part", ["kernels", "physics", "strategies"])
 def test_the_lowest_parts_stand_alone(part):
-    used = {name for path in (PACKAGE / part).rglob("*.py") for name in imported_parts(path)}
-    assert part in used
-    assert used <= {part, "errors", "types"}
+    used = {part_of(other) for module in MODULES if part_of(module) == part for other in imports(module)}
+    assert part in used and used <= {part, *ROWS[-1].split()}
 
 
-def test_only_entry_points_import_the_host_side():
-    paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name != "runs"]
-    users = {path.stem for path in paths if "runs" in imported_parts(path)}
-    assert users <= {"__init__", "__main__", "train", "eval", "export"}
+def test_one_module_knows_the_private_names_of_jax():
+    assert [name for name, path in MODULES.items() if "jax._src" in path.read_text()] == ["jax_private"]
 
 
-@pytest.mark.parametrize("part", ["goals", "games"])
-def test_the_core_does_not_know_of_goals_and_games(part):
-    paths = [path for path in PACKAGE.rglob("*.py") if path.parent.name not in (part, "runs")]
-    assert {path.stem for path in paths if part in imported_parts(path)} - {"eval"} == {"registry"}
+def test_only_the_spec_asks_an_environment_what_it_has():
+    probing = [name for name, path in MODULES.items() if re.search(r'attr\((\w+\.)?env, "', path.read_text())]
+    assert set(probing) <= {"envs.spec", "envs.checker"}
+
+
+def test_every_public_function_and_class_has_a_docstring():
+    def undocumented(node):
+        for child in node.body:
+            if isinstance(child, ast.FunctionDef | ast.ClassDef) and not child.name.startswith("_"):
+                yield from [] if ast.get_docstring(child) else [child.name]
+                yield from undocumented(child) if isinstance(child, ast.ClassDef) else []
+
+    missing = {name: list(undocumented(ast.parse(path.read_text()))) for name, path in MODULES.items()}
+    assert {name: found for name, found in missing.items() if found} == {}
+
+
+def test_each_folder_of_the_package_has_one_of_tests():
+    def folders(root, pattern):
+        return {path.parent.relative_to(root).as_posix() for path in root.rglob(pattern)}
+
+    assert folders(TESTS, "test_*.py") - {"benchmark_scripts", "promises"} == folders(PACKAGE, "__init__.py")

@@ -1,6 +1,6 @@
-"""Environments: the built-in tasks, users' own, and adapters."""
+"""Environments: what they offer, robots, the built-in tasks, and adapters for other people's."""
 
-from jars.envs.registry import make
-from jars.envs.task import Task
+from jars.envs.robot.task import Task
 
+# `jars` adds `make`, which is defined above this package.
 __all__ = ["Task", "make"]

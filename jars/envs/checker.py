@@ -1,6 +1,5 @@
 """Tries a user's environment before training, and says what is wrong without JAX's vocabulary."""
 
-import math
 import numbers
 import sysconfig
 import traceback
@@ -13,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import spaces
+from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count
 from jars.types import PyTree
 
@@ -25,7 +25,7 @@ _ADVICE = {
 }
 _LOGGED = (
     *("iteration", "episodes", "env_steps", "seconds", "diverged", "eval_diverged", "loss"),
-    *("task", "physics", "returns"),
+    *("task", "physics", "returns", "entrant", "entrant_returns"),
     *(f"{kind}_return" for kind in ("mean", "min", "max", "std", "eval")),
 )
 _NOT_THE_USERS = (
@@ -43,18 +43,20 @@ def check(env: Any) -> None:
     for method, arguments in (("reset", "key"), ("step", "state, action")):
         if not callable(getattr(env, method, None)):
             raise JarsError(f"{name} is not an environment: it has no method {method}({arguments})")
-    action = _check_settings(env, name)
-    if hasattr(env, "evaluator"):
+    spec = spec_of(env)
+    _check_action_space(env, name, spec.action_space)
+    if not spec.is_jax:
         return
 
+    action = spec.action_space.example()
     settings = dict(getattr(env, "__dict__", {}))
     key = jax.random.PRNGKey(0)
     first = _trace_state(f"{name}.reset(key)", env.reset, key)
     second = _trace_state(f"{name}.step(state, action)", env.step, first, action)
     check_same_types(name, first, second)
-    _check_mask(name, first.obs, spaces.action_space_of(env))
-    if hasattr(env, "outcomes"):
-        _check_outcomes(f"{name}.outcomes(state)", env.outcomes, second)
+    _check_mask(name, first.obs, spec.action_space)
+    if spec.outcomes:
+        _check_outcomes(f"{name}.outcomes(state)", spec.outcomes, second)
     for attribute, value in settings.items():
         if (
             isinstance(value, numbers.Number | np.ndarray | jax.Array)
@@ -65,7 +67,7 @@ def check(env: Any) -> None:
                 "so whatever changes must be in the state"
             )
     # With a physics engine inside, this one step would cost a long compilation.
-    if not hasattr(env, "sys") and not hasattr(env, "mj_model"):
+    if spec.mj_model is None:
         _check_finite(env, name, key, action)
 
 
@@ -81,30 +83,17 @@ def _place(error: BaseException) -> str:
     return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
 
 
-def _check_settings(env: Any, name: str) -> np.ndarray:
-    """Checks the attributes, and returns an action that the policy might give."""
-    if not hasattr(env, "action_size"):
-        raise JarsError(f"{name} has no action_size: set it to the number of values in an action")
-    if callable(env.action_size):
-        raise JarsError(f"{name}.action_size is a method: make it a number or a property")
-    check_count(f"{name}.action_size", env.action_size)
-    check_count(f"{name}.horizon", getattr(env, "horizon", 1))
-    shift = getattr(env, "reward_shift", 0.0)
-    if not isinstance(shift, numbers.Real) or not math.isfinite(shift):
-        raise JarsError(f"{name}.reward_shift must be a finite number, not {shift!r}")
-    if not isinstance(getattr(env, "action_space", None), spaces.Box | spaces.Discrete | None):
+def _check_action_space(env: Any, name: str, space: spaces.ActionSpace) -> None:
+    # `spec_of` passes over another library's space, as a search on an unchecked environment always has.
+    if not isinstance(getattr(env, "action_space", None), spaces.ActionSpace | None):
         raise JarsError(f"{name}.action_space must be a jars.spaces.Box or jars.spaces.Discrete")
-
-    space = spaces.action_space_of(env)
     if isinstance(space, spaces.Discrete):
         for choices in space.choices if isinstance(space.choices, tuple) else [space.choices]:
             check_count(f"the number of choices in {name}.action_space", choices)
-        return np.zeros(np.shape(space.choices), np.int32)
-    if not np.shape(space.low) == np.shape(space.high) == (env.action_size,):
+    elif not np.shape(space.low) == np.shape(space.high) == (env.action_size,):
         raise JarsError(f"{name}.action_space needs {env.action_size} lows and highs, one for each action")
-    if not np.all(np.less_equal(space.low, space.high)):
+    elif not np.all(np.less_equal(space.low, space.high)):
         raise JarsError(f"{name}.action_space has a low that is not below its high")
-    return np.clip(0.0, space.low, space.high).astype(np.float32)
 
 
 def _trace_state(call: str, method: Callable[..., Any], *arguments: PyTree) -> Any:
@@ -156,6 +145,7 @@ def _check_state(call: str, state: Any) -> None:
 
 
 def check_same_types(name: str, first: PyTree, second: PyTree) -> None:
+    """Refuses states from `reset` and `step` that differ in a field, a shape or a type."""
     before, after = (
         {_entry(path): leaf for path, leaf in jax.tree_util.tree_leaves_with_path(state)}
         for state in (first, second)

@@ -8,6 +8,8 @@ from jars.types import PyTree
 
 
 class PlainState(NamedTuple):
+    """One world's observation, reward and end, with whatever else its next step needs."""
+
     obs: PyTree
     reward: jax.Array  # [] float32
     done: jax.Array  # [] float32, 0.0 or 1.0

@@ -17,6 +17,8 @@ Rule = Callable[[jax.Array, PyTree], jax.Array]
 
 
 class Opponent(NamedTuple):
+    """A player as pure functions, which may keep a memory through a game."""
+
     start: Callable[[jax.Array], PyTree]  # key -> its memory at the start of a game
     act: Callable[
         [PyTree, jax.Array, PyTree], tuple[PyTree, jax.Array]
@@ -31,6 +33,7 @@ def random_move(key: jax.Array, view: PyTree) -> jax.Array:
 
 
 def of(player: "str | Rule | Actor | Opponent") -> Opponent:
+    """The opponent that "random", a rule or a trained policy stands for."""
     if isinstance(player, Opponent):
         return player
     if isinstance(player, Actor):
@@ -71,4 +74,5 @@ def any_of(stacked: Actor, count: int | jax.Array) -> Opponent:
 
 
 def one_of(stacked: Actor, index: jax.Array) -> Actor:
+    """The policy at an index along the leading axis of `stacked`."""
     return Actor(stacked.controller, *jax.tree.map(lambda x: x[index], (stacked.params, stacked.scaling)))

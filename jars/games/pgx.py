@@ -5,25 +5,29 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars.envs.registry import among
-from jars.errors import JarsError, missing_extra
+from jars.errors import JarsError, among, missing_extra
 
 
 class PgxState(NamedTuple):
+    """Pgx's own state, with the players numbered by seat."""
+
     inner: Any
     first: jax.Array  # Pgx's number for whoever moved first, which it draws at random. That is seat 0
     key: jax.Array
 
     @property
     def player(self) -> jax.Array:
+        """The seat to move."""
         return (self.inner.current_player != self.first).astype(jnp.int32)
 
     @property
     def rewards(self) -> jax.Array:
+        """What the last move paid to seats 0 and 1."""
         return jnp.where(self.first == 0, self.inner.rewards, self.inner.rewards[::-1])
 
     @property
     def done(self) -> jax.Array:
+        """Whether the game is over."""
         return self.inner.terminated | self.inner.truncated
 
 
@@ -43,16 +47,20 @@ class PgxGame:
         self.num_actions = jax.eval_shape(self._env.init, jax.random.PRNGKey(0)).legal_action_mask.size
 
     def reset(self, key: jax.Array) -> PgxState:
+        """The opening position."""
         key, start_key = jax.random.split(key)
         inner = self._env.init(start_key)
         return PgxState(inner, inner.current_player, key)
 
     def step(self, state: PgxState, action: jax.Array) -> PgxState:
+        """The position after the player to move takes an action."""
         key, chance_key = jax.random.split(state.key)
         return PgxState(self._env.step(state.inner, action, chance_key), state.first, key)
 
     def observe(self, state: PgxState, seat: jax.Array) -> jax.Array:
+        """The position as the player to move sees it."""
         return state.inner.observation
 
     def legal(self, state: PgxState, seat: jax.Array) -> jax.Array:
+        """A flag for each action that the player to move may take."""
         return state.inner.legal_action_mask

@@ -24,17 +24,21 @@ class Game(Protocol):
     """
 
     @property
-    def num_actions(self) -> int: ...
+    def num_actions(self) -> int:
+        """Actions are the integers below this number."""
 
-    def reset(self, key: Any, /) -> Any: ...
+    def reset(self, key: Any, /) -> Any:
+        """The first state of a game."""
 
-    def step(self, state: Any, action: Any, /) -> Any: ...
+    def step(self, state: Any, action: Any, /) -> Any:
+        """The state after a move."""
 
     def observe(self, state: Any, seat: Any, /) -> PyTree:
         """What the seat knows, from its own side, since one policy plays both."""
 
 
 def is_game(found: Any) -> bool:
+    """Whether a user's object means to be a game and not an environment."""
     return hasattr(found, "num_actions") and hasattr(found, "observe") and not hasattr(found, "action_size")
 
 

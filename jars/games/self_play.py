@@ -12,32 +12,40 @@ from jars.games.protocol import Game
 from jars.games.versus import Versus, versus
 from jars.normalizer import Scaling
 from jars.policies import Policy
-from jars.search import Scores, Search, SearchInfo, policy_search
+from jars.population import Scores, SearchInfo
+from jars.search import Search, policy_search
 from jars.strategies.base import Strategy, key_words
 from jars.types import PyTree
 
 
 class Pool(NamedTuple):
+    """The learner's past policies, in a ring buffer."""
+
     params: PyTree  # [pool_size, ...]
     scaling: Scaling  # [pool_size, ...]
     added: jax.Array  # [] int32, in all. The next goes in at this number modulo the size
 
     @property
     def filled(self) -> jax.Array:
+        """How many places hold a policy."""
         return jnp.minimum(self.added, len(self.scaling.mean))
 
 
 class SelfPlayState(NamedTuple):
+    """The learner's search, and the pool that it plays against."""
+
     search: PyTree
     pool: Pool
     key: jax.Array  # [2] uint32
 
     @property
     def params(self) -> PyTree:
+        """The learner's current parameters."""
         return self.search.params
 
     @property
     def generation(self) -> jax.Array:
+        """How many generations the learner has had."""
         return self.search.generation
 
 

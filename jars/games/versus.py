@@ -7,10 +7,12 @@ import jax.numpy as jnp
 
 from jars import spaces
 from jars.actor import Actor
-from jars.envs import checker
+from jars.envs import checker, user_code
+from jars.envs.spec import DEFAULT_HORIZON
 from jars.errors import JarsError, check_fraction
 from jars.games import opponents, protocol
 from jars.games.opponents import Opponent, Rule
+from jars.games.pgx import PgxGame
 from jars.games.protocol import Game
 from jars.types import PyTree
 
@@ -19,6 +21,8 @@ _MOST_MOVES_IN_A_ROW = 1000
 
 
 class Table(NamedTuple):
+    """A game in progress, with who sits where and the score so far."""
+
     game: PyTree
     seat: jax.Array  # [] int32, the learner's
     memory: PyTree  # the opponent's
@@ -29,6 +33,8 @@ class Table(NamedTuple):
 
 
 class State(NamedTuple):
+    """A game as the learner's environment sees it."""
+
     obs: PyTree
     reward: jax.Array
     done: jax.Array
@@ -55,12 +61,8 @@ def versus(
         >>> env.reset(jax.random.PRNGKey(0)).obs["observation"].shape
         (3, 3, 2)
     """
-    from jars.envs.registry import make
-
     check_fraction("random_move_rate", random_move_rate)
-    base: Any = make(game) if isinstance(game, str) else game
-    if isinstance(game, str) and not isinstance(base, Versus):
-        raise JarsError(f"{game} is not a two-player game")
+    base: Any = _named(game) if isinstance(game, str) else game
     if not isinstance(base, Versus):
         protocol.check(base)
     player = opponents.of(opponent)
@@ -75,7 +77,19 @@ def versus(
     return env
 
 
+def _named(name: str) -> Any:
+    suite, _, rest = name.partition(":")
+    if suite.strip().lower() == "pgx":
+        return PgxGame(rest.strip())
+    found = user_code.load(user_code.code_name(name, "task")) if user_code.is_code(name) else None
+    if not (protocol.is_game(found) or isinstance(found, Versus)):
+        raise JarsError(f"{name} is not a two-player game")
+    return found
+
+
 class Versus:
+    """A game against one opponent, as an environment. `versus` makes and checks it."""
+
     action_size = 1
 
     def __init__(
@@ -83,12 +97,14 @@ class Versus:
     ) -> None:
         self.game, self.opponent, self.seat, self.use_lanes = game, opponent, seat, lanes
         self.action_space = spaces.Discrete(int(game.num_actions))
-        self.horizon = getattr(game, "horizon", 1000)
+        self.horizon = getattr(game, "horizon", DEFAULT_HORIZON)
 
     def against(self, opponent: Opponent, *, seat: jax.Array | None = None) -> "Versus":
+        """The same game against another opponent, and with `seat` always from that seat."""
         return Versus(self.game, opponent, seat=seat, lanes=self.use_lanes)
 
     def reset(self, key: jax.Array) -> State:
+        """Starts a game, and plays the opponent's opening if it moves first."""
         key, game_key, seat_key, opponent_key = jax.random.split(key, 4)
         seat = jnp.int32(jax.random.bernoulli(seat_key) if self.seat is None else self.seat)
         game, memory = self.game.reset(game_key), self.opponent.start(opponent_key)
@@ -97,6 +113,7 @@ class Versus:
         return State(self._view(table), jnp.float32(0), jnp.float32(table.over), table, jnp.float32(0))
 
     def step(self, state: State, action: jax.Array) -> State:
+        """Plays the learner's move, and then the opponent's until it is the learner's turn again."""
         action = jnp.reshape(action, ()).astype(jnp.int32)
         move = self._learners_move if hasattr(state.table.game, "player") else self._both_move
         table = self._opponents_turn(
@@ -106,6 +123,7 @@ class Versus:
         return State(self._view(table), total - state.paid, jnp.float32(table.over), table, total)
 
     def outcomes(self, state: State) -> dict[str, jax.Array]:
+        """Who won the game, and whether either player forfeited it."""
         (ours, theirs), illegal = state.table.totals, state.table.illegal
         return {
             "win_rate": ours > theirs,

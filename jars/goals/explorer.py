@@ -20,7 +20,7 @@ def explore(
     params: PyTree,
     scaling: Scaling,
     key: jax.Array,
-) -> tuple[rollout.Episode, rollout.Recording]:
+) -> rollout.Episode:
     """One recorded episode. Perturbation alone would leave a member repeating one short cycle of actions."""
     policy, actions = controller.policy, controller.actions
     start_key, when_key, what_key = jax.random.split(key, 3)

@@ -24,11 +24,15 @@ Backup = Callable[[jax.Array], jax.Array]
 
 
 class Learner(NamedTuple):
+    """An off-policy method: how to start its critic, and the loss that trains critic and policy."""
+
     init: Callable[[jax.Array], PyTree]  # key -> the critic's parameters
     loss: Callable[[PyTree, PyTree, Scaling, Transitions, Backup], jax.Array]  # networks, targets, ...
 
 
 class Value(nn.Module):
+    """A perceptron from a vector to one number."""
+
     hidden: Sequence[int]
 
     @nn.compact

@@ -10,12 +10,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jars.envs.spec import spec_of
 from jars.goals.protocol import ACHIEVED, DESIRED, GoalEnv
 from jars.rollout import Recording
 from jars.types import PyTree
 
 
 class Buffer(NamedTuple):
+    """The latest episodes, as a ring of rows."""
+
     episodes: Recording  # [rows, ...]
     lengths: jax.Array  # [rows] int32, the transitions in each; 0 where there are none to learn from
     next_row: jax.Array  # [] int32
@@ -29,12 +32,16 @@ class Places(NamedTuple):
 
 
 class Picks(NamedTuple):
+    """A batch of transitions to read, and the goal that each is to have."""
+
     transitions: Places
     goals: Places  # whose achieved goal stands in for the desired one
     relabelled: jax.Array  # [n] bool, whether it does
 
 
 class Transitions(NamedTuple):
+    """A batch of steps to learn from."""
+
     before: PyTree
     action: jax.Array
     reward: jax.Array
@@ -43,6 +50,7 @@ class Transitions(NamedTuple):
 
 
 def empty(rows: int, like: Recording) -> Buffer:
+    """A buffer with room for `rows` episodes shaped like this one."""
     episodes = jax.tree.map(lambda x: jnp.zeros((rows, *x.shape), x.dtype), like)
     return Buffer(episodes, jnp.zeros(rows, jnp.int32), jnp.int32(0))
 
@@ -86,7 +94,7 @@ def read(buffer: Buffer, picks: Picks, env: GoalEnv) -> Transitions:
         rest = episodes.rewards[row, step] - env.compute_reward(achieved, real)
         reward = rest + env.compute_reward(achieved, after[DESIRED])
         done = episodes.done[row] & (step + 1 == buffer.lengths[row])
-        if getattr(env, "ends_on_success", False):
+        if spec_of(env).goal.ends_on_success:
             was, now = (jnp.bool_(env.is_success(achieved, goal)) for goal in (real, after[DESIRED]))
             done = (done & ~was) | now
         return Transitions(before, episodes.actions[row, step], reward.astype(jnp.float32), after, done)

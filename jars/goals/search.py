@@ -11,21 +11,15 @@ from jax.sharding import Mesh
 
 from jars import counts, devices, normalizer, rollout, spaces
 from jars.actor import Actor, Controller
+from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
 from jars.goals import explorer, protocol, replay
 from jars.goals.protocol import GoalEnv
 from jars.goals.replay import Buffer, Picks
 from jars.normalizer import Moments, Scaling, Statistics
 from jars.policies import Policy
-from jars.search import (
-    START_GENERATIONS,
-    Scores,
-    Search,
-    SearchInfo,
-    fold_in_each,
-    population_metrics,
-    scores_of,
-)
+from jars.population import Population, Scores, SearchInfo, scores_of
+from jars.search import Search
 from jars.strategies import base
 from jars.strategies.base import Schedule
 from jars.types import PyTree
@@ -41,6 +35,8 @@ class Learning(NamedTuple):
 
 
 class HindsightState(NamedTuple):
+    """Everything that one generation with hindsight hands to the next."""
+
     learning: Learning
     buffer: Buffer
     statistics: Statistics
@@ -50,6 +46,7 @@ class HindsightState(NamedTuple):
 
     @property
     def params(self) -> PyTree:
+        """The policy's current parameters."""
         return self.learning.networks["policy"]
 
 
@@ -117,7 +114,7 @@ def hindsight_search(
     # Flax takes a moment to import, and `jars.make` has no need of it.
     from jars.goals import learners
 
-    limit = getattr(env, "horizon", 1000) if horizon is None else horizon
+    limit = spec_of(env).horizon if horizon is None else horizon
     widths = tuple(critic_hidden) if isinstance(critic_hidden, list | tuple) else (critic_hidden,)
     _check_each(check_count, horizon=limit, num_directions=num_directions)
     _check_each(check_count, updates=updates, batch_size=batch_size)
@@ -140,7 +137,10 @@ def hindsight_search(
 
     env = _checked(env, policy)
     size = 2 * num_directions
-    controller = Controller.for_env(env, policy, observation_clip)
+    controller, population = (
+        Controller.for_env(env, policy, observation_clip),
+        Population(size, limit, mesh=mesh),
+    )
     if isinstance(controller.actions, spaces.Discrete):
         learner = learners.dqn(controller, widths)
     else:
@@ -150,26 +150,20 @@ def hindsight_search(
 
     def init(key: jax.Array, start: Actor | None = None) -> HindsightState:
         policy_key, critic_key, key = jax.random.split(base.key_words(key), 3)
-        if start is None:
-            params, statistics = controller.init(policy_key), normalizer.init(controller.num_features)
-        else:
-            params = controller.adopt(start)
-            statistics = normalizer.from_scaling(start.scaling, START_GENERATIONS * size * limit)
+        params, statistics = population.first_policy(controller, policy_key, start)
         networks = {"policy": params, "critic": learner.init(critic_key)}
         learning = Learning(
             networks, jax.tree.map(jnp.copy, networks), adam.init(networks), jnp.zeros(2, jnp.float32)
         )
-        _, like = jax.eval_shape(explore, params, normalizer.scaling(statistics), key)
+        like = jax.eval_shape(explore, params, normalizer.scaling(statistics), key).recording
         buffer = replay.empty(buffer_episodes, like)
         return HindsightState(learning, buffer, statistics, key, jnp.int32(0), counts.from_int(0))
 
-    def roll_out(members: jax.Array, actor: PyTree, std: jax.Array, keys: jax.Array) -> tuple[None, PyTree]:
-        (params, scaling), (noise_key, start_key) = actor, keys
-        population = base.antithetic_population(noise_key, params, std, members)
-        played, recorded = jax.vmap(explore, (0, None, 0))(
-            population, scaling, fold_in_each(start_key, members)
-        )
-        return None, (Scores.of(played), played.steps, recorded)
+    def draw(key: jax.Array, params: PyTree, std: jax.Array, members: jax.Array) -> tuple[PyTree, None]:
+        return base.antithetic_population(key, params, std, members), None
+
+    def run(params: PyTree, scaling: Scaling, keys: jax.Array, horizons: jax.Array) -> rollout.Episode:
+        return jax.vmap(explore, (0, None, 0))(params, scaling, keys)
 
     def update(buffer: Buffer, scaling: Scaling, old: Learning, picks: Picks) -> tuple[Learning, jax.Array]:
         batch = replay.read(buffer, picks, env)
@@ -197,12 +191,14 @@ def hindsight_search(
     def step(state: HindsightState) -> tuple[HindsightState, SearchInfo]:
         keys = jax.random.split(state.key, 5)
         with jax.named_scope("roll_out"):
-            centre = state.params, normalizer.scaling(state.statistics)
+            scaling = normalizer.scaling(state.statistics)
             std = jnp.float32(base.value_at(noise_std, state.generation))
-            results = devices.spread(roll_out, size, centre, std, keys[1:3], mesh=mesh, axis_name=None)[1]
-            scores, steps, recorded = jax.tree.map(lambda x: jnp.concatenate(x)[:size], results)
+            _, results = population.play(draw, run, (keys[1], state.params, std), scaling, keys[2])
         with jax.named_scope("store"):
-            buffer = replay.add(state.buffer, recorded, jnp.where(jnp.isnan(scores.returns), 0, steps))
+            assert results.recording is not None
+            buffer = replay.add(
+                state.buffer, results.recording, jnp.where(jnp.isnan(results.returns), 0, results.steps)
+            )
             statistics = state.statistics
             if normalize:
                 statistics = normalizer.update(statistics, moments(keys[3], buffer))
@@ -215,11 +211,9 @@ def hindsight_search(
             sound = buffer.lengths.any() & jnp.isfinite(base.flatten(learned)[0]).all()
             learning = jax.tree.map(functools.partial(jnp.where, sound), learned, state.learning)
         # A discrete policy of NaNs would go on choosing, so a learner that diverges takes everyone with it.
-        returns = jnp.where(sound, scores.returns, jnp.nan)
-        metrics = {**population_metrics(scores.outcomes), "loss": losses.mean()}
-        total, diverged = steps.sum(dtype=jnp.int32), jnp.isnan(returns).sum(dtype=jnp.int32)
-        info = SearchInfo(returns, steps.astype(jnp.float32), total, diverged, metrics)
-        env_steps = counts.add(state.env_steps, total)
+        results = results._replace(returns=jnp.where(sound, results.returns, jnp.nan))
+        info = population.report(results, loss=losses.mean())
+        env_steps = counts.add(state.env_steps, info.env_steps)
         return HindsightState(learning, buffer, statistics, keys[0], state.generation + 1, env_steps), info
 
     def actor(state: HindsightState) -> Actor:
@@ -234,7 +228,7 @@ def hindsight_search(
 
 
 def _checked(env: Any, policy: Policy) -> GoalEnv:
-    if hasattr(env, "evaluator"):
+    if not spec_of(env).is_jax:
         raise JarsError("hindsight needs an environment written in JAX, and this one runs on the host")
     if jax.tree.leaves(policy.initial_state()):
         raise JarsError("hindsight learns from single transitions, so it needs a policy without memory")

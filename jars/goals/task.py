@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jars.envs.task import Task
+from jars.envs.robot.task import Task
 from jars.goals import protocol
 from jars.physics.data import Data
 from jars.types import Env, PyTree
@@ -29,6 +29,7 @@ class GoalTask(Task):
     reward: Callable[[Data, jax.Array, Data], jax.Array] = lambda before, action, after: jnp.float32(0)
 
     def environment(self, physics: str, **options: Any) -> Env:
+        """Builds and checks the environment that `jars.make` returns."""
         from jars.goals.task_env import GoalTaskEnv
 
         return protocol.adopt(GoalTaskEnv(self, physics, **options))

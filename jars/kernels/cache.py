@@ -14,6 +14,7 @@ _SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES)).hexdige
 
 
 def folder() -> Path:
+    """Where the entries are kept."""
     return Path(os.environ.get("JARS_CACHE_DIR") or platformdirs.user_cache_dir("jars")) / "kernels"
 
 
@@ -23,6 +24,7 @@ def key(*parts: object) -> str:
 
 
 def read(name: str) -> bytes | None:
+    """An entry's content, or None if it is missing or fails its checksum."""
     try:
         entry = (folder() / name).read_bytes()
     except OSError:
@@ -32,6 +34,7 @@ def read(name: str) -> bytes | None:
 
 
 def write(name: str, content: bytes) -> None:
+    """Stores an entry atomically, or silently not at all."""
     with contextlib.suppress(OSError):
         folder().mkdir(mode=0o700, parents=True, exist_ok=True)
         handle, temporary = tempfile.mkstemp(dir=folder(), suffix=".partial")

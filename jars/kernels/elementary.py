@@ -17,6 +17,7 @@ _SIGN_BIT = 0x8000_0000
 
 
 def libm(name: str, *args: Node) -> Node:
+    """A call of the function of this name in C's maths library."""
     return args[0].scope.graph.node("libm", args[0].dtype, args, name)
 
 
@@ -55,6 +56,7 @@ _ERF_INV_TAIL = _fit(lambda t: _erf_inv_ratio((t + 3) ** 2), 5**0.5 - 3, 1.0, 10
 
 
 def clamp(x: Node, low: Node | float, high: Node | float) -> Node:
+    """Limits x to the range from `low` to `high`."""
     return x.apply("max", low).apply("min", high)
 
 
@@ -106,11 +108,13 @@ def _sine(x: Node, quarter_turns: int) -> Node:
 
 @_or_libm
 def sin(x: Node) -> Node:
+    """The sine, for arguments up to 1e7."""
     return _sine(x, 0)
 
 
 @_or_libm
 def cos(x: Node) -> Node:
+    """The cosine, for arguments up to 1e7."""
     return _sine(x, 1)
 
 
@@ -129,6 +133,7 @@ def _power_of_two(k: Node) -> Node:
 
 @_or_libm
 def exp(x: Node) -> Node:
+    """e^x, as a power of two times a polynomial."""
     k, f = _exp_parts(clamp(x, -104, 89))
     # In two factors, since 2^k alone may overflow where the result does not.
     return (1 + f) * _power_of_two(k >> 1) * _power_of_two(k - (k >> 1))
@@ -136,6 +141,7 @@ def exp(x: Node) -> Node:
 
 @_or_libm
 def expm1(x: Node) -> Node:
+    """e^x - 1, which keeps its digits near 0."""
     return (x > 20).choose(exp(x), _bounded_expm1(x))
 
 
@@ -147,12 +153,14 @@ def _bounded_expm1(x: Node) -> Node:
 
 @_or_libm
 def tanh(x: Node) -> Node:
+    """The hyperbolic tangent, by way of e^2x - 1."""
     grown = _bounded_expm1(x + x)
     return grown / (grown + 2)
 
 
 @_or_libm
 def log(x: Node) -> Node:
+    """The natural logarithm, as the exponent's share plus a series in (m - 1) / (m + 1)."""
     # x = 2^k m, with m between sqrt(1/2) and sqrt(2).
     k = (x.view(I32) - x.like(0.5**0.5).view(I32)) >> 23
     m = (x.view(I32) - (k << 23)).view(F32)
@@ -165,6 +173,7 @@ def log(x: Node) -> Node:
 
 @_or_libm
 def log1p(x: Node) -> Node:
+    """log(1 + x), which keeps its digits near 0."""
     # The quotient undoes the rounding of 1 + x.
     u = 1 + x
     return (u.equals(1) | x.equals(math.inf)).choose(x, log(u) * (x / (u - 1)))
@@ -172,6 +181,7 @@ def log1p(x: Node) -> Node:
 
 @_or_libm
 def atan2(y: Node, x: Node) -> Node:
+    """The angle of the point (x, y), from a polynomial over the first octant."""
     steep = abs(y) > abs(x)
     small, large = steep.choose(abs(x), abs(y)), steep.choose(abs(y), abs(x))
     ratio = large.equals(0).choose(small, small.equals(large).choose(1, small / large))
@@ -184,10 +194,12 @@ def atan2(y: Node, x: Node) -> Node:
 
 
 def asin(x: Node) -> Node:
+    """The inverse sine."""
     return atan2(x, ((1 - x) * (1 + x)).apply("sqrt"))
 
 
 def acos(x: Node) -> Node:
+    """The inverse cosine."""
     return atan2(((1 - x) * (1 + x)).apply("sqrt"), x)
 
 
@@ -199,6 +211,7 @@ def erf_inv(x: Node) -> Node:
 
 
 def integer_power(x: Node, exponent: int) -> Node:
+    """Raises x to a constant whole power, by repeated squaring."""
     if exponent < 0:
         return 1 / integer_power(x, -exponent)
     if exponent == 0:
@@ -208,6 +221,7 @@ def integer_power(x: Node, exponent: int) -> Node:
 
 
 def power(x: Node, y: Node) -> Node:
+    """x^y. A small whole exponent or a square root needs no call of the library."""
     if y.number is not None and abs(y.number) <= 16 and y.number == int(y.number):
         return integer_power(x, int(y.number))
     if x.number is not None and y.number is not None:

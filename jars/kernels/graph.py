@@ -30,6 +30,7 @@ class Graph:
         self._known: dict[tuple[Any, ...], Node] = {}
 
     def const(self, value: Any, dtype: np.dtype) -> Node:
+        """The node of a constant. Equal constants are one node."""
         node = self._known.get((dtype, value))
         if node is None:
             typed = dtype.type(value)
@@ -58,6 +59,7 @@ class Graph:
         return self.node(op, dtype, args) if simpler is None else simpler
 
     def cast(self, op: str, value: Node, dtype: np.dtype) -> Node:
+        """Changes a node's type: by value if `op` is "convert", and by its bits if it is "bitcast"."""
         if value.dtype == dtype:
             return value
         if op == "convert" and dtype == BOOL:
@@ -103,6 +105,7 @@ class Graph:
         return node
 
     def find(self, op: str, *args: Node) -> Node | None:
+        """The node for this operation, if one has been made and is still in scope."""
         node = self._known.get((op, args[-1].dtype, None, *args))
         return node if node is not None and node.scope.is_open else None
 

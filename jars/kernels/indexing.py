@@ -22,11 +22,13 @@ from jars.kernels.jaxprs import Type
 def dynamic_slice(
     graph: Graph, operand: Array, *starts: Array, slice_sizes: Sequence[int], **_: Any
 ) -> Array:
+    """The rule of `lax.dynamic_slice`: one window, moved inside the array if it would stick out."""
     corner = [start.item() for start in starts]
     return _Windows(graph, operand, slice_sizes).read(corner)
 
 
 def dynamic_update_slice(graph: Graph, operand: Array, update: Array, *starts: Array, **_: Any) -> Array:
+    """The rule of `lax.dynamic_update_slice`: overwrites one window."""
     windows = _Windows(graph, operand.copy(), update.shape)
     windows.write([start.item() for start in starts], update, lambda old, new: new, clip=True)
     return windows.operand
@@ -44,6 +46,7 @@ def gather(
     out: Type,
     **_: Any,
 ) -> Array:
+    """The rule of `lax.gather`: reads a window for each row of `indices`."""
     numbers, batch = dimension_numbers, indices.shape[:-1]
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     kept = tuple(size for axis, size in enumerate(slice_sizes) if axis not in dropped)
@@ -72,6 +75,7 @@ def scatter(
     mode: Any,
     **_: Any,
 ) -> Array:
+    """The rule of `lax.scatter`: writes a window for each row of `indices`, as `combine(old, new)`."""
     numbers, batch = dimension_numbers, indices.shape[:-1]
     updates = np.moveaxis(updates, numbers.update_window_dims, range(len(batch), updates.ndim))
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)

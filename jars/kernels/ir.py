@@ -17,12 +17,10 @@ Operations:
 """
 
 import itertools
-from typing import TYPE_CHECKING, Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
-
-if TYPE_CHECKING:
-    from jars.kernels.graph import Graph
 
 BOOL, I32, U32, U64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.uint32), np.dtype(np.uint64)
 U8, F32, F64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
@@ -37,7 +35,7 @@ class UnsupportedError(Exception):
 class Scope:
     """The whole program, or the body of a region."""
 
-    def __init__(self, graph: "Graph", parent: "Scope | None", is_loop: bool = False) -> None:
+    def __init__(self, graph: Any, parent: "Scope | None", is_loop: bool = False) -> None:
         self.graph, self.parent, self.is_loop = graph, parent, is_loop
         self.depth: int = 0 if parent is None else parent.depth + 1
         # Work moves out of loops freely, but never out of a branch, which would run it always.
@@ -45,6 +43,10 @@ class Scope:
         self.predicate: Node | None = None  # of a branch
         self.is_open = True
         self.size = 0
+
+
+def _binary(op: str) -> Callable[["Node", "Node | float"], "Node"]:
+    return lambda node, other: node.apply(op, other)
 
 
 class Node:
@@ -61,15 +63,19 @@ class Node:
         self.uniform = False  # whether every world is known to hold the same value
 
     def like(self, value: "Node | float") -> "Node":
+        """A Python number as a constant of this node's type. A node stays as it is."""
         return value if isinstance(value, Node) else self.scope.graph.const(value, self.dtype)
 
     def apply(self, op: str, *others: "Node | float") -> "Node":
+        """The operation `op` on this node and any others."""
         return self.scope.graph.apply(op, self, *map(self.like, others))
 
     def to(self, dtype: np.dtype) -> "Node":
+        """This value converted to another type."""
         return self.scope.graph.cast("convert", self, dtype)
 
     def view(self, dtype: np.dtype) -> "Node":
+        """This value's bits read as another type of the same width."""
         return self.scope.graph.cast("bitcast", self, dtype)
 
     def choose(self, yes: "Node | float", no: "Node | float") -> "Node":
@@ -78,44 +84,11 @@ class Node:
         assert isinstance(typed, Node)
         return self.scope.graph.apply("select", self, typed.like(yes), typed.like(no))
 
-    def __add__(self, other: "Node | float") -> "Node":
-        return self.apply("add", other)
-
-    def __sub__(self, other: "Node | float") -> "Node":
-        return self.apply("sub", other)
-
     def __rsub__(self, other: float) -> "Node":
         return self.like(other) - self
 
-    def __mul__(self, other: "Node | float") -> "Node":
-        return self.apply("mul", other)
-
-    def __truediv__(self, other: "Node | float") -> "Node":
-        return self.apply("div", other)
-
     def __rtruediv__(self, other: float) -> "Node":
         return self.like(other) / self
-
-    def __and__(self, other: "Node | int") -> "Node":
-        return self.apply("and", other)
-
-    def __or__(self, other: "Node | int") -> "Node":
-        return self.apply("or", other)
-
-    def __xor__(self, other: "Node | int") -> "Node":
-        return self.apply("xor", other)
-
-    def __lshift__(self, other: "Node | int") -> "Node":
-        return self.apply("shl", other)
-
-    def __rshift__(self, other: "Node | int") -> "Node":
-        return self.apply("shr", other)
-
-    def __lt__(self, other: "Node | float") -> "Node":
-        return self.apply("lt", other)
-
-    def __le__(self, other: "Node | float") -> "Node":
-        return self.apply("le", other)
 
     def __gt__(self, other: "Node | float") -> "Node":
         return self.like(other).apply("lt", self)
@@ -124,6 +97,7 @@ class Node:
         return self.like(other).apply("le", self)
 
     def equals(self, other: "Node | float") -> "Node":
+        """The node that compares two values. `==` stays identity, so that nodes can be keys."""
         return self.apply("eq", other)
 
     def __neg__(self) -> "Node":
@@ -138,7 +112,11 @@ class Node:
     def __bool__(self) -> bool:
         raise TypeError("a node has no truth value until the kernel runs")
 
-    __radd__, __rmul__ = __add__, __mul__
+    __add__ = __radd__ = _binary("add")
+    __mul__ = __rmul__ = _binary("mul")
+    __sub__, __truediv__, __lt__, __le__ = _binary("sub"), _binary("div"), _binary("lt"), _binary("le")
+    __and__, __or__, __xor__ = _binary("and"), _binary("or"), _binary("xor")
+    __lshift__, __rshift__ = _binary("shl"), _binary("shr")
 
 
 class Region(Node):
@@ -172,6 +150,7 @@ class Variable(Node):
 
 
 def is_constant_table(node: Node) -> bool:
+    """Whether a node is a table that holds only constants, and so can live in the code."""
     return node.op == "table" and all(arg.op == "const" for arg in node.args)
 
 

@@ -22,11 +22,15 @@ Atom = int | np.ndarray
 
 
 class Type(NamedTuple):
+    """The shape and the element type of an array."""
+
     shape: tuple[int, ...]
     dtype: np.dtype
 
 
 class Equation(NamedTuple):
+    """One primitive, applied to constants and earlier variables."""
+
     name: str
     inputs: list[Atom]
     outputs: list[int]
@@ -61,10 +65,12 @@ _IGNORED = frozenset({"sharding", "out_sharding", "devices", "srcs", "copy_seman
 
 
 def read(jaxpr: Any) -> Program:
+    """Reads a jaxpr, or raises `UnsupportedError` for a type that no kernel can hold."""
     return _Reader().program(jaxpr)
 
 
 def is_key(value: Any) -> bool:
+    """Whether an array or its abstract value is of JAX's typed random keys."""
     return jnp.issubdtype(value.dtype, jax.dtypes.prng_key)
 
 

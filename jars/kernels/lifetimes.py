@@ -24,6 +24,7 @@ class Clock:
         self._loops: list[tuple[int, set[Slot]]] = []  # when each open loop began, and its older slots
 
     def read(self, slot: Slot) -> None:
+        """Notes that a slot is read now."""
         slot.end = max(slot.end, self.time)
         for start, older in self._loops:
             if start > slot.start:
@@ -31,6 +32,7 @@ class Clock:
                 break
 
     def enter_loop(self) -> None:
+        """Notes that a loop's body begins."""
         self._loops.append((self.time, set()))
 
     def leave_loop(self) -> None:

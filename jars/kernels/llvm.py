@@ -50,10 +50,12 @@ def binding() -> Any:
 
 
 def version() -> str:
+    """LLVM's version, which is part of every cache key."""
     return str(binding().llvm_version_info)
 
 
 def scalar_type(dtype: np.dtype) -> str:
+    """LLVM's name for a NumPy type."""
     if dtype.kind == "f":
         return "float" if dtype == F32 else "double"
     return "i1" if dtype == BOOL else f"i{8 * dtype.itemsize}"
@@ -127,15 +129,18 @@ class Writer(abc.ABC):
         return self._special.get(node.op, self._ordinary)(node)
 
     def name(self) -> str:
+        """A name that no value or label has had yet."""
         self._count += 1
         return f"v{self._count}"
 
     def assign(self, instruction: str) -> str:
+        """Writes an instruction, and returns the name of its result."""
         name = "%" + self.name()
         self.lines.append(f"{name} = {instruction}")
         return name
 
     def typed(self, node: Node) -> str:
+        """A node as an instruction's operand: its type, then its value."""
         return f"{self.type_of(node.dtype)} {self.value(node)}"
 
     def call(self, function: str, result: str, *args: tuple[str, str]) -> str:

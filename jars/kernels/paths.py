@@ -11,6 +11,8 @@ from jars.kernels.ir import UnsupportedError
 
 @dataclasses.dataclass
 class Record:
+    """The kernels that were made, and the reasons why others were not."""
+
     kernels: set[str] = dataclasses.field(default_factory=set)  # the `NAME` of each back end that made one
     reasons: list[str] = dataclasses.field(default_factory=list)  # for falling back
 

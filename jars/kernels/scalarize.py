@@ -6,6 +6,7 @@ branches become regions.
 
 import functools
 import itertools
+import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -105,7 +106,7 @@ class _Interpreter:
         self, equation: Equation, index: Array, *operands: Array, branches: Any, **_: Any
     ) -> list[Array]:
         predicates = [index.item().equals(number) for number in range(len(branches) - 1)]
-        predicates.append(~functools.reduce(Node.__or__, predicates, self.graph.const(False, BOOL)))
+        predicates.append(~functools.reduce(operator.or_, predicates, self.graph.const(False, BOOL)))
         arms = []
         for predicate, branch in zip(predicates, branches, strict=True):
             if predicate.number is True:
@@ -149,7 +150,7 @@ class _Interpreter:
             return self.run(cond_jaxpr, [*test_consts, *carries])[0]
 
         def any_wanted(carries: Sequence[Array]) -> Node:
-            return functools.reduce(Node.__or__, wanted(carries).flat, self.graph.const(False, BOOL))
+            return functools.reduce(operator.or_, wanted(carries).flat, self.graph.const(False, BOOL))
 
         first = any_wanted(start)
         if first.number is False:

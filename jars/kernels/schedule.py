@@ -22,11 +22,15 @@ _STORED = frozenset({"const", "input", "variable", "final"})
 
 
 class Store(NamedTuple):
+    """A step that sets a variable."""
+
     variable: Variable
     value: Node
 
 
 class Control(NamedTuple):
+    """A step that runs a branch or a loop."""
+
     region: Region
     variables: list[Variable]
     body: list["Step"]
@@ -45,6 +49,8 @@ class Refill(NamedTuple):
 
 @dataclasses.dataclass
 class Schedule:
+    """A program as ordered steps, with what the back ends need to know of it."""
+
     steps: list[Step]
     operands: list[list[Node]]
     results: list[list[Variable]]

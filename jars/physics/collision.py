@@ -35,6 +35,7 @@ class _Shape(NamedTuple):
 
 
 def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
+    """Finds the distance, the point and the frame of each possible contact of one kind."""
     geoms = model.geoms
     rotation = where.rotation[geoms.body]
     centres = where.position[geoms.body] + spatial.rotate(rotation, geoms.position)

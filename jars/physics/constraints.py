@@ -28,6 +28,7 @@ class Row(NamedTuple):
     stiffness: jax.Array  # []
 
     def along_edges(self, qacc: jax.Array) -> jax.Array:
+        """The acceleration along each edge, for a joint acceleration."""
         return self.edges @ (self.jacobian @ qacc)
 
     def slack(self, qacc: jax.Array) -> jax.Array:
@@ -77,6 +78,7 @@ def limits(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
 
 
 def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Contacts) -> Group:
+    """Turns contacts into constraints: a Jacobian, the friction pyramid's edges, and their softness."""
     weight = model.bodies.inverse_weight[pairs.bodies].sum(1)
     edges = jnp.ones((len(weight), 1, 1), qvel.dtype)
     if pairs.has_friction:

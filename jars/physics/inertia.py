@@ -19,6 +19,7 @@ class Inertia(NamedTuple):
     rotational: jax.Array  # [n, 3, 3]
 
     def times(self, motion: jax.Array) -> jax.Array:
+        """The momentum of each body at a spatial velocity, or the force for an acceleration. [n, 6]"""
         angular, linear = motion[:, :3], motion[:, 3:]
         return spatial.join(
             spatial.rotate(self.rotational, angular) + jnp.cross(self.moment, linear),

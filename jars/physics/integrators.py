@@ -23,12 +23,15 @@ class Stage(NamedTuple):
 
 
 class Stepped(NamedTuple):
+    """The state after a step, and the last evaluation of the dynamics within it."""
+
     qpos: jax.Array
     qvel: jax.Array
     last: Stage
 
 
 def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
+    """One step of semi-implicit Euler, in which joint damping is implicit as in MuJoCo."""
     timestep = model.options.timestep
     qacc, mass = dynamics(now.qpos, now.qvel, now.last.qacc)
     applied = qacc
@@ -43,6 +46,7 @@ def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
 
 
 def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
+    """One step of the classical Runge-Kutta method, which evaluates the dynamics four times."""
     leads = jnp.array([0, 1 / 2, 1 / 2, 1], now.qvel.dtype) * model.options.timestep
     weights = jnp.array([1 / 6, 1 / 3, 1 / 3, 1 / 6], now.qvel.dtype) * model.options.timestep
 

@@ -17,6 +17,8 @@ _ZERO, _IDENTITY = np.zeros(3, np.float32), np.eye(3, dtype=np.float32)
 
 
 class Pose(NamedTuple):
+    """Where the bodies are, for one `qpos`."""
+
     origin: jax.Array  # [nbody, 3], in the world; the same for all bodies of a tree
     position: jax.Array  # [nbody, 3]
     rotation: jax.Array  # [nbody, 3, 3]
@@ -25,6 +27,8 @@ class Pose(NamedTuple):
 
 
 class Motion(NamedTuple):
+    """How the bodies move, for one `qvel`, as spatial vectors about each tree's origin."""
+
     velocity: jax.Array  # [nbody, 6]
     acceleration: jax.Array  # [nbody, 6], with no joint accelerating
 
@@ -36,6 +40,7 @@ class _Frame(NamedTuple):
 
 
 def pose(model: Model, qpos: jax.Array) -> Pose:
+    """Forward kinematics, as in `mj_kinematics`: places each body from its parent and its joints."""
     bodies, frames, axes = model.bodies, [_Frame(_ZERO, _ZERO, _IDENTITY)], []
     for body in range(1, len(bodies.parent)):
         if is_root := bodies.parent[body] == 0:
@@ -60,6 +65,7 @@ def pose(model: Model, qpos: jax.Array) -> Pose:
 
 
 def motion(model: Model, where: Pose, qvel: jax.Array) -> Motion:
+    """Each body's velocity, and the acceleration that it has while no joint accelerates."""
     shares = where.axes * qvel[:, None]
     turning = spatial.cross_motion(model.dofs.carriers @ shares, shares)
     return Motion(model.bodies.dofs @ shares, model.bodies.dofs @ turning)

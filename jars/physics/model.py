@@ -13,6 +13,8 @@ from jars.physics import pairs, softness, support
 
 
 class Options(NamedTuple):
+    """The fields of `mjOption` that the engine honours."""
+
     timestep: float
     integrator: str  # "euler" or "rk4"
     implicit_damping: bool
@@ -24,6 +26,8 @@ class Options(NamedTuple):
 
 
 class Bodies(NamedTuple):
+    """The tree of bodies, and their inertias. Body 0 is the world."""
+
     parent: np.ndarray  # [nbody]
     root: np.ndarray  # [nbody], the child of the world that a body hangs from
     dofs: np.ndarray  # [nbody, nv], 1 where a degree of freedom moves the body
@@ -40,6 +44,8 @@ class Bodies(NamedTuple):
 
 
 class Joint(NamedTuple):
+    """One joint."""
+
     kind: str  # "free", "ball", "slide" or "hinge"
     body: int
     qpos: int  # where its coordinates start
@@ -50,6 +56,8 @@ class Joint(NamedTuple):
 
 
 class Dofs(NamedTuple):
+    """The degrees of freedom, and how they hang from each other."""
+
     body: np.ndarray  # [nv]
     ancestors: np.ndarray  # [nv, nv], 1 for a degree of freedom itself and those nearer the root
     carriers: np.ndarray  # [nv, nv], 1 for those whose motion turns its axis
@@ -59,6 +67,8 @@ class Dofs(NamedTuple):
 
 
 class Limits(NamedTuple):
+    """The joints that have a range."""
+
     joints: tuple[Joint, ...]
     range: np.ndarray  # [limits, 2]
     margin: np.ndarray  # [limits]
@@ -66,6 +76,8 @@ class Limits(NamedTuple):
 
 
 class Actuators(NamedTuple):
+    """Motors and servos on slides and hinges. Force is gain times control, plus bias."""
+
     qpos: np.ndarray  # [nu]
     dof: np.ndarray  # [nu]
     gear: Any  # [nu]
@@ -76,6 +88,8 @@ class Actuators(NamedTuple):
 
 
 class Geoms(NamedTuple):
+    """Collision shapes, in their bodies' frames."""
+
     body: np.ndarray  # [ngeom]
     position: np.ndarray  # [ngeom, 3]
     axis: np.ndarray  # [ngeom, 3]: a capsule's axis, or a plane's normal
@@ -84,11 +98,15 @@ class Geoms(NamedTuple):
 
 
 class Sites(NamedTuple):
+    """Named points, in their bodies' frames."""
+
     body: np.ndarray  # [nsite]
     position: np.ndarray  # [nsite, 3]
 
 
 class Model(NamedTuple):
+    """All that the engine needs of a MuJoCo model."""
+
     options: Options
     qpos0: np.ndarray  # [nq]
     qpos_spring: np.ndarray  # [nq]

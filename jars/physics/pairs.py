@@ -30,6 +30,7 @@ class Pairs(NamedTuple):
 
 
 def read(model: mujoco.MjModel) -> tuple[Pairs, ...]:
+    """Groups the geom pairs that MuJoCo would test by kind, and refuses the kinds that are not simulated."""
     groups, refused = defaultdict(list), []
     for first, second in _candidates(model):
         shapes = tuple(support.enum_name(mujoco.mjtGeom, model.geom_type[geom]) for geom in (first, second))

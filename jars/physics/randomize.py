@@ -30,6 +30,7 @@ class Variation(NamedTuple):
 
 
 def check(model: Model, ranges: Ranges) -> None:
+    """Refuses ranges that name an unknown quantity, or that this model cannot be varied over."""
     for name, bounds in ranges.items():
         if name not in QUANTITIES:
             raise unknown("quantity to randomize", name, QUANTITIES)
@@ -62,6 +63,7 @@ def draw(model: Model, ranges: Ranges, key: jax.Array) -> Variation:
 
 
 def apply(model: Model, variation: Variation) -> Model:
+    """The model with one episode's variation in it."""
     mass, friction, gear, body_weight, dof_weight = (1.0 if x is None else x for x in variation)
     bodies = model.bodies
     return model._replace(

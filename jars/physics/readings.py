@@ -16,6 +16,7 @@ from jars.types import PyTree
 
 
 def of_bodies(model: Model, where: Pose, qvel: jax.Array) -> dict[str, jax.Array]:
+    """The fields of `Data` that describe bodies and sites, in MuJoCo's frames."""
     bodies, sites = model.bodies, model.sites
     centres = _subtree_centres(model, where)
     middle, xipos = centres[bodies.root], where.origin + where.centre

@@ -21,6 +21,7 @@ class Softness(NamedTuple):
 
 
 def read(model: mujoco.MjModel, solref: np.ndarray, solimp: np.ndarray) -> Softness:
+    """Turns rows of `solref` and `solimp` into a spring, a damper and an impedance curve."""
     least, most, midpoint = np.clip(solimp[:, [0, 1, 3]], mujoco.mjMINIMP, mujoco.mjMAXIMP).T
     time, ratio = solref.T
     direct = time <= 0  # then solref holds minus the stiffness and minus the damping

@@ -5,7 +5,8 @@
 The cost is quadratic for as long as the same edges push. So each iteration guesses those edges from the
 last estimate and solves for that quadratic's minimum, which is the exact answer if the guess still holds
 there. Whole steps nearly always get there in a few iterations. They can cycle, though, so later
-iterations search along the step, and that always converges.
+iterations search along the step, and that converges. A solve that has not by its last
+iteration returns its best estimate, and does not say so.
 """
 
 import jax
@@ -23,6 +24,7 @@ _TIE = 2e-6
 
 
 def solve(mass: jax.Array, force: jax.Array, groups: list[Group], guess: jax.Array) -> jax.Array:
+    """The joint acceleration that minimizes the cost, from a `guess`. It gives up after 30 iterations."""
     if not groups:
         return inertia.solve(mass, force)
 

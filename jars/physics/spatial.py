@@ -7,6 +7,7 @@ from jax.typing import ArrayLike
 
 
 def dot(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """The dot product along the last axis."""
     return jnp.multiply(a, b).sum(-1)
 
 
@@ -16,6 +17,7 @@ def rotate(matrix: ArrayLike, vector: ArrayLike) -> jax.Array:
 
 
 def join(angular: ArrayLike, linear: ArrayLike) -> jax.Array:
+    """A spatial vector from its angular and its linear part."""
     return jnp.concatenate(jnp.broadcast_arrays(angular, linear), axis=-1)
 
 
@@ -34,6 +36,7 @@ def turn(axis: np.ndarray, cosine: jax.Array, sine: jax.Array) -> jax.Array:
 
 
 def quaternion_matrix(quaternion: jax.Array) -> jax.Array:
+    """The rotation matrix of a quaternion (w, x, y, z), which need not have unit length."""
     w, x, y, z = quaternion
     twice = 2 / dot(quaternion, quaternion)
     xx, yy, zz, xy, xz, yz = x * x, y * y, z * z, x * y, x * z, y * z
@@ -46,6 +49,7 @@ def quaternion_matrix(quaternion: jax.Array) -> jax.Array:
 
 
 def quaternion_product(a: ArrayLike, b: ArrayLike) -> jax.Array:
+    """The quaternion that turns by b and then by a."""
     a, b = jnp.asarray(a), jnp.asarray(b)
     vector = a[0] * b[1:] + b[0] * a[1:] + jnp.cross(a[1:], b[1:])
     return jnp.concatenate([a[:1] * b[:1] - dot(a[1:], b[1:]), vector])

@@ -56,6 +56,7 @@ def unsupported(model: mujoco.MjModel) -> list[str]:
 
 
 def enum_name(kind: type, value: int) -> str:
+    """A value of one of MuJoCo's enums as MJCF spells it, such as "hinge"."""
     return kind(value).name.split("_", 1)[1].lower()
 
 

@@ -1,1 +1,1 @@
-"""The host side of a run: config, loop, files and progress."""
+"""A run from start to end: building it, the loop, stopping, and evaluation."""

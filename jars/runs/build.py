@@ -1,6 +1,5 @@
 """From a config to a search. Everything that can be refused is refused here, and nothing compiles."""
 
-import contextlib
 import dataclasses
 import inspect
 from collections.abc import Callable
@@ -9,21 +8,27 @@ from typing import Any, NamedTuple
 import jax
 from jax.sharding import Mesh
 
+from jars import names
 from jars.actor import Actor, Controller
-from jars.envs import registry
+from jars.envs.spec import spec_of
 from jars.errors import JarsError
+from jars.files import policy_file
 from jars.games import self_play
-from jars.goals import hindsight_search
+from jars.machines import hardware, memory
 from jars.race import race
-from jars.runs import factories, fit, hardware, memory, opponent, policy_file, sizing
-from jars.runs.config import HINDSIGHT, SETTINGS, Config
+from jars.runs import compatibility, opponent, sizing
 from jars.search import Search, policy_search
+from jars.settings import factories, methods
+from jars.settings.config import SETTINGS, Config
+from jars.settings.opponents import POOL
 from jars.types import Env, PyTree
 
 _KEY = jax.ShapeDtypeStruct((2,), "uint32")
 
 
 class Job(NamedTuple):
+    """All that a run trains with."""
+
     config: Config  # with the task's own horizon, shift and opponent filled in, and sized for the devices
     env: Env
     search: Search
@@ -33,14 +38,15 @@ class Job(NamedTuple):
 
 
 def job(config: Config, *, resume: bool = False) -> Job:
+    """Builds the environment and the search that a config describes."""
     options: dict[str, Any] = {"randomize": config.randomize} if config.randomize else {}
     try:
-        env = registry.make(config.task, physics=config.physics, **options)
+        env = names.make(config.task, physics=config.physics, **options)
     except JarsError as error:
         raise config.blame(error, *options) from None
-    shift = getattr(env, "reward_shift", 0.0) if config.reward_shift is None else config.reward_shift
-    horizon = config.horizon or getattr(env, "horizon", 1000)
-    config = dataclasses.replace(config, horizon=int(horizon), reward_shift=float(shift))
+    spec = spec_of(env)
+    shift = spec.reward_shift if config.reward_shift is None else config.reward_shift
+    config = dataclasses.replace(config, horizon=config.horizon or spec.horizon, reward_shift=float(shift))
 
     config, env = opponent.seated(config, env)
 
@@ -49,8 +55,12 @@ def job(config: Config, *, resume: bool = False) -> Job:
     config = sizing.filled(config, env, controller, resume=resume)
     # First, because a strategy's factory may already allocate an entry for each member.
     _check_population(config, controller)
-    build = _with_hindsight if config.strategy == HINDSIGHT else _with_strategy
-    search, size, mesh = build(config, env, controller)
+    method = methods.strategy(config.strategy)
+    if method.scales_with_devices:
+        mesh = hardware.mesh_for(env, strict=config.strict)
+    else:
+        mesh = hardware.one_a_process() if jax.process_count() > 1 else None
+    search, size = (_whole_search if method.is_search else _with_strategy)(config, env, controller, mesh)
     if config.entrants > 1:
         search = race(
             search,
@@ -62,18 +72,20 @@ def job(config: Config, *, resume: bool = False) -> Job:
     start = None
     if config.init_from and not resume:
         start = policy_file.load(config.init_from)
-        fit.check(start.controller, env, config.init_from, config.task)
+        compatibility.check(start.controller, env, config.init_from, config.task)
         jax.eval_shape(lambda: controller.adopt(start))
     return Job(config, env, search, size * config.searches_at_once, start, mesh)
 
 
-def _with_strategy(config: Config, env: Any, controller: Controller) -> tuple[Search, int, Mesh | None]:
-    strategy, mesh = factories.strategy(config), hardware.mesh_for(env, strict=config.strict)
+def _with_strategy(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
+    strategy = factories.strategy(config)
     params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
-    _check_state(config, jax.eval_shape(strategy.init, params), "use a smaller policy")
+    _check_state(
+        config, jax.eval_shape(strategy.init, params), methods.strategy(config.strategy).memory_advice
+    )
     options = _search_settings(config, policy_search)
     try:
-        if config.opponent == opponent.POOL:
+        if config.opponent == POOL:
             search = self_play(
                 env, controller.policy, strategy, mesh=mesh, **options, **config.opponent_options
             )
@@ -82,23 +94,22 @@ def _with_strategy(config: Config, env: Any, controller: Controller) -> tuple[Se
             search = policy_search(env, controller.policy, strategy, mesh=mesh, **options)
     except JarsError as error:
         raise config.blame(error) from None
-    return search, strategy.population_size, mesh
+    return search, strategy.population_size
 
 
-def _with_hindsight(config: Config, env: Any, controller: Controller) -> tuple[Search, int, Mesh | None]:
-    options = _search_settings(config, hindsight_search)
+def _whole_search(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
+    method = methods.strategy(config.strategy)
+    options = _search_settings(config, method.factory)
     for name, value in _search_settings(config, policy_search).items():
         if name not in options and value != (getattr(Config, name) or 0):
-            raise config.blame(f"{name} does not apply to {HINDSIGHT}", name)
-    # Each device would repeat the updates, which are most of the work.
-    mesh = hardware.one_a_process() if jax.process_count() > 1 else None
+            raise config.blame(f"{name} does not apply to {config.strategy}", name)
     arguments = factories.strategy_arguments(config)
     try:
-        search = hindsight_search(env, controller.policy, mesh=mesh, **options, **arguments)
+        search = method.factory(env, controller.policy, mesh=mesh, **options, **arguments)
     except JarsError as error:
         raise config.blame(error, "strategy_options", "strategy") from None
-    _check_state(config, jax.eval_shape(search.init, _KEY), "lower buffer_episodes")
-    return search, 2 * arguments["num_directions"], mesh
+    _check_state(config, jax.eval_shape(search.init, _KEY), method.memory_advice)
+    return search, _members(config)
 
 
 def _search_settings(config: Config, factory: Callable[..., Search]) -> dict[str, Any]:
@@ -114,14 +125,13 @@ def _check_state(config: Config, shapes: PyTree, advice: str) -> None:
     memory.check(f"the state of {config.strategy}", 2 * config.entrants * memory.size_of(shapes), advice)
 
 
-def closing(env: Any) -> contextlib.AbstractContextManager[Any]:
-    """An environment on the host has worker processes to end."""
-    return contextlib.closing(env) if hasattr(env, "close") else contextlib.nullcontext()
+def _members(config: Config) -> int:
+    return config.population_size or 2 * (config.num_directions or 0)
 
 
 def _check_population(config: Config, controller: Controller) -> None:
     each = memory.episode_bytes(controller)
-    members = (config.population_size or 2 * (config.num_directions or 0)) * config.searches_at_once
+    members = _members(config) * config.searches_at_once
     share = -(-members // jax.process_count())
     size = "population_size" if config.population_size else "num_directions"
     advice = f"lower {size}" + (" or episodes" if config.episodes > 1 else "")

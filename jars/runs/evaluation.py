@@ -1,7 +1,6 @@
 """Runs a saved policy on a task."""
 
 import contextlib
-import functools
 import sys
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -9,13 +8,16 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jars import rollout
+from jars import names, rollout
 from jars.actor import Actor
-from jars.envs import registry
+from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count
-from jars.runs import failures, fit, layers, logs, memory, policy_file
-from jars.runs.folder import CONFIG
-from jars.search import Scores, scores_of
+from jars.files import logs, policy_file
+from jars.files.folder import CONFIG
+from jars.machines import memory
+from jars.population import Scores, evaluator_for, scores_of
+from jars.runs import compatibility, failures
+from jars.settings import sources
 from jars.types import Env
 
 # What every result has. The environment's outcomes come beside these.
@@ -40,12 +42,12 @@ def prepare(path: Path, task: str | None, physics: str | None, horizon: int | No
     """What is not given comes from the file, as far as the task is the one that it was trained on."""
     path = path.expanduser()
     saved = policy_file.read(path)
-    task = registry.task_name(task or _recorded_task(path, saved))
+    task = names.task_name(task or _recorded_task(path, saved))
     same_task = task == saved.task
-    physics = registry.physics_name(physics or (same_task and saved.physics) or "native")
-    env = registry.make(task, physics=physics)
-    fit.check(saved.actor.controller, env, str(path), task)
-    horizon = horizon or (saved.horizon if same_task else None) or getattr(env, "horizon", 1000)
+    physics = names.physics_name(physics or (same_task and saved.physics) or "native")
+    env = names.make(task, physics=physics)
+    compatibility.check(saved.actor.controller, env, str(path), task)
+    horizon = horizon or (saved.horizon if same_task else None) or spec_of(env).horizon
     check_count("horizon", horizon)
     check_count("action_repeat", saved.action_repeat)
     return Trial(saved.actor, env, task, physics, horizon, saved.action_repeat)  # type: ignore[arg-type]
@@ -57,9 +59,8 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     controller = trial.actor.controller
     memory.check(f"{episodes:,} episodes", episodes * memory.episode_bytes(controller), "lower --episodes")
     is_large = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES
-    in_jax: Any = rollout.one_policy_evaluator if is_large else rollout.evaluator
-    evaluator = getattr(trial.env, "evaluator", functools.partial(in_jax, trial.env))
-    run = evaluator(controller, action_repeat=trial.action_repeat)
+    evaluator: Any = rollout.one_policy_evaluator if is_large and spec_of(trial.env).is_jax else evaluator_for
+    run = evaluator(trial.env, controller, action_repeat=trial.action_repeat)
 
     # The policy is an argument, so that every policy of a task shares one cached kernel.
     @jax.jit
@@ -71,6 +72,7 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
 
 
 def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
+    """The mean, the deviation and the outcomes of some episodes, as strict JSON's types."""
     returns = np.asarray(scores.returns, np.float64)
     kept = returns[np.isfinite(returns)]
     if not kept.size:
@@ -87,7 +89,8 @@ def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
 
 
 def film(trial: Trial, path: Path, seed: int) -> None:
-    from jars.runs.video import write_video
+    """Writes a video of one episode."""
+    from jars.viz.video import write_video
 
     # With --json, nothing but the result may reach the output.
     with contextlib.redirect_stdout(sys.stderr):
@@ -104,11 +107,11 @@ def film(trial: Trial, path: Path, seed: int) -> None:
 def _recorded_task(path: Path, saved: policy_file.SavedPolicy) -> str:
     if saved.task is None:
         raise JarsError(
-            f"{path} does not record its task, so give --task; {fit.advice(saved.actor.controller)}"
+            f"{path} does not record its task, so give --task; {compatibility.advice(saved.actor.controller)}"
         )
-    if not registry.runs_code(saved.task):
+    if not names.runs_code(saved.task):
         return saved.task
     # A config may name code to run, and a policy file may not.
     if (path / CONFIG).is_file():
-        return layers.from_file(path / CONFIG).settings.get("task", "")
+        return sources.from_file(path / CONFIG).settings.get("task", "")
     raise JarsError(f"{path} was trained on {saved.task!r}, which is code; to run it, name it with --task")

@@ -11,6 +11,7 @@ from jars.errors import JarsError
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
+    """Turns XLA's report of a `JarsError` in a callback, or of too little memory, into one line."""
     try:
         yield
     except JarsError:

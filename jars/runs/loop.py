@@ -1,56 +1,83 @@
 """A run from start to end: prepare, train until something stops it, and close."""
 
 import contextlib
-import shlex
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
+from typing import NamedTuple, Protocol
 
+from jars.envs.spec import spec_of
 from jars.errors import JarsError
-from jars.kernels import paths
-from jars.runs import build, checkpoint, display, folder, hardware, opponent, provenance, trainer
+from jars.files import checkpoint, folder, logs
+from jars.files.checkpoint import Best, Line, Progress
+from jars.files.folder import RunFolder
+from jars.machines.process_group import ProcessGroup
+from jars.runs import build, opponent, provenance, trainer
 from jars.runs.build import Job
-from jars.runs.checkpoint import Best, Progress
-from jars.runs.display import say
-from jars.runs.flags import Request
-from jars.runs.folder import RunFolder
 from jars.runs.stopping import Stop, Stopper
-from jars.runs.team import Team
 from jars.runs.trainer import Trainer
+from jars.settings.config import Config
 
 
-def run(request: Request, team: Team) -> int:
+class Request(NamedTuple):
+    """A run's settings, its folder, and what to do with a run that is already there."""
+
+    config: Config
+    out: Path | None
+    resume: bool = False
+    overwrite: bool = False
+    notes: tuple[str, ...] = ()
+
+
+class Display(Protocol):
+    """What a run tells its user. `jars.cli.display` is the one for a terminal."""
+
+    def say(self, text: str) -> None:
+        """Gives one line of news."""
+
+    def compiling(self, job: Job, run: Path) -> AbstractContextManager[Callable[[str], None]]:
+        """Lasts while the run compiles, and gives a function that takes the name of its path."""
+
+    def watching(self, config: Config, start: Line) -> AbstractContextManager[Callable[[Progress], None]]:
+        """Lasts while the run trains, and gives a function that takes each generation."""
+
+    def sum_up(self, job: Job, run: Path, progress: Progress, stop: Stop) -> None:
+        """Reports the end."""
+
+
+def run(request: Request, group: ProcessGroup, display: Display) -> int:
     """Trains, and returns the exit status."""
     job = build.job(request.config, resume=request.resume)
-    with build.closing(job.env):
-        if team.size > 1:
-            team.check_same(
+    with contextlib.closing(spec_of(job.env)):
+        if group.size > 1:
+            group.check_same(
                 job.config.as_dict()
                 | provenance.of_the_program(job.env, job.mesh)
                 | opponent.digest(job.config)
             )
-        stop = _lead(job, request, team) if team.leads else _follow(job, team)
+        stop = _lead(job, request, group, display) if group.leads else _follow(job, group, display)
     return 128 + stop.signal if stop.signal else 0
 
 
-def _lead(job: Job, request: Request, team: Team) -> Stop:
+def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> Stop:
     may_be_used = request.resume or request.overwrite
-    with folder.claim(request.out, job.config, may_be_used=may_be_used) as files:
-        engine, progress = _prepare(job, files, request, team)
-        stopper = Stopper(job.config, team)
+    with folder.claim(request.out, job.config.as_dict(), may_be_used=may_be_used) as files:
+        engine, progress = _prepare(job, files, request, group, display)
+        stopper = Stopper(job.config, group)
         with stopper.listening():
             files.begin(progress)
-            progress, stop = _train(job, engine, files, stopper, progress)
-        progress = _close(job, engine, files, progress, team, in_haste=bool(stop.signal))
-        _sum_up(job, files, progress, stop)
+            progress, stop = _train(job, engine, files, stopper, progress, display)
+        progress = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
+        display.sum_up(job, files.path, progress, stop)
     return stop
 
 
-def _follow(job: Job, team: Team) -> Stop:
+def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
-    progress = trainer.restore(job, Path("process 0's checkpoint"), team.from_leader(b""))
-    engine, stopper = Trainer(job, progress, team.wait), Stopper(job.config, team)
-    say(
+    progress = trainer.restore(job, Path("process 0's checkpoint"), group.from_leader(b""))
+    engine, stopper = Trainer(job, progress, group.wait), Stopper(job.config, group)
+    display.say(
         f"Training from generation {progress.iteration}: {engine.path}. "
         "Process 0 shows the progress and writes the files."
     )
@@ -59,12 +86,14 @@ def _follow(job: Job, team: Team) -> Stop:
             progress = engine.advance(progress)
     if "eval_return" not in progress.line and not stop.signal:
         engine.evaluate(progress)
-    team.leave()
-    say(f"{stop.reason} after {progress.iteration:,} generations.")
+    group.leave()
+    display.say(f"{stop.reason} after {progress.iteration:,} generations.")
     return stop
 
 
-def _prepare(job: Job, files: RunFolder, request: Request, team: Team) -> tuple[Trainer, Progress]:
+def _prepare(
+    job: Job, files: RunFolder, request: Request, group: ProcessGroup, display: Display
+) -> tuple[Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
     progress = trainer.restore(job, saved) if saved else None
@@ -78,11 +107,11 @@ def _prepare(job: Job, files: RunFolder, request: Request, team: Team) -> tuple[
     changes = files.write_versions(provenance.describe(job.env) | opponent.digest(config))
 
     try:
-        with _first_line(job, files) as finish_line:
+        with display.compiling(job, files.path) as finish_line:
             first = progress or trainer.start(job)
-            if team.size > 1:
-                team.from_leader(checkpoint.encode(config, first))
-            engine = Trainer(job, first, team.wait)
+            if group.size > 1:
+                group.from_leader(checkpoint.encode(config.as_dict(), first))
+            engine = Trainer(job, first, group.wait)
             finish_line(engine.path)
     except Exception:
         # A run that cannot start should not stand in the way of the corrected one.
@@ -90,37 +119,18 @@ def _prepare(job: Job, files: RunFolder, request: Request, team: Team) -> tuple[
             files.clear()
         raise
     for note in request.notes:
-        say(note)
+        display.say(note)
     if changes:
-        say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
+        display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if progress:
-        say(f"Resuming {files.path} from generation {progress.iteration}.")
+        display.say(f"Resuming {files.path} from generation {progress.iteration}.")
     return engine, first
 
 
-@contextlib.contextmanager
-def _first_line(job: Job, files: RunFolder) -> Iterator[Callable[[str], None]]:
-    """Starts the line at once, and leaves it open for the path, which is known only after compiling."""
-    config, at_once = job.config, job.config.searches_at_once
-    population = f"{at_once} populations" if at_once > 1 else "a population"
-    say(
-        f"Compiling {display.world(config.task, config.physics)} ({config.policy} policy, {config.strategy} "
-        f"with {population} of {job.population_size // at_once:,}){hardware.describe(job.mesh)} "
-        f"for {files.path}",
-        end="",
-    )
-    # Any reason for falling back waits until the line has ended.
-    with paths.recorded():
-        try:
-            yield lambda path: say(f": {path}", end="")
-        finally:
-            say("")
-
-
 def _train(
-    job: Job, engine: Trainer, files: RunFolder, stopper: Stopper, progress: Progress
+    job: Job, engine: Trainer, files: RunFolder, stopper: Stopper, progress: Progress, display: Display
 ) -> tuple[Progress, Stop]:
-    saver = _Saver(engine, files)
+    saver = _Saver(engine, files, job.config.checkpoint_seconds)
     with display.watching(job.config, progress.line) as show:
         while (stop := stopper.check(progress)) is None:
             try:
@@ -146,45 +156,34 @@ def _check_alive(job: Job, progress: Progress) -> None:
 
 
 def _close(
-    job: Job, engine: Trainer, files: RunFolder, progress: Progress, team: Team, in_haste: bool
+    job: Job, engine: Trainer, files: RunFolder, progress: Progress, group: ProcessGroup, in_haste: bool
 ) -> Progress:
     # This evaluation stays out of the checkpoint, so a resumed run equals one that never stopped.
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
         files.write_policy(engine.policy(progress))
-    team.leave()
+    group.leave()
     if job.config.report:
-        files.write_report(None if in_haste else job.env, engine.policy(progress))
+        # It loads MuJoCo, which a run may not need.
+        from jars.viz.report import write_report
+
+        # Without an environment the report has no playback, and takes no time.
+        write_report(
+            files.path / folder.REPORT,
+            config=job.config.as_dict(),
+            metrics=logs.read(files.path / folder.METRICS),
+            env=None if in_haste else job.env,
+            actor=engine.policy(progress),
+        )
     return progress
-
-
-def _sum_up(job: Job, files: RunFolder, progress: Progress, stop: Stop) -> None:
-    line, best, path = progress.line, progress.best, shlex.quote(str(files.path))
-    say(
-        f"{stop.reason} after {line['iteration']:,} generations: "
-        f"{line['episodes']:,} episodes and {line['env_steps']:,} steps in {line['seconds']:.1f} s."
-    )
-    score = (
-        f"return {display.figure(best.eval_return)} at generation {best.iteration}" if best else "no score"
-    )
-    say(f"Policy:   {files.path / folder.POLICY} ({score})")
-    if job.config.report:
-        say(f"Report:   {files.path / folder.REPORT}")
-    if stop.signal:
-        say(f"Go on:    python -m jars.train {path} --resume")
-    if any(hasattr(job.env, name) for name in ("mj_model", "sys", "evaluator")):
-        say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(files.path / 'policy.gif'))}")
-    else:
-        say(f"Score it: python -m jars.eval {path} --episodes 100")
 
 
 class _Saver:
     """Saves by the clock, since a generation can take less time than a checkpoint."""
 
-    def __init__(self, engine: Trainer, files: RunFolder) -> None:
-        self._engine, self._files = engine, files
-        self._interval = files.config.checkpoint_seconds
+    def __init__(self, engine: Trainer, files: RunFolder, interval: float) -> None:
+        self._engine, self._files, self._interval = engine, files, interval
         self._due = time.monotonic() + self._interval
         self._written: Best | None = None
 

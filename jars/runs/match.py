@@ -9,13 +9,16 @@ import numpy as np
 from jars import rollout
 from jars.actor import Actor
 from jars.errors import JarsError
+from jars.files import archive, checkpoint, pretrained
+from jars.files.folder import CHECKPOINT
 from jars.games import opponents, versus
 from jars.games.opponents import Opponent
 from jars.games.self_play import Pool
-from jars.runs import archive, checkpoint, evaluation, failures, memory, opponent, pretrained
+from jars.machines import memory
+from jars.population import Scores, scores_of
+from jars.runs import evaluation, failures, opponent
 from jars.runs.evaluation import Trial
-from jars.runs.folder import CHECKPOINT
-from jars.search import Scores, scores_of
+from jars.settings.opponents import POOL, lasting_name
 
 _COUNTED = {"wins": "win_rate", "draws": "draw_rate", "losses": "loss_rate"}
 
@@ -23,11 +26,11 @@ _COUNTED = {"wins": "win_rate", "draws": "draw_rate", "losses": "loss_rate"}
 @failures.explained()
 def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> dict[str, Any]:
     """The result of `evaluation.score` and the counts, in all and by seat. Episode i has seat i mod 2."""
-    env, actor, name = opponent.check_game(trial.env, trial.task), trial.actor, opponent.lasting_name(rival)
+    env, actor, name = opponent.check_game(trial.env, trial.task), trial.actor, lasting_name(rival)
     memory.check(
         f"{episodes:,} episodes", episodes * memory.episode_bytes(actor.controller), "lower --episodes"
     )
-    if name == opponent.POOL:
+    if name == POOL:
         other = _past_selves(pretrained.locate(source), actor)
     else:
         other = versus(env, opponent.load(name, env, trial.task)).opponent
@@ -50,6 +53,7 @@ def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> di
 
 
 def table(result: dict[str, Any]) -> str:
+    """A match's result as lines of text, with a row for each seat."""
     games = len(result["returns"])
     rows = {"seat 0": result["seats"][0], "seat 1": result["seats"][1], "both": result}
     lines = [

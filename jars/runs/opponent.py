@@ -1,4 +1,4 @@
-"""The setting `opponent`: from what people type to who sits in the other seat."""
+"""The setting `opponent`: from its value to who sits in the other seat."""
 
 import dataclasses
 import hashlib
@@ -6,45 +6,31 @@ import inspect
 from pathlib import Path
 from typing import Any
 
-from jars.envs import registry
+from jars.envs import user_code
 from jars.errors import JarsError
+from jars.files import archive, policy_file, pretrained
 from jars.games import self_play, versus
 from jars.games.versus import Versus
-from jars.runs import archive, factories, fit, policy_file, pretrained
-from jars.runs.config import Config
+from jars.runs import compatibility
+from jars.settings import factories
+from jars.settings.config import Config
+from jars.settings.opponents import POOL, RANDOM
 from jars.types import Env
-
-RANDOM, POOL = "random", "pool"
-
-
-def lasting_name(typed: str) -> str:
-    """A name that means the same from any working folder. Nothing is imported."""
-    if typed.strip().lower() in (RANDOM, POOL):
-        return typed.strip().lower()
-    if pretrained.locate(typed).exists():
-        return pretrained.lasting_name(typed)
-    if ":" in typed and registry.runs_code(typed):
-        return registry.code_name(typed, "opponent")
-    raise JarsError(
-        f"the opponent {typed!r} is none of {RANDOM}, {POOL}, a run or policy file that exists, "
-        "file.py:function and module:function"
-    )
 
 
 def load(name: str, env: Env, task: str) -> Any:
     """What `jars.games.versus` takes, for any lasting name but the pool."""
-    from jars.envs import own
-
     if name == RANDOM:
         return name
     if _file(name) is None:
-        return own.find(name)
+        return user_code.find(name)
     actor = policy_file.load(name)
-    fit.check(actor.controller, env, name, task)
+    compatibility.check(actor.controller, env, name, task)
     return actor
 
 
 def check_game(env: Env, task: str) -> Versus:
+    """Returns the environment if it is a game, and refuses it if not."""
     if not isinstance(env, Versus):
         raise JarsError(f"{task} is not a two-player game, so it takes no opponent")
     return env

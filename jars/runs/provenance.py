@@ -8,6 +8,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
+from jars.envs.spec import spec_of
 from jars.kernels.cpu import target
 from jars.types import Env
 
@@ -18,6 +19,7 @@ _PACKAGES = (
 
 
 def describe(env: Env) -> dict[str, str | None]:
+    """The versions, the device and the model's hash, for versions.json."""
     return {
         "python": platform.python_version(),
         **{package: _version(package) for package in _PACKAGES},
@@ -48,7 +50,7 @@ def _version(package: str) -> str | None:
 
 def _model_hash(env: Env) -> str | None:
     """The hash of the compiled MuJoCo model, where the environment has one."""
-    model = getattr(getattr(env, "sys", env), "mj_model", None)
+    model = spec_of(env).mj_model
     if model is None:
         return None
     import mujoco

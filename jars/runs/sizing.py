@@ -5,8 +5,9 @@ import dataclasses
 import jax
 
 from jars.actor import Controller
-from jars.runs import hardware, memory
-from jars.runs.config import HINDSIGHT, Config
+from jars.machines import hardware, memory
+from jars.settings import methods
+from jars.settings.config import Config
 from jars.types import Env
 
 # A kernel's thread takes 255 of the 65,536 registers of a GPU's multiprocessor.
@@ -19,13 +20,12 @@ _SHARE_OF_MEMORY = 0.25
 
 def filled(config: Config, env: Env, controller: Controller, *, resume: bool) -> Config:
     """A new run's config, with entrants side by side and a larger population, unless the user has chosen."""
-    # Hindsight's cost is its updates, and its settings are tuned to the data that a generation brings.
-    if resume or not hardware.accelerators() or hardware.on_host(env) or config.strategy == HINDSIGHT:
+    method = methods.strategy(config.strategy)
+    if resume or not hardware.accelerators() or hardware.on_host(env) or not method.scales_with_devices:
         return config
     if config.entrants > 1 and "side_by_side" not in config.origins:
         config = dataclasses.replace(config, side_by_side=True)
-    # Some of evosax's strategies compare every member with every other.
-    if config.population_is_chosen or config.strategy.startswith("evosax:"):
+    if config.population_is_chosen or not method.population_may_grow:
         return config
 
     name, members = ("num_directions", 2) if config.num_directions else ("population_size", 1)

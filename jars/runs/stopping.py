@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from jars.runs.checkpoint import Progress
-from jars.runs.config import Config
-from jars.runs.team import Team
+from jars.files.checkpoint import Progress
+from jars.machines.process_group import ProcessGroup
+from jars.settings.config import Config
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
@@ -18,13 +18,17 @@ _NONE, _TIME, _ITERATIONS, _TARGET, _SIGNAL = range(5)
 
 
 class Stop(NamedTuple):
+    """Why a run ends."""
+
     reason: str
     signal: int = 0  # where one was the cause
 
 
 class Stopper:
-    def __init__(self, config: Config, team: Team) -> None:
-        self._config, self._team = config, team
+    """Watches a run's limits and the signals that reach it."""
+
+    def __init__(self, config: Config, group: ProcessGroup) -> None:
+        self._config, self._team = config, group
         self._signal = 0
 
     def check(self, progress: Progress) -> Stop | None:

@@ -1,6 +1,7 @@
 """A job's compiled functions, and the bookkeeping that turns one `Progress` into the next."""
 
 import dataclasses
+import functools
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -11,14 +12,17 @@ import numpy as np
 
 from jars import devices
 from jars.actor import Actor
+from jars.envs.spec import spec_of
+from jars.files import checkpoint
+from jars.files.checkpoint import Best, Line, Progress
+from jars.files.logs import finite_mean
 from jars.kernels import paths
+from jars.machines import hardware
 from jars.normalizer import Scaling
-from jars.runs import checkpoint, failures, hardware
+from jars.population import Scores, SearchInfo
+from jars.runs import failures
 from jars.runs.build import Job
-from jars.runs.checkpoint import Best, Line, Progress
-from jars.runs.config import HINDSIGHT
-from jars.runs.logs import finite_mean
-from jars.search import Scores, SearchInfo
+from jars.settings import methods, resolve
 from jars.types import PyTree
 
 # Evaluations draw from a stream of their own, so that they never change training.
@@ -26,14 +30,19 @@ _EVALUATION_STREAM = 0xE7A1
 
 
 def restore(job: Job, path: Path, content: bytes | None = None) -> Progress:
+    """Loads a checkpoint of this job, from `content` if that is given and else from `path`."""
+
     def first(seed: int) -> tuple[PyTree, Scaling]:
         state = job.search.init(jax.random.key(seed))
         return state, job.search.policy(state).scaling
 
-    return checkpoint.load(path, job.config, lambda: jax.eval_shape(first, 0), content)
+    check = functools.partial(resolve.check_same_run, path, wanted=job.config)
+    return checkpoint.load(path, check, lambda: jax.eval_shape(first, 0), content)
 
 
 def start(job: Job) -> Progress:
+    """A run before its first generation."""
+
     def first(seed: jax.Array) -> PyTree:
         return job.search.init(jax.random.key(seed), job.start)
 
@@ -56,10 +65,13 @@ def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.C
 
 
 def _name_of_path(job: Job, record: paths.Record) -> str:
+    spec = spec_of(job.env)
+    if not spec.is_jax:
+        return "worker processes" if spec.build else "the environment's own evaluator"
     if not record.kernels:
-        return "the environment's own evaluator" if hasattr(job.env, "evaluator") else "vmap"
-    # Hindsight keeps every transition, which a kernel of whole episodes does not.
-    whole = hardware.wants_lanes(job.env, strict=job.config.strict) and job.config.strategy != HINDSIGHT
+        return "vmap"
+    whole = hardware.wants_lanes(job.env, strict=job.config.strict)
+    whole &= methods.strategy(job.config.strategy).scales_with_devices
     return min(record.kernels) if whole and not record.reasons else "vmap, around a kernel for each step"
 
 
@@ -83,6 +95,7 @@ class Trainer:
 
     @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
+        """Scores the current policy, adds that to the generation's line, and keeps it if it is best."""
         state = devices.on_all(progress.state, self._job.mesh)
         (returns, outcomes), scaling = self._score(state, np.uint32(self._job.config.seed))
         mean, diverged = finite_mean(returns), int((~np.isfinite(returns)).sum())
@@ -106,6 +119,11 @@ class Trainer:
         returns = np.asarray(info.returns, float) + (config.reward_shift or 0.0) * np.asarray(
             info.lengths, float
         )
+        metrics: Line = {name: finite_mean(value) for name, value in info.metrics.items()}
+        if "entrant" in metrics:
+            metrics["entrant"] = int(metrics["entrant"])
+        if returns.ndim > 1:
+            metrics["entrant_returns"] = list(map(finite_mean, returns))
         returns = returns[np.isfinite(returns)]
         summaries: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max, "std": np.std}
         return {
@@ -117,5 +135,5 @@ class Trainer:
                 f"{name}_return": float(f(returns)) if returns.size else None for name, f in summaries.items()
             },
             "diverged": int(np.sum(info.diverged)),
-            **{name: finite_mean(value) for name, value in info.metrics.items()},
+            **metrics,
         }

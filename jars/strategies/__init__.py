@@ -3,9 +3,9 @@
 import functools
 from collections.abc import Callable
 
-from jars.errors import unknown
+from jars.errors import letters, unknown
 from jars.strategies.ars import ars, basic_random_search
-from jars.strategies.base import Strategy, plain_name
+from jars.strategies.base import Strategy
 from jars.strategies.cem import cem
 from jars.strategies.cma_es import cma_es
 from jars.strategies.evosax import algorithm_named, evosax
@@ -30,10 +30,10 @@ STRATEGIES: dict[str, Callable[..., Strategy]] = {
 def factory(name: str) -> Callable[..., Strategy]:
     """The factory for a name in `STRATEGIES` or for `evosax:NAME`, whatever its case and dashes."""
     source, colon, algorithm = str(name).partition(":")
-    if colon and plain_name(source) == "evosax":
+    if colon and letters(source) == "evosax":
         return functools.partial(evosax, algorithm_named(algorithm))
     for spelling, found in STRATEGIES.items():
-        if plain_name(spelling) == plain_name(str(name)):
+        if letters(spelling) == letters(str(name)):
             return found
     raise unknown("strategy", name, [*STRATEGIES, "evosax:NAME"])
 

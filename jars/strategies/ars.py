@@ -13,6 +13,8 @@ from jars.types import PyTree
 
 
 class ArsState(NamedTuple):
+    """The state of ARS and of basic random search."""
+
     params: PyTree
     optimizer: optax.OptState
     key: jax.Array  # of the last `ask`; `tell` redraws the noise from it

@@ -19,6 +19,8 @@ _ABSURD_FITNESS = 1e15
 
 
 class Ask(Protocol):
+    """The type of `Strategy.ask`."""
+
     def __call__(
         self, key: jax.Array, state: PyTree, members: jax.Array | None = None
     ) -> tuple[PyTree, PyTree]:
@@ -38,6 +40,7 @@ class Strategy(NamedTuple):
 
 
 def value_at(schedule: Schedule, generation: jax.Array) -> float | jax.Array:
+    """A setting's value in a generation, whether it is a number or a schedule."""
     return schedule(generation) if callable(schedule) else schedule
 
 
@@ -121,6 +124,7 @@ def usable_twins(usable: jax.Array) -> jax.Array:
 
 
 def weighted_sum(weights: jax.Array, rows: jax.Array) -> jax.Array:
+    """The sum of the rows, each times its weight, at full precision."""
     return jnp.matmul(weights.astype(rows.dtype), rows, precision="highest")
 
 
@@ -150,8 +154,3 @@ def check_number(name: str, value: float | jax.Array, *, or_zero: bool = False) 
     if callable(value):
         raise JarsError(f"{name} must be a number for this strategy, not a schedule")
     check_positive(name, value, or_zero=or_zero)
-
-
-def plain_name(name: str) -> str:
-    """A strategy's name without what people spell differently: CMA-ES, cma_es and cmaes are one."""
-    return name.lower().replace("-", "").replace("_", "")

@@ -12,6 +12,8 @@ from jars.types import PyTree
 
 
 class CemState(NamedTuple):
+    """The mean and the deviations of the cross-entropy method."""
+
     params: PyTree
     std: jax.Array  # [parameters]
     key: jax.Array  # of the last `ask`; `tell` redraws the noise from it

@@ -15,6 +15,8 @@ from jars.types import PyTree
 
 
 class CmaState(NamedTuple):
+    """The mean, the step size, the covariance and the evolution paths of CMA-ES."""
+
     params: PyTree
     std: jax.Array  # [], the global step size sigma
     covariance: jax.Array  # [parameters, parameters], or its diagonal

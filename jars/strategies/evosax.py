@@ -10,13 +10,15 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars.errors import JarsError, check_count, check_positive, missing_extra, unknown
+from jars.errors import JarsError, check_count, check_positive, letters, missing_extra, unknown
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.types import PyTree
 
 
 class EvosaxState(NamedTuple):
+    """An evosax algorithm's own state, with what `tell` needs of the last `ask`."""
+
     params: PyTree
     inner: PyTree  # the algorithm's own state, over flat parameters
     population: jax.Array  # [population, parameters], of the last `ask`
@@ -105,6 +107,7 @@ def evosax(
 
 
 def algorithm_named(name: str) -> type:
+    """The class of evosax's algorithm that a user means, whatever its case and dashes."""
     try:
         from evosax import algorithms
     except ImportError:
@@ -112,7 +115,7 @@ def algorithm_named(name: str) -> type:
     listed = algorithms.algorithms
     known = {**{kind.__name__: kind for kind in listed.values()}, **listed}
     for spelling, kind in known.items():
-        if base.plain_name(spelling) == base.plain_name(name):
+        if letters(spelling) == letters(name):
             return kind
     raise unknown("evosax algorithm", name, [spelling.lower() for spelling in listed])
 

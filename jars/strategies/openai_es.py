@@ -13,6 +13,8 @@ from jars.types import PyTree
 
 
 class OpenAiState(NamedTuple):
+    """The solution and the optimizer's state of OpenAI-ES."""
+
     params: PyTree
     optimizer: optax.OptState
     key: jax.Array  # of the last `ask`; `tell` redraws the noise from it

@@ -16,6 +16,8 @@ _MAX_STD_CHANGE = 0.2
 
 
 class PgpeState(NamedTuple):
+    """The solution, the deviations and the optimizer's state of PGPE."""
+
     params: PyTree
     std: jax.Array  # [parameters]
     optimizer: optax.OptState
@@ -23,6 +25,8 @@ class PgpeState(NamedTuple):
 
 
 class ClipUpState(NamedTuple):
+    """The velocity of the ClipUp optimizer."""
+
     velocity: PyTree
     steps: jax.Array  # [] int32
 

@@ -14,6 +14,8 @@ from jars.types import PyTree
 
 
 class SnesState(NamedTuple):
+    """The solution and the deviations of SNES."""
+
     params: PyTree
     std: jax.Array  # [parameters]
     optimizer: optax.OptState

@@ -17,7 +17,7 @@ from jars import rollout
 from jars.actor import Actor, Controller
 from jars.games import opponents, self_play, versus
 from jars.normalizer import Scaling
-from jars.search import scores_of
+from jars.population import scores_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OWN = runpy.run_path(str(EXAMPLES / "custom_games.py"))

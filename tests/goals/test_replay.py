@@ -20,7 +20,7 @@ REAL_GOAL = (-1, -1)
 class Tagged:
     """A goal is (episode, step)."""
 
-    ends_on_success = False
+    action_size, ends_on_success = 1, False
 
     def is_success(self, achieved, desired):
         return jnp.all(achieved == desired)

@@ -12,26 +12,13 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from programs import chaotic, uses_kernel
 
 import jars
 from jars.kernels import UnsupportedError, cache, graph, jaxprs, lanes, llvm, one_lane, show
-from jars.kernels.cpu import backend, runtime, target
+from jars.kernels.cpu import backend, target
 
 X = np.linspace(-2, 2, 40, dtype=np.float32).reshape(10, 4)
-
-
-def uses_kernel(function, *args):
-    return "jars_lanes" in jax.jit(function).lower(*args).as_text()
-
-
-def chaotic(x, steps):
-    """Any difference in rounding grows until it shows."""
-
-    def step(carry):
-        x = lax.cond(carry[1] > 0.5, lambda x: jnp.sin(7 * x) ** 2, lambda x: 3.9 * x * (1 - x), carry[1])
-        return carry[0] + 1, x
-
-    return lax.while_loop(lambda carry: carry[0] < steps, step, (0, x))
 
 
 def test_results_do_not_depend_on_neighbours_or_threads(monkeypatch, either_back_end):
@@ -83,40 +70,6 @@ def test_debugging_modes(mode):
 def test_a_linear_function_transposes():
     (back,) = jax.linear_transpose(lanes(lambda row: row[::-1] * 2), X)(X)
     np.testing.assert_array_equal(back, 2 * X[:, ::-1])
-
-
-@pytest.mark.parametrize(
-    "processor",
-    [
-        ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
-        ("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma"),
-    ],
-)
-def test_compiles_for_other_processors(processor):
-    processor, program = target.Target(*processor), jaxprs.read(jax.make_jaxpr(chaotic)(0.5, 3))
-    try:
-        llvm.binding().Target.from_triple(processor.triple)
-    except RuntimeError:
-        pytest.skip("this build of LLVM has no such back end")
-    code = target.compile_object(backend.llvm_source(program, processor), processor)
-    assert int.from_bytes(code[18:20], "little") == (62 if processor.is_x86 else 183)  # ELF's machine numbers
-
-
-@pytest.mark.skipif(not target.host().is_x86, reason="this build of LLVM may lack x86")
-def test_avx2_code_has_no_masked_stores():
-    """AMD runs them in microcode."""
-
-    def kept_where_idle(x):
-        return jax.lax.while_loop(lambda c: c[0] < 9, lambda c: (c[0] + 1, x * c[0]), (x, x))
-
-    processor = target.Target("x86_64-unknown-linux-gnu", "znver3", "+avx2,+fma")
-    source = backend.llvm_source(jaxprs.read(jax.make_jaxpr(kept_where_idle)(0.5)), processor)
-
-    def assembly(source):
-        return target._machine(processor).emit_assembly(llvm.binding().parse_assembly(source))
-
-    assert "maskmov" in assembly(source.replace("store volatile", "store"))
-    assert "maskmov" not in assembly(source)
 
 
 def test_denormals_flush_as_in_xla(either_back_end):
@@ -191,35 +144,6 @@ def test_falls_back_with_a_reason_unless_strict(function, reason, caplog, monkey
 def test_the_switch_forces_vmap(monkeypatch):
     assert uses_kernel(lanes(jnp.cos), X)
     monkeypatch.setenv("JARS_LANES", "0")
-    assert not uses_kernel(lanes(jnp.cos), X)
-
-
-def test_an_unknown_call_interface_falls_back(monkeypatch, tmp_path):
-    header = tmp_path / "xla" / "ffi" / "api" / "c_api.h"
-    header.parent.mkdir(parents=True)
-    header.write_text("#define XLA_FFI_API_MAJOR 1\n#define XLA_FFI_API_MINOR 9\n")
-    monkeypatch.setattr(jax.ffi, "include_dir", lambda: str(tmp_path))
-    monkeypatch.setattr(backend, "ffi_version", runtime.ffi_version.__wrapped__)
-    assert not uses_kernel(lanes(jnp.cos), X)
-
-
-@pytest.mark.parametrize(("stage", "action"), [("compile_object", "compile"), ("load", "link")])
-def test_a_failure_of_llvm_falls_back(stage, action, monkeypatch, caplog, tmp_path):
-    def fail(*arguments):
-        raise RuntimeError("Symbols not found:\n[ pthread_create ]")
-
-    monkeypatch.setenv("JARS_CACHE_DIR", str(tmp_path))
-    monkeypatch.setattr(backend, "_registered", set())
-    monkeypatch.setattr(target, stage, fail)
-    np.testing.assert_array_equal(lanes(lambda row: lanes(jnp.negative)(row) * 2)(X), -2 * X)
-    (line,) = caplog.messages
-    assert line.endswith(f"failed to {action}: Symbols not found: [ pthread_create ]")
-    with pytest.raises(UnsupportedError, match=f"failed to {action}"):
-        lanes(jnp.negative, strict=True)(X)
-
-
-def test_a_system_with_no_back_end_falls_back(monkeypatch):
-    monkeypatch.setattr(target, "host", lambda: target.Target("x86_64-pc-windows-msvc", "haswell", ""))
     assert not uses_kernel(lanes(jnp.cos), X)
 
 

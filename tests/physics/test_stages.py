@@ -9,12 +9,12 @@ import mujoco
 import numpy as np
 import pytest
 
-from jars.envs import models
+from jars.envs.robot import models
 from jars.kernels import lanes
 from jars.physics import dynamics, forces, inertia, kinematics, model, randomize, solver
 from jars.physics.data import Data
 
-XML = Path(__file__).with_name("jumble.xml").read_text()
+XML = Path(__file__).with_name("all_features.xml").read_text()
 WORLDS = 60
 
 

@@ -3,7 +3,7 @@
 import pytest
 
 import jars
-from jars.envs import models
+from jars.envs.robot import models
 from jars.physics import model
 
 TEMPLATE = """<mujoco>{top}

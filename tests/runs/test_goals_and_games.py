@@ -7,7 +7,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from jars.runs import flags
+from jars.cli import flags
 
 OPTIMIZE = False
 

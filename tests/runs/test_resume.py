@@ -14,7 +14,7 @@ import numpy as np
 import pytest
 
 import jars
-from jars.runs import checkpoint, folder, logs
+from jars.files import checkpoint, folder, logs
 from jars.runs.trainer import Trainer
 
 
@@ -148,7 +148,7 @@ def test_a_full_disk_leaves_a_run_that_resumes(
 
     def fill():
         for module in ("archive", "logs"):
-            patch.setattr(f"jars.runs.{module}.open", filling_open, raising=False)
+            patch.setattr(f"jars.files.{module}.open", filling_open, raising=False)
 
     with monkeypatch.context() as patch:
         after_generation(patch, generation, fill)
@@ -160,7 +160,7 @@ def test_a_full_disk_leaves_a_run_that_resumes(
 
 
 def test_two_runs_cannot_share_a_folder(refused, slide, copy):
-    with folder.claim(copy, jars.runs.config.Config(), may_be_used=True):
+    with folder.claim(copy, jars.settings.config.Config().as_dict(), may_be_used=True):
         for flag in ("--resume", "--overwrite"):
             assert "another run is using" in refused(*slide, "--out", copy, flag)
 
@@ -232,3 +232,14 @@ def test_real_processes_survive_sigterm_and_kill(quick, jars_command, refused, s
     jars_command("train", run, "--resume", "--iterations", total, "--checkpoint-seconds", 2)
     jars_command(*slide, "--iterations", total, "--out", tmp_path / "straight")
     assert total >= 45 and outcome(run) == outcome(tmp_path / "straight")
+
+
+def test_a_file_system_without_locks_still_takes_a_run(quick, jars_command, slide, tmp_path, monkeypatch):
+    for code in errno.ENOSYS, errno.ENOLCK:
+
+        def flock(*arguments, code=code):
+            raise OSError(code, os.strerror(code))
+
+        monkeypatch.setattr("fcntl.flock", flock)
+        jars_command(*slide, "--iterations", 1, "--out", tmp_path / str(code))
+        assert (tmp_path / str(code) / "policy.npz").exists()

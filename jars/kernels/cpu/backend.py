@@ -1,13 +1,13 @@
 """The stages on a CPU: schedule, frame, LLVM vector code, object code, and an XLA custom call."""
 
 import ctypes
-import os
 from typing import Any
 
 import jax
 import numpy as np
 from jax.interpreters import mlir
 
+from jars import variables
 from jars.kernels import compiler, jaxprs
 from jars.kernels.cpu import target
 from jars.kernels.cpu.emit import emit
@@ -16,6 +16,7 @@ from jars.kernels.cpu.runtime import ffi_version, runtime
 from jars.kernels.ir import UnsupportedError
 
 NAME = "CPU lanes"
+_MOST_THREADS = 4096
 
 _registered: set[str] = set()
 
@@ -23,7 +24,7 @@ _registered: set[str] = set()
 def lower(context: Any, operands: Any, program: jaxprs.Program, batched: tuple[bool, ...], size: int) -> Any:
     """The custom call that runs `size` worlds of a program. Raises `UnsupportedError` if there is none."""
     name = _register(program)
-    header = np.array([size, _threads(), *batched], np.int32)
+    header = np.array([size, min(variables.cores("JARS_THREADS"), _MOST_THREADS), *batched], np.int32)
     context = context.replace(
         avals_in=[jax.core.ShapedArray(header.shape, header.dtype), *map(_physical, context.avals_in)],
         avals_out=[_physical(aval) for aval in context.avals_out],
@@ -32,6 +33,7 @@ def lower(context: Any, operands: Any, program: jaxprs.Program, batched: tuple[b
 
 
 def llvm_source(program: jaxprs.Program, processor: target.Target) -> str:
+    """The whole LLVM module of a program's kernel: XLA's handler, the threads and the vector code."""
     steps = compiler.scheduled(program, "cpu")
     layout = lay_out(steps, processor)
     return runtime(steps, layout, processor) + "\n" + emit(steps, layout, processor)
@@ -58,11 +60,3 @@ def _register(program: jaxprs.Program) -> str:
 
 def _physical(aval: Any) -> Any:
     return jax.core.ShapedArray((*aval.shape, 2), np.uint32) if jaxprs.is_key(aval) else aval
-
-
-def _threads() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    asked = os.environ.get("JARS_THREADS") or str(cores)
-    if not asked.isdecimal() or int(asked) < 1:
-        raise ValueError(f"JARS_THREADS must be a whole number of at least 1, not {asked!r}")
-    return min(int(asked), 4096)

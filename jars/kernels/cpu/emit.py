@@ -20,6 +20,7 @@ _OWN_FUNCTION = 24
 
 
 def emit(program: Schedule, layout: Layout, target: Target) -> str:
+    """Writes a schedule as LLVM functions over vectors of worlds, one function for each run of steps."""
     return _Emitter(program, layout, target).source
 
 

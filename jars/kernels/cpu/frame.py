@@ -19,21 +19,28 @@ _CACHE_LINE = 64
 
 
 class Run(NamedTuple):
+    """A short stretch of steps with no control flow, which becomes one LLVM function."""
+
     steps: list[Node | Store]
 
 
 class Nest(NamedTuple):
+    """A branch or a loop, and the runs and nests within it."""
+
     region: Region
     body: list["Run | Nest"]
 
 
 class Layout(NamedTuple):
+    """A schedule cut into runs, with a place in the frame for each value that outlives its run."""
+
     blocks: list[Run | Nest]
     offsets: dict[Node, int]  # in bytes, for the nodes that live in the frame
     size: int
 
 
 def lay_out(program: Schedule, target: Target) -> Layout:
+    """Cuts a schedule into runs, and assigns the frame's slots."""
     return _Allocator(program, target).layout
 
 

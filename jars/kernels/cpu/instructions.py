@@ -23,6 +23,7 @@ class VectorWriter(llvm.Writer):
         self._selected: set[str] = set()
 
     def write(self, run: Run) -> None:
+        """Writes the instructions of one step."""
         self._held = {}
         for step in run.steps:
             if isinstance(step, Store):
@@ -37,15 +38,19 @@ class VectorWriter(llvm.Writer):
         self._held = {}
 
     def type_of(self, dtype: np.dtype) -> str:
+        """A vector with one element for each lane."""
         return f"<{self.width} x {scalar_type(dtype)}>"
 
     def literal(self, text: str, dtype: np.dtype) -> str:
+        """The vector that has this constant in every lane."""
         return f"splat ({scalar_type(dtype)} {text})"
 
     def address(self, node: Node) -> str:
+        """The address of a node's slot in the frame."""
         return self.assign(f"getelementptr inbounds i8, ptr %frame, i64 {self.offsets[node]}")
 
     def value(self, node: Node) -> str:
+        """The vector that holds a node, loaded from the frame if an earlier run computed it."""
         if node.op == "const":
             return self.literal(llvm.number(node), node.dtype)
         if node not in self._held:
@@ -53,6 +58,7 @@ class VectorWriter(llvm.Writer):
         return self._held[node]
 
     def load(self, node: Node) -> str:
+        """Reads a vector from the frame."""
         address = self.address(node)
         if node.dtype == BOOL and not self.target.packs_booleans:
             words = self._load(I32, address)
@@ -60,6 +66,7 @@ class VectorWriter(llvm.Writer):
         return self._load(node.dtype, address)
 
     def store(self, value: str, dtype: np.dtype, address: str) -> None:
+        """Writes a vector to the frame."""
         if dtype == BOOL and not self.target.packs_booleans:
             value, dtype = self.assign(f"sext {self.type_of(BOOL)} {value} to {self.type_of(I32)}"), I32
         # LLVM turns a stored `select` into a masked store, which before AVX-512 is microcode on AMD.

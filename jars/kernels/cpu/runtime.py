@@ -94,6 +94,7 @@ def ffi_version() -> tuple[int, int]:
 
 
 def runtime(program: Schedule, layout: Layout, target: Target) -> str:
+    """The LLVM text that takes XLA's call, shares out worlds to threads, and moves them into lanes."""
     buffers = len(program.operands) + len(program.results)
     major, minor = ffi_version()
     sizes = {

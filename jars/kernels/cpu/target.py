@@ -13,19 +13,24 @@ _libraries: list[Any] = []
 
 
 class Target(NamedTuple):
+    """A processor, in LLVM's terms."""
+
     triple: str
     cpu: str
     features: str
 
     def has(self, feature: str) -> bool:
+        """Whether the processor has a feature, such as "avx2"."""
         return f"+{feature}" in self.features.split(",")
 
     @property
     def is_x86(self) -> bool:
+        """Whether it is an x86-64 processor."""
         return self.triple.startswith("x86_64")
 
     @property
     def is_supported(self) -> bool:
+        """Whether the runtime has been written for this processor and operating system."""
         return self.triple.startswith(("x86_64", "aarch64", "arm64")) and "windows" not in self.triple
 
     @property
@@ -39,6 +44,7 @@ class Target(NamedTuple):
         return self.width == 16
 
     def slot_size(self, dtype: np.dtype) -> int:
+        """The bytes that a value of this type takes in the frame, for all lanes together."""
         if dtype == BOOL:
             return 2 if self.packs_booleans else 4 * self.width
         return dtype.itemsize * self.width
@@ -46,6 +52,7 @@ class Target(NamedTuple):
 
 @functools.cache
 def host() -> Target:
+    """The processor that this process runs on."""
     llvm = binding()
     triple = llvm.get_process_triple()
     try:

@@ -27,6 +27,7 @@ LIBDEVICE = "__nv_"
 
 
 def emit(program: Schedule, layout: Layout) -> str:
+    """The LLVM text of `@world` for a schedule, with its values where `layout` puts them."""
     return _ScalarWriter(program, layout).source
 
 

@@ -25,11 +25,14 @@ _TRIPS, _TAKEN = 4.0, 0.3
 
 
 class Layout(NamedTuple):
+    """Which values live on a thread's stack, and where."""
+
     offsets: dict[Node, int]  # in bytes, for the nodes and variables that live in the frame
     size: int
 
 
 def lay_out(program: Schedule) -> Layout:
+    """Gives registers to the values that are used most for their lifetime, and stack to the rest."""
     usage = _Usage(program)
     in_use, spilled = np.zeros(usage.clock.time + 1, np.int16), dict.fromkeys(usage.indexed)
 

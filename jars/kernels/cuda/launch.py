@@ -13,6 +13,8 @@ CALL = "__gpu$xla.gpu.ptx"
 
 
 class Kernel(NamedTuple):
+    """A compiled kernel, as XLA takes it."""
+
     name: str  # of its entry in the PTX
     ptx: str
 

@@ -44,6 +44,7 @@ def header(size: int, rows: Sequence[int], batched: Sequence[bool]) -> np.ndarra
 
 
 def tile_count(size: int) -> int:
+    """How many tiles hold this many worlds."""
     return -(-size // TILE)
 
 

@@ -6,7 +6,7 @@ import subprocess
 import assembly
 import pytest
 
-from jars.envs import registry
+from jars import names
 
 pytestmark = pytest.mark.skipif(not assembly.ptxas(), reason="needs ptxas: pip install nvidia-cuda-nvcc")
 
@@ -17,7 +17,7 @@ MOST_STACK_BYTES = {"halfcheetah": 1000, "ant": 6000}
     "task",
     [
         pytest.param(task, marks=[] if task == "halfcheetah" else pytest.mark.slow)
-        for task in registry.GYMNASIUM_TASKS
+        for task in names.GYMNASIUM_TASKS
     ],
 )
 def test_an_episode_assembles_without_float64(task):

@@ -1,0 +1,80 @@
+"""What the commands share: forgiving flags, and errors as one line."""
+
+import argparse
+import difflib
+import functools
+import signal
+import sys
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from jars.errors import JarsError
+from jars.machines import hardware, xla_cache
+from jars.settings import values
+
+Main = Callable[[Sequence[str] | None], int]
+
+
+class Parser(argparse.ArgumentParser):
+    """Takes flags in any letter case and with underscores for dashes, and raises `JarsError`."""
+
+    def __init__(self, **arguments: Any) -> None:
+        super().__init__(allow_abbrev=False, **arguments)
+
+    def error(self, message: str) -> NoReturn:
+        """Raises where argparse would print its usage and exit."""
+        raise JarsError(f"{message}; see --help")
+
+    def read(self, argv: Sequence[str] | None) -> argparse.Namespace:
+        """Parses the arguments, and suggests the nearest flag for an unknown one."""
+        words: list[str] = []
+        for word in sys.argv[1:] if argv is None else map(str, argv):
+            flag, equals, value = word.partition("=")
+            if flag.startswith("--"):
+                word = flag.lower().replace("_", "-") + equals + value
+            # argparse would take -1e3 for a flag.
+            elif word.startswith("-") and values.is_number(word) and words and words[-1].startswith("--"):
+                word = f"{words.pop()}={word}"
+            words.append(word)
+        arguments, rest = self.parse_known_args(words)
+        for flag in (word.partition("=")[0] for word in rest if word.startswith("-")):
+            flags = [option for action in self._actions for option in action.option_strings]
+            near = difflib.get_close_matches(flag, flags, n=2, cutoff=0.7)
+            hint = f"did you mean {' or '.join(near)}?" if near else "see --help"
+            raise JarsError(f"unknown flag {flag}; {hint}")
+        if rest:
+            self.error(f"unexpected argument {rest[0]!r}")
+        return arguments
+
+
+def flag_type(read: values.Reader) -> values.Reader:
+    """A reader from `values` as an argparse type."""
+
+    def convert(typed: str) -> Any:
+        try:
+            return read(typed)
+        except values.Unreadable as wanted:
+            raise argparse.ArgumentTypeError(f"must be {wanted}, not {typed!r}") from None
+
+    return convert
+
+
+def command(main: Main) -> Callable[..., int]:
+    """Turns bad input into one line and status 2, and an early Ctrl-C into status 130."""
+
+    @functools.wraps(main)
+    def guarded(argv: Sequence[str] | None = None) -> int:
+        try:
+            # Without `argv` this is the program, and not a call from someone else's.
+            if argv is None:
+                xla_cache.enable()
+                hardware.prepare()
+            return main(argv)
+        except JarsError as error:
+            print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+            return 2
+        except KeyboardInterrupt:
+            print("interrupted", file=sys.stderr)
+            return 128 + signal.SIGINT
+
+    return guarded

@@ -1,0 +1,142 @@
+"""Shows how a run goes: a live bar on a terminal, and plain lines anywhere else."""
+
+import contextlib
+import math
+import os
+import shlex
+import sys
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from jars import names
+from jars.envs.spec import spec_of
+from jars.files import folder, logs
+from jars.files.checkpoint import Line, Progress
+from jars.kernels import paths
+from jars.machines import hardware
+from jars.runs.build import Job
+from jars.runs.stopping import Stop
+from jars.settings.config import Config
+
+# Plain lines come with evaluations, within these bounds on the time between them.
+_LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
+
+Show = Callable[[Progress], None]
+
+
+def say(text: str, end: str = "\n") -> None:
+    """Prints at once, and goes on if nobody is reading."""
+    try:
+        print(text, end=end, flush=True)
+    except BrokenPipeError:
+        # The reader has gone, as `head` does. That is no reason to lose a run.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def world(task: str, physics: str) -> str:
+    """For a task that brings its own physics, the default says nothing."""
+    has_choice = task in names.TASKS + names.GOAL_ROBOTS
+    return f"{task} on {physics} physics" if has_choice or physics != "native" else task
+
+
+def figure(value: float | None) -> str:
+    """A return, with enough digits whether it is near 0.01 or 10,000."""
+    return "-" if value is None else f"{value:.1f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+@contextlib.contextmanager
+def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
+    """Starts the line at once, and leaves it open for the path, which is known only after compiling."""
+    config, at_once = job.config, job.config.searches_at_once
+    population = f"{at_once} populations" if at_once > 1 else "a population"
+    say(
+        f"Compiling {world(config.task, config.physics)} ({config.policy} policy, {config.strategy} "
+        f"with {population} of {job.population_size // at_once:,}){hardware.describe(job.mesh)} "
+        f"for {run}",
+        end="",
+    )
+    # Any reason for falling back waits until the line has ended.
+    with paths.recorded():
+        try:
+            yield lambda path: say(f": {path}", end="")
+        finally:
+            say("")
+
+
+def sum_up(job: Job, run: Path, progress: Progress, stop: Stop) -> None:
+    """Says how a run ended, where its files are, and what to do next."""
+    line, best, path = progress.line, progress.best, shlex.quote(str(run))
+    say(
+        f"{stop.reason} after {line['iteration']:,} generations: "
+        f"{line['episodes']:,} episodes and {line['env_steps']:,} steps in {line['seconds']:.1f} s."
+    )
+    score = f"return {figure(best.eval_return)} at generation {best.iteration}" if best else "no score"
+    say(f"Policy:   {run / folder.POLICY} ({score})")
+    if job.config.report:
+        say(f"Report:   {run / folder.REPORT}")
+    if stop.signal:
+        say(f"Go on:    python -m jars.train {path} --resume")
+    if (spec := spec_of(job.env)).mj_model is not None or spec.build:
+        say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(run / 'policy.gif'))}")
+    else:
+        say(f"Score it: python -m jars.eval {path} --episodes 100")
+
+
+@contextlib.contextmanager
+def watching(config: Config, start: Line) -> Iterator[Show]:
+    """Gives a function that shows each generation, as a live bar or as plain lines."""
+    if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
+        with _bar(config, start) as show:
+            yield show
+    else:
+        yield _plain_lines(config, start)
+
+
+def _plain_lines(config: Config, start: Line) -> Show:
+    shown = -math.inf
+
+    def show(progress: Progress) -> None:
+        nonlocal shown
+        line = progress.line
+        if line["seconds"] - shown >= (_LEAST_SECONDS if "eval_return" in line else _MOST_SECONDS):
+            shown = line["seconds"]
+            evaluation = f"  eval {figure(line['eval_return'])}" if "eval_return" in line else ""
+            say(f"generation {_count(config, line)}  {_status(progress, start)}{evaluation}{_outcomes(line)}")
+
+    return show
+
+
+@contextlib.contextmanager
+def _bar(config: Config, start: Line) -> Iterator[Show]:
+    from rich import progress as rich
+
+    columns = [rich.BarColumn(12), rich.TextColumn("{task.description}"), rich.TimeRemainingColumn(True)]
+    with rich.Progress(*columns, refresh_per_second=4) as bar:
+        task = bar.add_task("", total=config.iterations, completed=start["iteration"])
+        outcomes = ""
+
+        def show(progress: Progress) -> None:
+            nonlocal outcomes
+            outcomes = _outcomes(progress.line) or outcomes
+            text = f"{_count(config, progress.line)}  {_status(progress, start)}{outcomes}"
+            bar.update(task, completed=progress.iteration, description=text)
+
+        yield show
+
+
+def _count(config: Config, line: Line) -> str:
+    return f"{line['iteration']}/{config.iterations}" if config.iterations else str(line["iteration"])
+
+
+def _outcomes(line: Line) -> str:
+    """Among several, those that are 0 go without saying."""
+    shown = [name for name in logs.outcome_names(line) if name in line]
+    return "".join(f"  {name} {figure(line[name])}" for name in shown if line[name] or len(shown) == 1)
+
+
+def _status(progress: Progress, start: Line) -> str:
+    line = progress.line
+    rate = (line["env_steps"] - start["env_steps"]) / max(line["seconds"] - start["seconds"], 1e-9)
+    best = figure(progress.best.eval_return if progress.best else None)
+    diverged = f"  {line['diverged']} diverged" if line["diverged"] else ""
+    return f"return {figure(line['mean_return'])}  best {best}  {rate:,.0f} steps/s{diverged}"

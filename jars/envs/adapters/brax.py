@@ -1,0 +1,40 @@
+"""Brax's own environments, on its own pipelines."""
+
+import jax
+import numpy as np
+
+from jars.envs.robot import models
+from jars.errors import JarsError, among
+from jars.types import Env
+
+# The survival bonus, where ARS would otherwise learn to stand still.
+_REWARD_SHIFTS = {"hopper": 1.0, "walker2d": 1.0, "ant": 1.0, "humanoid": 5.0}
+_HORIZONS = {"reacher": 50, "pusher": 100}
+
+
+def brax_env(name: str, physics: str, *, lanes: bool = True) -> Env:
+    """Brax's environment of this name on one of its pipelines, with a horizon and a reward shift."""
+    with models.quiet():
+        from brax import envs
+
+        name = among("Brax environment", name, envs._envs)
+        try:
+            env = envs.get_environment(name, backend=physics)
+        except ValueError as error:
+            raise JarsError(f"Brax cannot run {name} on {physics} physics: {error}") from None
+    if name == "swimmer":
+        _check_fluid(env, name)
+    env.horizon, env.reward_shift = _HORIZONS.get(name, 1000), _REWARD_SHIFTS.get(name, 0.0)
+    # The generalized pipeline unrolls to over a million operations a step, and MJX is no smaller.
+    env.use_lanes = lanes and physics in ("spring", "positional")
+    return env
+
+
+def _check_fluid(env: Env, name: str) -> None:
+    """Brax 0.14's fluid forces pass an argument that JAX has removed."""
+    try:
+        jax.eval_shape(
+            lambda: env.step(env.reset(jax.random.PRNGKey(0)), np.zeros(env.action_size, np.float32))
+        )
+    except TypeError as error:
+        raise JarsError(f"Brax's {name} fails on this version of JAX ({error}); use native physics") from None

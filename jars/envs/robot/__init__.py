@@ -1,0 +1,1 @@
+"""A robot as a `Task`, and the physics engines that run it."""

@@ -1,0 +1,74 @@
+"""A task: a MuJoCo model and a few functions. It is written once, and runs on any MuJoCo-like physics."""
+
+import dataclasses
+import os
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any, Union
+
+import jax
+import numpy as np
+
+from jars.errors import JarsError, check_count
+from jars.physics.data import Data
+from jars.types import Env, PyTree
+
+if TYPE_CHECKING:
+    import mujoco
+
+Start = Callable[[jax.Array, np.ndarray, np.ndarray], tuple[jax.Array, jax.Array]]
+
+
+def noisy_start(position: float, velocity: float, *, normal_velocity: bool = False) -> Start:
+    """Starts within `position` of the model's pose, at speeds within (or of deviation) `velocity`."""
+
+    def start(key: jax.Array, qpos: np.ndarray, qvel: np.ndarray) -> tuple[jax.Array, jax.Array]:
+        first, second = jax.random.split(key)
+        offsets = jax.random.uniform(first, qpos.shape, qpos.dtype, -position, position)
+        if normal_velocity:
+            return qpos + offsets, qvel + velocity * jax.random.normal(second, qvel.shape, qvel.dtype)
+        return qpos + offsets, qvel + jax.random.uniform(second, qvel.shape, qvel.dtype, -velocity, velocity)
+
+    return start
+
+
+@dataclasses.dataclass(frozen=True, kw_only=True)
+class Task:
+    """A robot and what it is asked to do. Pass it to `jars.make`.
+
+    The functions are JAX functions of one world. `data` has the fields of `jars.physics.data.Data`.
+
+    Attributes:
+        model: the path of an MJCF file, MJCF text, or a `mujoco.MjModel`.
+        observation: `data -> observation`.
+        reward: `(data before, action, data after) -> reward`.
+        done: `data -> whether the episode ends`. Default: never.
+        start: `(key, the model's qpos, zero qvel) -> (qpos, qvel)`. Default: noise of 0.01 on both.
+        frame_skip: physics steps in one step of the task.
+        horizon: the default length of an episode.
+        reward_shift: the default shift in training: the survival bonus, if there is one.
+        travel: how many leading entries of `qpos` are the robot's x (1), or x and y (2), on an endless
+            floor. Your functions then see positions measured from where the step began, so that a
+            difference of positions keeps its digits however far the robot has run.
+    """
+
+    model: Union[str, os.PathLike[str], "mujoco.MjModel"]
+    observation: Callable[[Data], PyTree]
+    reward: Callable[[Data, jax.Array, Data], jax.Array]
+    done: Callable[[Data], jax.Array | bool] = lambda data: False
+    start: Start = dataclasses.field(default_factory=lambda: noisy_start(0.01, 0.01))
+    frame_skip: int = 1
+    horizon: int = 1000
+    reward_shift: float = 0.0
+    travel: int = 0
+
+    def __post_init__(self) -> None:
+        check_count("frame_skip", self.frame_skip)
+        check_count("horizon", self.horizon)
+        if self.travel not in (0, 1, 2):
+            raise JarsError(f"travel must be 0, 1 or 2, not {self.travel!r}")
+
+    def environment(self, physics: str, **options: Any) -> Env:
+        """What `jars.make` builds."""
+        from jars.envs.robot.task_env import TaskEnv
+
+        return TaskEnv(self, physics, **options)

@@ -1,0 +1,111 @@
+"""`spec_of`: what an environment offers beyond `reset` and `step`, as one checked record."""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+from jars import spaces
+from jars.errors import JarsError, check_count
+from jars.types import Env, PyTree
+
+DEFAULT_HORIZON = 1000
+
+
+class Goal(NamedTuple):
+    """How a goal task judges an achieved goal against a desired one."""
+
+    is_success: Callable[[PyTree, PyTree], jax.Array] | None
+    compute_reward: Callable[[PyTree, PyTree], jax.Array] | None
+    ends_on_success: bool
+
+
+@dataclasses.dataclass(frozen=True)
+class Spec:
+    """An environment's optional attributes, which `jars.types.Env` lists, with their defaults filled in."""
+
+    name: str  # for messages
+    action_space: spaces.ActionSpace
+    observation_classes: PyTree
+    horizon: int
+    reward_shift: float
+    outcomes: Callable[[Any], dict[str, jax.Array]] | None
+    goal: Goal
+
+    # How a batch of episodes runs.
+    use_lanes: bool
+    evaluator: Callable[..., Any] | None  # the environment's own way
+    build: Callable[..., Any] | None  # makes a Gymnasium environment, for worker processes to step
+    steps_on_host: bool  # its physics is a callback
+    close: Callable[[], None]
+
+    # What a video needs.
+    mj_model: Any  # a `mujoco.MjModel`, or None
+    dt: float | None  # seconds in a step
+
+    @property
+    def is_jax(self) -> bool:
+        """Whether JAX can trace the environment's `step`."""
+        return self.evaluator is None and self.build is None
+
+
+class HostEnv:
+    """The base of an environment that JAX cannot trace. Worker processes step what `build` returns."""
+
+    build: Callable[..., Any]
+
+
+def spec_of(env: Env) -> Spec:
+    """Describes an environment, or raises a `JarsError` that names an attribute of it that is wrong."""
+
+    def optional(attribute: str, default: Any = None) -> Any:
+        value = getattr(env, attribute, None)
+        return default if value is None else value
+
+    name = type(env.wrapped if isinstance(env, Amended) else env).__name__
+    if (action_size := optional("action_size")) is None:
+        raise JarsError(f"{name} has no action_size: set it to the number of values in an action")
+    if callable(action_size):
+        raise JarsError(f"{name}.action_size is a method: make it a number or a property")
+    check_count(f"{name}.action_size", action_size)
+    check_count(f"{name}.horizon", horizon := optional("horizon", DEFAULT_HORIZON))
+    check_shift(f"{name}.reward_shift", shift := optional("reward_shift", 0.0))
+    if not isinstance(space := optional("action_space"), spaces.ActionSpace):
+        space = spaces.Box((-1.0,) * action_size, (1.0,) * action_size)
+    return Spec(
+        name=name,
+        action_space=space,
+        observation_classes=optional("observation_classes"),
+        horizon=int(horizon),
+        reward_shift=shift,
+        outcomes=optional("outcomes"),
+        goal=Goal(optional("is_success"), optional("compute_reward"), optional("ends_on_success", False)),
+        use_lanes=optional("use_lanes", True),
+        evaluator=optional("evaluator"),
+        build=env.build if isinstance(env, HostEnv) else None,
+        steps_on_host=optional("backend") == "mujoco",
+        close=optional("close", lambda: None),
+        # Brax keeps its model in `sys`.
+        mj_model=getattr(optional("sys", env), "mj_model", None),
+        dt=optional("dt"),
+    )
+
+
+def check_shift(name: str, shift: object) -> None:
+    """Refuses a reward shift that is not a finite number. An array may be traced, and has no value yet."""
+    if not isinstance(shift, jax.Array) and not (isinstance(shift, numbers.Real) and math.isfinite(shift)):
+        raise JarsError(f"{name} must be a finite number, not {shift!r}")
+
+
+class Amended:
+    """An environment with some attributes replaced. The user's own object may be frozen or shared."""
+
+    def __init__(self, env: Any, **attributes: Any) -> None:
+        inner = vars(env) if isinstance(env, Amended) else {"wrapped": env}
+        vars(self).update(inner | attributes)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(object.__getattribute__(self, "wrapped"), name)

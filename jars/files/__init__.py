@@ -1,0 +1,1 @@
+"""What jars reads and writes: policies, checkpoints, logs, a run's folder and exports."""

@@ -1,0 +1,135 @@
+"""The container of policies and checkpoints: an `.npz` of plain arrays, one of which is a JSON header.
+
+The header names the format and its version. A version's meaning never changes: a change gets a new number.
+"""
+
+import contextlib
+import io
+import json
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jars.errors import JarsError
+from jars.types import PyTree
+
+Header = dict[str, Any]
+Arrays = dict[str, np.ndarray]
+
+
+def replace_file(path: Path, content: bytes) -> None:
+    """Writes a file so that a crash or a full disk leaves either the old content or the new."""
+    draft = path.with_name(f".{path.name}.part")
+    try:
+        with open(draft, "wb") as file:
+            file.write(content)
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(draft, path)
+    except OSError as error:
+        with contextlib.suppress(OSError):
+            draft.unlink()
+        raise cannot_write(path, error) from None
+
+
+def cannot_write(path: Path, error: OSError) -> JarsError:
+    """The one-line error for a failed write."""
+    return JarsError(f"cannot write {path}: {error.strerror or error}")
+
+
+def content_of(path: Path) -> bytes:
+    """A file's bytes, or a one-line error."""
+    try:
+        return path.read_bytes()
+    except OSError as error:
+        raise JarsError(f"cannot read {path}: {error.strerror or error}") from None
+
+
+def encode(kind: str, version: int, header: Header, arrays: Arrays) -> bytes:
+    """The bytes of an archive of this kind and version."""
+    text = json.dumps({"format": f"jars-{kind}", "version": version, **header}, allow_nan=False)
+    content = io.BytesIO()
+    np.savez(content, header=np.array(text), **arrays)  # type: ignore[arg-type]
+    return content.getvalue()
+
+
+def read(path: Path, kind: str, newest: int, content: bytes | None = None) -> tuple[Header, Arrays]:
+    """The header and the arrays of a file of this kind, in any version up to `newest`."""
+    content = content_of(path) if content is None else content
+    if not content.startswith(b"PK"):
+        raise JarsError(f"{path} is not a jars {kind}: it is {'not an .npz file' if content else 'empty'}")
+    with damage(path), np.load(io.BytesIO(content), allow_pickle=False) as file:
+        header = json.loads(str(file["header"])) if "header" in file else None
+        found = header.get("format") if isinstance(header, dict) else None
+        if header is None or found != f"jars-{kind}":
+            other = str(found).startswith("jars-")
+            detail = f"is a {str(found).replace('-', ' ', 1)}" if other else "has no jars header"
+            raise JarsError(f"{path} is not a jars {kind}: it {detail}")
+        if header["version"] > newest:
+            raise JarsError(
+                f"{path} has {kind} format {header['version']}, and this jars reads up to {newest}: "
+                "upgrade jars"
+            )
+        return header, {name: np.asarray(file[name]) for name in file if name != "header"}
+
+
+@contextlib.contextmanager
+def damage(path: Path) -> Iterator[None]:
+    """Blames the file for any failure. The ZIP, NumPy and pickle readers raise a dozen kinds."""
+    try:
+        yield
+    except JarsError:
+        raise
+    except Exception as error:
+        cause = " ".join(f"{type(error).__name__}: {error}".split())[:200]
+        raise JarsError(f"{path} is truncated or damaged ({cause})") from None
+
+
+def flatten(prefix: str, tree: PyTree) -> Arrays:
+    """A tree's leaves under names such as `params/layers/0/weights`."""
+    leaves = _named(prefix, tree)
+    return {name: _plain(leaf) for name, leaf in leaves.items()}
+
+
+def unflatten(prefix: str, arrays: Mapping[str, np.ndarray], like: PyTree, path: Path) -> PyTree:
+    """The inverse of `flatten`, for a tree whose structure, shapes and types are those of `like`."""
+    wanted = _named(prefix, like)
+    for name in arrays:
+        if name.split("/")[0] == prefix and name not in wanted:
+            raise JarsError(f"{path} holds {name}, for which there is no place among {', '.join(wanted)}")
+    return jax.tree.unflatten(
+        jax.tree.structure(like), [_leaf(name, arrays, wanted[name], path) for name in wanted]
+    )
+
+
+def _named(prefix: str, tree: PyTree) -> dict[str, Any]:
+    def part(key: Any) -> str:
+        return jax.tree_util.keystr((key,), simple=True).replace("%", "%25").replace("/", "%2F")
+
+    return {"/".join([prefix, *map(part, keys)]): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
+
+
+def _is_key(leaf: Any) -> bool:
+    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+
+
+def _plain(leaf: Any) -> np.ndarray:
+    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    # NumPy's files have no bfloat16, and float32 holds it exactly.
+    return array.astype(np.float32) if array.dtype.kind == "V" else array
+
+
+def _leaf(name: str, arrays: Mapping[str, np.ndarray], like: Any, path: Path) -> jax.Array:
+    if _is_key(like):
+        return jax.random.wrap_key_data(_leaf(name, arrays, jax.eval_shape(jax.random.key_data, like), path))
+    if name not in arrays:
+        raise JarsError(f"{path} lacks the array {name}")
+    if arrays[name].shape != like.shape or arrays[name].dtype.kind not in "biuf":
+        found = f"{arrays[name].dtype}{list(arrays[name].shape)}"
+        raise JarsError(f"{path} holds {name} as {found}, where {like.dtype}{list(like.shape)} is needed")
+    return jax.device_put(arrays[name].astype(like.dtype))

@@ -1,0 +1,148 @@
+"""A run's folder. All that a run writes goes through one `RunFolder`."""
+
+import contextlib
+import itertools
+import json
+import os
+import re
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+import filelock
+import yaml
+
+from jars.actor import Actor
+from jars.errors import JarsError
+from jars.files import archive, checkpoint, logs, policy_file
+from jars.files.checkpoint import Line, Progress, Settings
+
+CONFIG = "config.yaml"
+VERSIONS = "versions.json"
+METRICS = "metrics.jsonl"
+CHECKPOINT = "checkpoint.npz"
+POLICY = policy_file.FILE_NAME
+REPORT = "report.html"
+TENSORBOARD = "tensorboard"
+_LOCK = ".lock"
+
+# The config goes last when a run is removed, so that what an interruption leaves is still known as a run.
+_FILES = (REPORT, POLICY, METRICS, CHECKPOINT, VERSIONS, CONFIG)
+
+
+class RunFolder:
+    """Writes in an order that leaves a run that can resume, whenever the process dies."""
+
+    def __init__(self, path: Path, settings: Settings) -> None:
+        self.path, self._settings = path, settings
+        self._board = logs.TensorBoard(path / TENSORBOARD) if settings["tensorboard"] else None
+
+    def checkpoint_to_resume(self) -> Path | None:
+        """None where the run ended before its first generation."""
+        if (self.path / CHECKPOINT).exists():
+            return self.path / CHECKPOINT
+        if (self.path / POLICY).exists() or logs.read(self.path / METRICS):
+            raise JarsError(f"cannot resume: {self.path / CHECKPOINT} is missing")
+        return None
+
+    def clear(self) -> None:
+        """Removes a run's own files, and no others."""
+        logs.clear_events(self.path / TENSORBOARD)
+        for name in _FILES:
+            (self.path / name).unlink(missing_ok=True)
+
+    def write_config(self) -> None:
+        """Writes every setting, so that the file repeats the run."""
+        text = yaml.safe_dump(self._settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+        archive.replace_file(self.path / CONFIG, text.encode())
+
+    def write_versions(self, versions: dict[str, str | None]) -> list[str]:
+        """Records them, unless the run began with others: then it returns what has changed."""
+        with contextlib.suppress(OSError, ValueError, AttributeError):
+            first = json.loads((self.path / VERSIONS).read_bytes())
+            return [f"{name} was {old}" for name, old in first.items() if versions.get(name, old) != old]
+        archive.replace_file(self.path / VERSIONS, json.dumps(versions, indent=2).encode() + b"\n")
+        return []
+
+    def begin(self, progress: Progress) -> None:
+        """Brings the logs back to where `progress` stands."""
+        checkpoint.save(self.path / CHECKPOINT, self._settings, progress)
+        logs.rewind(self.path / METRICS, progress.line)
+        (self.path / REPORT).unlink(missing_ok=True)
+        if self._board:
+            self._board.begin(logs.read(self.path / METRICS))
+
+    def log(self, line: Line) -> None:
+        """Appends a generation's metrics."""
+        logs.append(self.path / METRICS, line)
+        if self._board:
+            self._board.append(line)
+
+    def amend(self, line: Line) -> None:
+        """Adds an evaluation to the last line."""
+        logs.rewind(self.path / METRICS, line)
+        if self._board:
+            added = ("iteration", "seconds", "eval_return", "eval_diverged", *logs.outcome_names(line))
+            self._board.append({name: line[name] for name in added})
+
+    def write_checkpoint(self, progress: Progress) -> None:
+        """Saves the run, once the log has reached the disk."""
+        logs.sync(self.path / METRICS)
+        checkpoint.save(self.path / CHECKPOINT, self._settings, progress)
+
+    def write_policy(self, actor: Actor) -> None:
+        """Saves a policy, with the task that it was trained on."""
+        where = {name: self._settings[name] for name in ("task", "physics", "horizon", "action_repeat")}
+        policy_file.save(self.path / POLICY, actor, **where)
+
+
+@contextlib.contextmanager
+def claim(out: Path | None, settings: Settings, *, may_be_used: bool) -> Iterator[RunFolder]:
+    """Holds the folder against other runs. With no `out`, it is a new one under runs/."""
+    path = out or Path("runs")
+    try:
+        created = not (out and out.exists())
+        path.mkdir(parents=True, exist_ok=True)
+        path = out or _new_folder(path, settings["task"])
+        with _lock(path):
+            if not may_be_used and any((path / name).exists() for name in _FILES):
+                raise JarsError(
+                    f"{path} already holds a run: give --resume to go on, --overwrite to replace it, "
+                    "or another --out"
+                )
+            try:
+                yield RunFolder(path, settings)
+            finally:
+                if created and os.listdir(path) == [_LOCK]:
+                    with contextlib.suppress(OSError):
+                        (path / _LOCK).unlink()
+                        path.rmdir()
+    except FileExistsError:
+        raise JarsError(f"{path} is a file, and a run needs a folder") from None
+    except OSError as error:
+        if error.filename is None:
+            raise
+        raise JarsError(f"cannot use {error.filename}: {error.strerror}") from None
+
+
+def _new_folder(parent: Path, task: str) -> Path:
+    name = re.sub(r"[^\w-]+", "-", task.rpartition(":")[2]) + time.strftime("-%Y%m%d-%H%M%S")
+    for number in itertools.count(1):
+        path = parent / (name if number == 1 else f"{name}-{number}")
+        with contextlib.suppress(FileExistsError):
+            path.mkdir()
+            break
+    return path
+
+
+def _lock(path: Path) -> contextlib.AbstractContextManager[object]:
+    """Takes a lock that the system drops when this process ends, however it ends."""
+    try:
+        return filelock.FileLock(path / _LOCK, blocking=False, fallback_to_soft=False).acquire()
+    except filelock.Timeout:
+        raise JarsError(f"another run is using {path}: stop it, or give another --out") from None
+    except OSError as error:
+        if error.filename:
+            raise
+        # Some cluster file systems have no locks. The check for a used folder still applies there.
+        return contextlib.nullcontext()

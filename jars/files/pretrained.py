@@ -1,0 +1,31 @@
+"""The policies that come with jars, which `pretrained:TASK` names wherever a policy file may stand."""
+
+import os
+from pathlib import Path
+
+from jars import names
+from jars.errors import JarsError
+
+FOLDER = Path(__file__).parents[1] / "pretrained"
+_PREFIX = "pretrained:"
+
+
+def tasks() -> list[str]:
+    """The tasks that come with a policy."""
+    return [task for task in names.TASKS if (FOLDER / f"{task}.npz").exists()]
+
+
+def locate(source: str | os.PathLike[str]) -> Path:
+    """The file or folder that a user means by `source`."""
+    typed = os.fspath(source)
+    if not typed.lower().startswith(_PREFIX):
+        return Path(typed).expanduser()
+    task = names.task_name(typed[len(_PREFIX) :].strip())
+    if task not in tasks():
+        raise JarsError(f"there is no pretrained policy for {task}; choose from {', '.join(tasks())}")
+    return FOLDER / f"{task}.npz"
+
+
+def lasting_name(source: str) -> str:
+    """A name that means the same from any working folder, and after jars is installed elsewhere."""
+    return source if source.lower().startswith(_PREFIX) else str(locate(source).absolute())

@@ -1,0 +1,67 @@
+"""A batch of episodes as one callback from the compiled step to a pool of worker processes."""
+
+import dataclasses
+import functools
+import logging
+import operator
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jars import jax_private, normalizer
+from jars.actor import Controller
+from jars.errors import JarsError
+from jars.host.pool import Pool
+from jars.host.worker import Job, Player
+from jars.normalizer import RewardScaling, Scaling
+from jars.rollout import Episode, Evaluate
+from jars.types import PyTree
+
+
+def evaluator(env: Any, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
+    """The twin of `jars.rollout.evaluator` for a `GymEnv`, whose `close` ends the workers."""
+    if strict:
+        raise JarsError(f"{env.name} runs on the host, so strict has no lane kernel to insist on")
+    logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(_is_news)
+    # A fresh copy of the controller holds no compiled function, and so can be pickled.
+    pool = Pool(env.name, Player(env.build, dataclasses.replace(controller), action_repeat))
+    env.pools.add(pool)
+
+    def evaluate(
+        params: PyTree,
+        scaling: Scaling,
+        keys: jax.Array,
+        horizons: jax.Array,
+        reward_scaling: RewardScaling | None = None,
+    ) -> Episode:
+        moments = normalizer.no_moments(controller.num_features)
+        scaled = None if reward_scaling is None else normalizer.no_rewards()
+        one = Episode(jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled)
+        shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(horizons), *x.shape), x.dtype), one)
+        arguments = (params, scaling, keys, horizons, reward_scaling)
+        play = functools.partial(_play, pool, shapes)
+        return jax.pure_callback(play, shapes, *arguments, vmap_method="sequential")
+
+    return evaluate
+
+
+def _play(pool: Pool, shapes: Episode, *arguments: PyTree) -> Episode:
+    params, scaling, keys, horizons, reward_scaling = jax.tree.map(np.asarray, arguments)
+    jobs = [
+        Job(jax.tree.map(operator.itemgetter(row), params), scaling, seed_of(key), horizon, reward_scaling)
+        for row, (key, horizon) in enumerate(zip(keys, horizons.tolist(), strict=True))
+    ]
+    return jax.tree.map(lambda like, *rows: np.array(rows, like.dtype), shapes, *pool.play(jobs))
+
+
+def seed_of(key: Any) -> int:
+    """The seed that Gymnasium's `reset` gets for the episode with this key."""
+    high, low = map(int, np.asarray(key)[:2])
+    return high << 32 | low
+
+
+def _is_news(record: logging.LogRecord) -> bool:
+    """JAX logs a traceback for an error in a callback, and then raises it too. Ours need no traceback."""
+    return not (record.exc_info and isinstance(record.exc_info[1], JarsError))

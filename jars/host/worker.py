@@ -1,0 +1,121 @@
+"""A worker process: plays whole episodes of a Gymnasium environment, one at a time.
+
+It reads pickles from its standard input and answers on its standard output: first a `Player`, then jobs.
+It ends when its input closes, so it does not outlive its parent.
+"""
+
+import contextlib
+import pickle
+import sys
+from collections.abc import Callable
+from typing import IO, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+
+from jars.actor import Controller
+from jars.envs import checker
+from jars.envs.adapters import gym_spaces
+from jars.envs.robot import models
+from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
+from jars.rollout import ABSURD, Episode
+from jars.types import PyTree
+
+
+class Player(NamedTuple):
+    """What all the episodes of a search have in common."""
+
+    build: Callable[[], gymnasium.Env]
+    controller: Controller
+    action_repeat: int
+
+
+class Job(NamedTuple):
+    """One episode to play."""
+
+    params: PyTree
+    scaling: Scaling
+    seed: int
+    horizon: int
+    reward_scaling: RewardScaling | None
+
+
+def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Episode]:
+    """The host's twin of `jars.rollout.run_episode`."""
+    controller, start_memory = player.controller, player.controller.policy.initial_state()
+
+    @jax.jit
+    def decide(params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree) -> tuple[PyTree, ...]:
+        return *controller.act(params, scaling, memory, observation), controller.features(observation)
+
+    def play(job: Job) -> Episode:
+        params, scaling = jax.device_put((job.params, job.scaling))
+        observation, memory = world.reset(job.seed), start_memory
+        rewards: list[float] = []
+        seen, done, diverged = _Tally(controller.num_features), False, _absurd(observation)
+        while len(rewards) < job.horizon and not done and not diverged:
+            if len(rewards) % player.action_repeat == 0:
+                memory, action, features = decide(params, scaling, memory, observation)
+                action = np.asarray(action)
+                seen.add(np.asarray(features))
+                # An environment may refuse such an action by an exception, which would end the whole run.
+                if diverged := not np.isfinite(action).all():
+                    break
+            observation, reward, done = world.step(action)
+            diverged = not abs(reward) < ABSURD or _absurd(observation)
+            rewards.append(0.0 if diverged else reward)
+        scaled = None if job.reward_scaling is None else _scaled(rewards, job.reward_scaling)
+        return Episode(sum(rewards), len(rewards), diverged, seen.moments(), scaled)  # type: ignore[arg-type]
+
+    return play
+
+
+def serve(answers: IO[bytes]) -> None:
+    """Answers each job with an `Episode`, or with the text of an exception."""
+    play = None
+    with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, pickle.UnpicklingError, OSError):
+        setup = pickle.load(sys.stdin.buffer)
+        while True:
+            job = pickle.load(sys.stdin.buffer)
+            answer: Episode | str
+            try:
+                if play is None:
+                    with models.quiet():
+                        player = pickle.loads(setup)
+                        world = gym_spaces.World(cleanup.enter_context(player.build()))
+                    play = episodes_of(player, world)
+                answer = play(job)
+            except Exception as error:
+                answer = checker.describe(error)
+            pickle.dump(answer, answers)
+            answers.flush()
+
+
+class _Tally:
+    """Welford's running moments."""
+
+    def __init__(self, size: int) -> None:
+        self.samples, self.mean, self.squares = 0, np.zeros(size), np.zeros(size)
+
+    def add(self, values: np.ndarray | float) -> None:
+        distance = values - self.mean
+        self.samples += 1
+        self.mean += distance / self.samples
+        self.squares += distance * (values - self.mean)
+
+    def moments(self) -> Moments:
+        return Moments(self.samples, self.mean, self.squares)  # type: ignore[arg-type]
+
+
+def _scaled(rewards: list[float], scaling: RewardScaling) -> ScaledReturn:
+    shift, scale, bound, discount = map(float, scaling)
+    shifted, discounted, returns = np.array(rewards) - shift, 0.0, _Tally(1)
+    for reward in shifted:
+        discounted = discounted * discount + reward
+        returns.add(discounted)
+    return ScaledReturn(np.clip(shifted * scale, -bound, bound).sum(), discounted, returns.moments())  # type: ignore[arg-type]
+
+
+def _absurd(observation: PyTree) -> bool:
+    return not all((np.abs(leaf) < ABSURD).all() for leaf in jax.tree.leaves(observation))

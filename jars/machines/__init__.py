@@ -1,0 +1,1 @@
+"""What a command runs on: devices, memory, the cluster and XLA's cache."""

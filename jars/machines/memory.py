@@ -1,0 +1,46 @@
+"""Refuses a population that cannot fit, before anything is allocated."""
+
+import math
+import os
+from pathlib import Path
+
+import jax
+
+from jars.actor import Controller
+from jars.errors import JarsError
+from jars.types import PyTree
+
+_CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
+
+
+def size_of(shapes: PyTree) -> int:
+    """The bytes in a tree of arrays, or of their shapes."""
+    return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
+
+
+def episode_bytes(controller: Controller) -> int:
+    """A low estimate for one episode: its noise and parameters, its moments and their pooling."""
+    params = size_of(jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0))))
+    return 3 * params + 4 * 4 * controller.num_features + 64
+
+
+def check(what: str, needed: int, advice: str) -> None:
+    """Raises a `JarsError` with the advice if `what` needs more bytes than there are."""
+    have = available()
+    if needed > have:
+        raise JarsError(
+            f"{what} needs about {needed / 2**30:,.1f} GiB of memory, "
+            f"and this machine has {have / 2**30:,.1f} GiB: {advice}"
+        )
+
+
+def available() -> float:
+    """Bytes on this process's accelerators, or else in the machine or its container."""
+    on_devices = sum((device.memory_stats() or {}).get("bytes_limit", 0) for device in jax.local_devices())
+    if on_devices and jax.default_backend() != "cpu":
+        return on_devices
+    if not hasattr(os, "sysconf"):
+        return math.inf
+    limits = [Path(path).read_text().strip() for path in _CGROUP_LIMITS if os.access(path, os.R_OK)]
+    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])

@@ -1,0 +1,1 @@
+"""From a preset, a file and flags to one checked config."""

@@ -1,0 +1,173 @@
+"""Stacks the sources (preset, file, flags) into one config. Later sources win."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from jars import names
+from jars.errors import JarsError
+from jars.files import policy_file, pretrained
+from jars.settings import factories, methods, opponents, sources
+from jars.settings.config import VARIANTS, Config
+from jars.settings.sources import Source
+
+_MAPPINGS = ("strategy_options", "optimizer_options", "policy_options", "opponent_options", "randomize")
+_OF_A_STRATEGY = (
+    *(*factories.SHARED, *factories.DECAYING.values(), "decay_iterations", *_MAPPINGS[:2]),
+    *("entrants", "turn_iterations"),
+)
+_OF_THE_POPULATION = {"num_directions", "population_size", "num_top"}
+
+# A preset's value on the left keeps its ratio to the one on the right, when only that one is changed.
+_RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_noise_std": "noise_std"}
+
+# These say when to stop, look and write. Every other setting shapes training, and is fixed once it starts.
+_ADJUSTABLE = (
+    *("iterations", "max_seconds", "target_return", "eval_every", "eval_episodes"),
+    *("checkpoint_seconds", "tensorboard", "report", "strict"),
+)
+
+
+def resolve(typed: list[Source], saved: Source | None = None) -> Config:
+    """The config for what the user `typed`, on top of the task's preset or of a `saved` run's settings."""
+    task = _latest("task", [saved or Source(), *typed])
+    if task is None:
+        raise JarsError("name a task, such as halfcheetah, or a YAML file with 'task:'; see `jars tasks`")
+    stack = [saved, *typed] if saved else [sources.preset(task), *_starting_policy(typed), *typed]
+    variant = _latest("strategy", stack)
+
+    merged = Source()
+    tuned: set[str] = set()  # the settings that still hold a preset's value
+    for source in map(_expanded, stack):
+        if not source.is_preset:
+            _make_room(merged, tuned, source.settings)
+        for name, value in source.settings.items():
+            merges = name in _MAPPINGS and value
+            merged.settings[name] = {**merged.settings.get(name, {}), **value} if merges else value
+            merged.origins[name] = source.origins[name]
+            (tuned.add if source.is_preset else tuned.discard)(name)
+        # A decay keeps the length that it was written for, so a shorter run is the start of a longer one.
+        if _decays(source.settings) and "decay_iterations" not in source.settings.keys() | merged.settings:
+            merged.settings["decay_iterations"] = source.settings.get("iterations")
+
+    chosen = any(merged.settings.get(name) for name in _OF_THE_POPULATION - tuned)
+    config = Config(**{**merged.settings, "task": task}, origins=merged.origins, population_is_chosen=chosen)
+    try:
+        names.check_pair(config.task, config.physics)
+        methods.strategy(config.strategy)
+    except JarsError as error:
+        raise config.blame(error, "strategy" if ":" in config.strategy else "physics") from None
+    return _completed(factories.with_defaults(config), variant)
+
+
+def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None:
+    """Refuses to resume the checkpoint at `path`, whose settings are `saved`, with other settings."""
+    # A setting or an option that the file is too old to know had its default then.
+    saved = factories.with_defaults(Config(**saved)).as_dict()
+    differences = [
+        f"{name} {saved[name]!r}, not {value!r}"
+        for name, value in wanted.as_dict().items()
+        if name not in _ADJUSTABLE and saved[name] != value
+    ]
+    if differences:
+        raise JarsError(
+            f"cannot resume: {path} was trained with {'; '.join(differences)}. "
+            f"To go on with other settings, start a new run with --init-from {path.parent}"
+        )
+
+
+def _completed(config: Config, variant: str | None) -> Config:
+    changes: dict[str, Any] = {}
+    if config.init_from:
+        changes["init_from"] = pretrained.lasting_name(config.init_from)
+    if config.opponent:
+        try:
+            changes["opponent"] = opponents.lasting_name(config.opponent)
+        except JarsError as error:
+            raise config.blame(error, "opponent") from None
+    if variant in ("ars-v1-t", "ars-v2-t") and config.num_top is None and config.num_directions:
+        changes["num_top"] = max(config.num_directions // 2, 1)
+    if _decays(config.as_dict()) and config.decay_iterations is None:
+        if config.iterations is None:
+            raise config.blame("with no limit on iterations, a decay needs decay_iterations", "iterations")
+        changes["decay_iterations"] = config.iterations
+    if config.num_top and config.num_directions and config.num_top > config.num_directions:
+        raise config.blame(f"num_top ({config.num_top}) exceeds num_directions ({config.num_directions})")
+    return dataclasses.replace(config, **changes)
+
+
+def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
+    """Drops or rescales the earlier settings that `new` would leave meaningless."""
+    old = merged.settings
+
+    def changes(name: str) -> bool:
+        before = old.get(name, getattr(Config, name) if name != "optimizer" else None)
+        return name in new and new[name] != before
+
+    dropped: set[str] = set()
+    if changes("strategy"):
+        dropped |= tuned.intersection(_OF_A_STRATEGY)
+        if "strategy" in old and "strategy" not in tuned:
+            dropped |= _not_taken(new["strategy"])
+    for kind in ("policy", "optimizer", "opponent"):
+        if changes(kind) and (kind in old or f"{kind}_options" in tuned):
+            dropped.add(f"{kind}_options")
+    for name in dropped:
+        old.pop(name, None)
+    tuned -= dropped
+
+    sizes = {**new, "num_directions": new.get("num_directions") or (new.get("population_size") or 0) // 2}
+    for name, base in _RATIOS.items():
+        if name in tuned and old.get(name) and old.get(base) and sizes.get(base):
+            scaled = old[name] * (sizes[base] / old[base])
+            old[name] = max(round(scaled), 1) if name == "num_top" else scaled
+    if new.get("num_directions") or new.get("population_size"):
+        old.update(num_directions=None, population_size=None)
+    if _decays(new) and not _decays(old):
+        old.pop("decay_iterations", None)
+
+
+def _not_taken(strategy: str) -> set[str]:
+    """The settings written for another strategy that this one has no use for."""
+    method = methods.strategy(strategy)
+    unused = {
+        name for name in ("num_top", "step_size", "noise_std", "optimizer") if name not in method.parameters
+    }
+    unused |= {end for name, end in factories.DECAYING.items() if not method.takes_schedule(name)}
+    return unused | {"strategy_options"} | ({"optimizer_options"} if "optimizer" in unused else set())
+
+
+def _expanded(source: Source) -> Source:
+    """Replaces a name such as ars-v2 by its settings."""
+    variant = source.settings.get("strategy")
+    if variant not in VARIANTS:
+        return source
+    implied, place = VARIANTS[variant], source.origins["strategy"]
+    for name in implied.keys() - {"strategy"}:
+        if source.settings.get(name, implied[name]) != implied[name]:
+            raise JarsError(f"{source.origins[name]}: {variant} fixes {name}; use the strategy ars to set it")
+    origins = {**dict.fromkeys(implied, place), **source.origins}
+    return Source({**source.settings, **implied}, origins, source.is_preset)
+
+
+def _starting_policy(typed: list[Source]) -> list[Source]:
+    """A run that starts from a file trains that file's kind of policy, unless told otherwise."""
+    path = _latest("init_from", typed)
+    if path is None:
+        return []
+    controller = policy_file.load(path).controller
+    options = dict(controller.policy.recipe)
+    name = options.pop("name")
+    settings = {"policy": name, "policy_options": options, "observation_clip": controller.observation_clip}
+    # Its gait is already chosen.
+    settings["entrants"] = 1
+    return [Source(settings, dict.fromkeys(settings, path))]
+
+
+def _latest(name: str, stack: list[Source]) -> Any:
+    return next((source.settings[name] for source in reversed(stack) if name in source.settings), None)
+
+
+def _decays(settings: dict[str, Any]) -> bool:
+    return any(settings.get(final) is not None for final in factories.DECAYING.values())

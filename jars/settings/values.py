@@ -1,0 +1,135 @@
+"""From what people type to typed values. Files and flags both hand over text, so they share these readers.
+
+A reader raises `Unreadable` with what it wanted, and its caller adds the key and the place.
+"""
+
+import math
+import re
+from collections.abc import Callable
+from typing import Any
+
+Reader = Callable[[Any], Any]
+
+_NUMBER = re.compile(r"[-+]?(\d[\d_]*\.?[\d_]*|\.\d[\d_]*)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+_NOTHING = ("", "~", "null", "none")
+_TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+
+# Counts become int32 arrays.
+_LARGEST_COUNT = 2**31 - 1
+
+
+class Unreadable(Exception):
+    """Holds a description of what was wanted, such as "a number above 0"."""
+
+
+def key(typed: str) -> str:
+    """A name without regard to letter case, or to dashes for underscores."""
+    return re.sub(r"[\s-]+", "_", typed.strip().lower())
+
+
+def is_number(typed: Any) -> bool:
+    """Whether text spells a number, such as 8, 2e-2 or 1_000."""
+    return isinstance(typed, str) and _NUMBER.fullmatch(typed.strip()) is not None
+
+
+def is_nothing(typed: Any) -> bool:
+    """Whether text means "no value", as "none", "null" and "~" do."""
+    return isinstance(typed, str) and typed.strip().lower() in _NOTHING
+
+
+def optional(read: Reader) -> Reader:
+    """A reader that also takes "none", for None."""
+    return lambda typed: None if is_nothing(typed) else read(typed)
+
+
+def count(least: int = 1, most: int = _LARGEST_COUNT) -> Reader:
+    """A reader of whole numbers in a range. It takes 1e6 too."""
+
+    def read(typed: Any) -> int:
+        value = _float(typed)
+        if not (least <= value <= most and value.is_integer()):
+            raise Unreadable(f"a whole number from {least} to {most:,}")
+        return int(value)
+
+    return read
+
+
+def number(typed: Any) -> float:
+    """Reads a number that float32 can hold."""
+    # The search computes in float32.
+    if not abs(_float(typed)) < 3e38:
+        raise Unreadable("a finite number")
+    return _float(typed)
+
+
+def positive(typed: Any) -> float:
+    """Reads a finite number above 0."""
+    if not 0 < _float(typed) < 3e38:
+        raise Unreadable("a finite number above 0")
+    return _float(typed)
+
+
+def not_negative(typed: Any) -> float:
+    """Reads a finite number of at least 0."""
+    if not 0 <= _float(typed) < 3e38:
+        raise Unreadable("a finite number of at least 0")
+    return _float(typed)
+
+
+def fraction(typed: Any) -> float:
+    """Reads a number from 0 to 1."""
+    if not 0 <= _float(typed) <= 1:
+        raise Unreadable("a number from 0 to 1")
+    return _float(typed)
+
+
+def switch(typed: Any) -> bool:
+    """Reads true or false, in any of YAML's spellings or as 1 or 0."""
+    truth = {**_TRUTHS, "1": True, "0": False}.get(str(typed).strip().lower())
+    if truth is None:
+        raise Unreadable("true or false")
+    return truth
+
+
+def text(typed: Any) -> str:
+    """Reads a name."""
+    if not isinstance(typed, str) or is_nothing(typed):
+        raise Unreadable("a name")
+    return typed.strip()
+
+
+def options(typed: Any) -> dict[str, Any]:
+    """Arguments for a factory, each of the type that it looks like."""
+    if is_nothing(typed):
+        return {}
+    if not isinstance(typed, dict):
+        raise Unreadable("a mapping such as {name: value}")
+    return {name: _guess(value) for name, value in typed.items()}
+
+
+def ranges(typed: Any) -> dict[str, Any]:
+    """Reads a mapping from names to [low, high]."""
+    found = options(typed)
+    for bounds in found.values():
+        pair = isinstance(bounds, tuple) and len(bounds) == 2
+        if not pair or not all(type(bound) in (int, float) for bound in bounds) or bounds[0] > bounds[1]:
+            raise Unreadable("a mapping of names to [low, high]")
+    return {name: (float(low), float(high)) for name, (low, high) in found.items()}
+
+
+def _float(typed: Any) -> float:
+    return float(typed.replace("_", "")) if is_number(typed) else math.nan
+
+
+def _guess(typed: Any) -> Any:
+    if isinstance(typed, dict):
+        return options(typed)
+    if isinstance(typed, list):
+        return tuple(map(_guess, typed))
+    if is_nothing(typed):
+        return None
+    if not is_number(typed):
+        return _TRUTHS.get(typed.strip().lower(), typed.strip())
+    value = number(typed)
+    whole = "." not in typed and value.is_integer() and abs(value) <= _LARGEST_COUNT
+    return int(value) if whole else value

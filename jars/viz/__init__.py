@@ -1,0 +1,1 @@
+"""Pictures of a run: the report, its player, and videos."""

@@ -1,0 +1,147 @@
+"""Records one episode as the poses of a MuJoCo model's bodies, for the report and for videos."""
+
+import contextlib
+import functools
+import math
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import jax
+import mujoco
+import numpy as np
+
+from jars.actor import Actor
+from jars.envs.robot import models
+from jars.envs.robot.task_env import TaskEnv
+from jars.envs.spec import spec_of
+from jars.rollout import ABSURD
+from jars.types import Env, PyTree
+
+# Quicker steps than this share a frame.
+_FRAMES_A_SECOND = 30
+
+
+class Motion(NamedTuple):
+    """One episode as frames."""
+
+    model: mujoco.MjModel
+    poses: np.ndarray  # [frames, nbody, 7], a position and a unit quaternion
+    returns: np.ndarray  # [frames], the reward so far
+    seconds_a_frame: float
+
+
+class Simulator(NamedTuple):
+    """One world that is stepped from Python."""
+
+    reset: Callable[[int], PyTree]  # seed -> observation
+    step: Callable[[Any], tuple[PyTree, float, bool]]  # action -> (observation, reward, done)
+
+
+def record(
+    env: Env, actor: Actor, *, seed: int, horizon: int, action_repeat: int = 1, most_seconds: float = math.inf
+) -> Motion | None:
+    """Plays `actor` until the episode ends or diverges. An environment with no geometry gives None."""
+    # MuJoCo C runs the same task, and has nothing to compile.
+    source: Any = env.task.environment("mujoco") if isinstance(env, TaskEnv) else env
+
+    def film(model: mujoco.MjModel, dt: float, world: Simulator, pose: Callable[[], np.ndarray]) -> Motion:
+        stride = max(round(1 / (_FRAMES_A_SECOND * dt)), 1)
+        steps = play(world, actor, seed, int(min(horizon, most_seconds / dt)), action_repeat)
+        poses, returns = [], []
+        with models.quiet():
+            for step, (total, is_last) in enumerate(steps):
+                if step % stride == 0 or is_last:
+                    poses.append(pose())
+                    returns.append(total)
+        sound = np.logical_and.accumulate((np.abs(poses) < ABSURD).all(axis=(1, 2)))
+        return Motion(model, np.array(poses)[sound], np.array(returns)[sound], dt * stride)
+
+    spec = spec_of(source)
+    if spec.build is not None:
+        return _film_on_host(spec.build, film)
+    model = spec.mj_model if spec.is_jax else None
+    if not isinstance(model, mujoco.MjModel) or not model.geom_bodyid.any():
+        return None
+    world = _JaxWorld(source)
+    pose = _pose_reader(model, world.example)
+    if pose is None:
+        return None
+    dt = float(model.opt.timestep if spec.dt is None else spec.dt)
+    return film(model, dt, Simulator(world.reset, world.step), lambda: pose(world.state))
+
+
+def play(
+    world: Simulator, actor: Actor, seed: int, horizon: int, action_repeat: int
+) -> Iterator[tuple[float, bool]]:
+    """Yields the return so far and whether the episode is over: at its start, and after each sound step."""
+    observation, memory, total = world.reset(seed), actor.initial_state(), 0.0
+    yield total, False
+    for step in range(horizon):
+        if step % action_repeat == 0:
+            memory, action = actor.step(memory, observation)
+        observation, reward, done = world.step(action)
+        if not all((np.abs(values) < ABSURD).all() for values in jax.tree.leaves((reward, observation))):
+            return
+        total += reward
+        yield total, done or step == horizon - 1
+        if done:
+            return
+
+
+class _JaxWorld:
+    def __init__(self, env: Env) -> None:
+        # For one episode, compiling Brax's physics takes far longer than running it.
+        quickly = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
+        self._reset, self._step = quickly(env.reset), quickly(env.step)
+        self.example = self._reset.eval_shape(jax.random.PRNGKey(0))
+
+    def reset(self, seed: int) -> PyTree:
+        state = self._reset(jax.random.PRNGKey(seed))
+        # With its weak types left as they are, the first state would cost a second compilation of the step.
+        self.state = jax.tree.map(lambda x: jax.device_put(np.asarray(x)) if x.weak_type else x, state)
+        return jax.device_get(state.obs)
+
+    def step(self, action: np.ndarray) -> tuple[PyTree, float, bool]:
+        self.state = self._step(self.state, action)
+        observation, reward, done = jax.device_get((self.state.obs, self.state.reward, self.state.done))
+        return observation, reward.item(), bool(done.item())
+
+
+def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Motion | None:
+    """Of the environments outside JAX, Gymnasium's MuJoCo ones have geometry."""
+    from jars.envs.adapters.gym_spaces import World
+
+    with models.quiet(), contextlib.closing(build()) as own:
+        inner: Any = own.unwrapped
+        if not isinstance(getattr(inner, "model", None), mujoco.MjModel):
+            return None
+        world, pose = World(own), _kinematics(inner.model)
+        return film(inner.model, inner.dt, Simulator(world.reset, world.step), lambda: pose(inner.data.qpos))
+
+
+def _pose_reader(model: mujoco.MjModel, example: Any) -> Callable[[Any], np.ndarray] | None:
+    """Knows the states of a `TaskEnv`, of Brax and of Playground."""
+    field = "pipeline_state" if hasattr(example, "pipeline_state") else "data"
+    physics, from_joints = getattr(example, field, None), _kinematics(model)
+    # Under Brax's spring and positional pipelines the links are the state, and the joints only follow.
+    if hasattr(physics, "x"):
+        return lambda state: _from_links(getattr(state, field).x)
+    if hasattr(type(physics), "qpos") or hasattr(physics, "qpos"):
+        return lambda state: from_joints(getattr(state, field).qpos)
+    return None
+
+
+def _from_links(links: Any) -> np.ndarray:
+    world = [0.0, 0.0, 0.0, 1.0, 0.0, 0.0, 0.0]
+    return np.vstack([world, np.hstack([links.pos, links.rot])])
+
+
+def _kinematics(model: mujoco.MjModel) -> Callable[[Any], np.ndarray]:
+    data = mujoco.MjData(model)
+
+    def pose(qpos: Any) -> np.ndarray:
+        data.qpos[:] = qpos
+        mujoco.mj_kinematics(model, data)
+        return np.hstack([data.xpos, data.xquat])
+
+    return pose

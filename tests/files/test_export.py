@@ -1,0 +1,151 @@
+import pickletools
+import subprocess
+import sys
+import zipfile
+
+import jax
+import numpy as np
+import pytest
+
+import jars
+from jars import export, policies
+from jars.actor import Actor, Controller
+from jars.files import policy_file
+from jars.normalizer import Scaling
+from jars.spaces import Box, Discrete, Field
+
+VECTOR = (Field((), (5,)),)
+NESTED = (Field(("grid",), (2, 3)), Field(("pair", 0), (), 4), Field(("pair", 1), (2,), 3))
+BOUNDED = Box((-1.0, -np.inf, 0.0), (1.0, np.inf, 0.5))
+BATCH = 50
+
+
+def saved(folder, policy, layout=VECTOR, actions=BOUNDED, observation_clip=None, **settings):
+    """A policy with random numbers, whose second feature was constant."""
+    random, controller = np.random.default_rng(0), Controller(policy, layout, actions, observation_clip)
+    shapes = jax.eval_shape(controller.init, jax.random.key(0))
+    params = jax.tree.map(lambda x: random.normal(0, 0.5, x.shape).astype(np.float32), shapes)
+    mean, scale = random.uniform(0.5, 2, (2, controller.num_features)).astype(np.float32)
+    scale[1] = 0
+    actor = Actor(controller, params, Scaling(mean, scale))
+    policy_file.save(folder / "policy.npz", actor, **settings)
+    return actor
+
+
+def session(folder):
+    onnx = pytest.importorskip("onnx", reason="needs the onnx extra")
+    runtime = pytest.importorskip("onnxruntime", reason="needs onnxruntime")
+    assert export.main([str(folder), str(folder / "policy.onnx")]) == 0
+    onnx.checker.check_model(folder / "policy.onnx", full_check=True)
+    return runtime.InferenceSession(folder / "policy.onnx", providers=["CPUExecutionProvider"])
+
+
+def vectors(seed=1):
+    return np.random.default_rng(seed).normal(1, 1, (BATCH, 5)).astype(np.float32)
+
+
+@pytest.mark.parametrize(
+    ("policy", "observation_clip"),
+    [
+        (policies.linear(), None),
+        (policies.linear(bias=True, clip=False), 1),
+        *((policies.mlp((7, 4), activation=name), None) for name in policies.ACTIVATIONS),
+    ],
+)
+def test_onnx_acts_as_the_policy_does(tmp_path, policy, observation_clip):
+    actor = saved(tmp_path, policy, observation_clip=observation_clip)
+    (actions,) = session(tmp_path).run(["action"], {"observation": vectors()})
+    np.testing.assert_allclose(actions, actor(vectors()), atol=1e-5)
+
+
+def test_onnx_carries_a_recurrent_policys_memory(tmp_path):
+    actor = saved(tmp_path, policies.recurrent(6))
+    model, theirs, ours = session(tmp_path), np.zeros((BATCH, 6), np.float32), actor.initial_state()
+    for step in range(4):
+        action, theirs = model.run(["action", "next_state"], {"observation": vectors(step), "state": theirs})
+        ours, expected = actor.step(ours, vectors(step))
+        np.testing.assert_allclose(action, expected, atol=1e-5)
+        np.testing.assert_allclose(theirs, ours, atol=1e-5)
+
+
+@pytest.mark.parametrize("choices", [5, (2, 3)])
+def test_onnx_reads_nested_observations_and_chooses_legal_actions(tmp_path, choices):
+    actor = saved(tmp_path, policies.linear(), NESTED, Discrete(choices))
+    random = np.random.default_rng(2)
+    grid = random.normal(1, 1, (BATCH, 2, 3)).astype(np.float32)
+    pair = random.integers(4, size=BATCH), random.integers(3, size=(BATCH, 2))
+    mask = random.random((BATCH, 5)) < 0.6
+    inputs = {"grid": grid, "pair.0": pair[0], "pair.1": pair[1], "action_mask": mask}
+    (actions,) = session(tmp_path).run(None, {f"observation.{name}": x for name, x in inputs.items()})
+    np.testing.assert_array_equal(actions, actor({"grid": grid, "pair": pair, "action_mask": mask}))
+    assert len(np.unique(actions)) > 2
+
+
+def test_onnx_chooses_from_a_plain_observation(tmp_path):
+    actor = saved(tmp_path, policies.linear(), actions=Discrete(3))
+    np.testing.assert_array_equal(
+        session(tmp_path).run(None, {"observation": vectors()})[0], actor(vectors())
+    )
+
+
+def test_the_ars_file_acts_by_the_authors_formula_and_loads_again(tmp_path, capsys):
+    actor = saved(tmp_path, policies.linear(clip=False))
+    assert export.main([str(tmp_path / "policy.npz"), str(tmp_path / "ars.npz")]) == 0
+    assert not capsys.readouterr().err
+
+    weights, mean, std = np.load(tmp_path / "ars.npz", allow_pickle=True)["arr_0"]
+    np.testing.assert_allclose(((vectors() - mean) / std) @ weights.T, actor(vectors()), atol=1e-5)
+    np.testing.assert_allclose(jars.load(tmp_path / "ars.npz")(vectors()), actor(vectors()), atol=1e-5)
+    with zipfile.ZipFile(tmp_path / "ars.npz") as file:
+        pickled = file.read("arr_0.npy").partition(b"\n")[2]
+    names = {name for code, name, _ in pickletools.genops(pickled) if code.name == "GLOBAL"}
+    assert names == {"numpy.core.multiarray _reconstruct", "numpy ndarray", "numpy dtype"}
+
+
+def test_the_command_warns_of_what_it_drops(tmp_path):
+    saved(tmp_path, policies.linear(), action_repeat=3)
+    command = [sys.executable, "-m", "jars.export", tmp_path, tmp_path / "ars.npz"]
+    warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
+    assert len(warnings) == 2 and "clipping" in warnings[0] and "held for 3 steps" in warnings[1]
+
+
+@pytest.mark.parametrize(
+    ("policy", "options", "message"),
+    [
+        (policies.mlp(4), {}, "not linear (mlp)"),
+        (policies.linear(bias=True), {}, "a bias"),
+        (policies.linear(), {"actions": Discrete(3)}, "discrete actions"),
+        (policies.linear(), {"layout": NESTED}, "not one vector"),
+        (policies.linear(), {"observation_clip": 5}, "clipping of observations"),
+    ],
+)
+def test_the_ars_format_refuses_what_it_cannot_hold(tmp_path, capsys, policy, options, message):
+    saved(tmp_path, policy, **options)
+    assert export.main([str(tmp_path), str(tmp_path / "ars.npz")]) == 2
+    assert message in capsys.readouterr().err and not (tmp_path / "ars.npz").exists()
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run out.txt", "ends in .onnx or .npz"),
+        ("nowhere out.npz", "cannot read nowhere"),
+        ("run missing/out.npz", "cannot write"),
+        ("run used.npz", "--overwrite"),
+        ("run run/policy.npz --overwrite", "the policy itself"),
+        ("run out.onnx", "the onnx extra"),
+        ("run", "required"),
+    ],
+)
+def test_bad_commands_get_one_line_and_change_nothing(tmp_path, monkeypatch, capsys, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setitem(sys.modules, "onnx", None)
+    (tmp_path / "run").mkdir()
+    saved(tmp_path / "run", policies.linear())
+    (tmp_path / "used.npz").write_text("mine")
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
+
+    assert export.main(arguments.split()) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before

@@ -1,0 +1,45 @@
+"""The policies that come with jars."""
+
+import json
+
+import in_gymnasium
+import numpy as np
+import pytest
+from results_report import THRESHOLDS
+
+import jars
+from jars.cli import flags
+from jars.files import policy_file, pretrained
+
+# The paper's thresholds, and then Gymnasium's. The last two bars are our own.
+LEAST = {task: levels[-1] for task, levels in THRESHOLDS.items()} | {
+    "inverted_pendulum": 950,
+    "inverted_double_pendulum": 9100,
+    "reacher": -10,
+    "humanoidstandup": 100_000,
+}
+
+
+@pytest.mark.parametrize("task", pretrained.tasks())
+def test_each_scores_in_gymnasium(task):
+    saved = policy_file.read(f"pretrained:{task}")
+    assert saved.task == task
+    assert np.median(in_gymnasium.returns(task, saved.actor, 15 if task == "reacher" else 7)) >= LEAST[task]
+
+
+def test_the_name_serves_wherever_a_file_does(jars_command, tmp_path):
+    name = "Pretrained:InvertedPendulum-v5"
+    assert json.loads(jars_command("eval", name, "--json").out)["mean_return"] >= 950
+    jars_command("export", name, tmp_path / "theirs.npz")
+    np.testing.assert_allclose(
+        *(jars.load(x)(np.full(4, 1e-3)) for x in (name, tmp_path / "theirs.npz")), 1e-4
+    )
+    assert flags.read(["inverted_pendulum", "--init-from", name]).config.init_from == name
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [("hoper", "did you mean hopper"), ("lqr", "no pretrained policy for lqr; choose from")],
+)
+def test_one_that_does_not_exist(refused, name, expected):
+    assert expected in refused("eval", f"pretrained:{name}")
