@@ -3,8 +3,11 @@
 import doctest
 import importlib
 import json
+import os
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -13,6 +16,7 @@ import jars.train
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 
 def blocks(page):
@@ -25,13 +29,33 @@ def empty_folder(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if blocks(page) and page != TUTORIAL], ids=lambda page: page.name
+)
 def test_manual(page, tmp_path, monkeypatch):
     for number, code in enumerate(blocks(page)):
         (folder := tmp_path / str(number)).mkdir()
         monkeypatch.chdir(folder)
         (folder / "example.py").write_text(code)
         runpy.run_path("example.py", run_name="__main__")
+
+
+@pytest.mark.slow
+def test_the_tutorial_works_as_written():
+    """Each file is saved and each command is run, but for the install."""
+    parts = re.findall(
+        r"(?:Save this as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```", TUTORIAL.read_text(), re.S | re.M
+    )
+    environment, printed = os.environ | {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}"}, ""
+    for name, language, text in parts[1:]:
+        assert name or language == "sh"
+        if name:
+            Path(name).write_text(text)
+        else:
+            printed += subprocess.check_output(text, shell=True, env=environment, text=True)
+    assert Path("cheetah.gif").exists() and float(re.search(r"in Gymnasium: (\d+)", printed)[1]) > 3000
+    assert float(re.search(r"swing/policy.npz \(return (\S+)", printed)[1]) > 100
+    assert float(printed.split()[-1]) > 0.9
 
 
 @pytest.mark.slow
