@@ -10,12 +10,15 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jars import spaces
+from jars import normalizer, spaces
 from jars.envs.spec import spec_of
-from jars.errors import JarsError
-from jars.normalizer import Scaling
+from jars.errors import JarsError, warn
+from jars.normalizer import Scaling, Statistics
 from jars.policies import Policy
+from jars.space_maps import EnvSpaces, OutputMap
 from jars.types import Env, PyTree
+
+MOST_PARAMETERS = 250_000_000
 
 
 @dataclasses.dataclass(frozen=True, eq=False)
@@ -26,18 +29,36 @@ class Controller:
     layout: spaces.Layout
     actions: spaces.ActionSpace
     observation_clip: float | None = None  # the bound on normalized features
+    output_map: OutputMap = dataclasses.field(default_factory=OutputMap)
+    env_spaces: EnvSpaces | None = None
+    mask: str | None = None  # where training had legal actions from: "observation" or "apart"
+    units: np.ndarray | None = None  # in which the statistics count the features, if some are huge
 
     @classmethod
     def for_env(cls, env: Env, policy: Policy, observation_clip: float | None = None) -> "Controller":
         """Fits a policy to an environment's observations and actions."""
+        if not all(hasattr(policy, name) for name in Policy._fields):
+            raise JarsError(f"a policy is what a factory returns, such as jars.linear(), and not {policy!r}")
         observation = jax.eval_shape(lambda: env.reset(jax.random.PRNGKey(0)).obs)
         spec = spec_of(env)
-        return cls(
-            policy,
-            spaces.layout_of(observation, spec.observation_classes),
-            spec.action_space,
-            observation_clip,
+        actions, layout = spec.action_space, spaces.layout_of(observation, spec.observation_classes)
+        mask = "apart" if spec.has_mask_apart else None
+        if isinstance(actions, spaces.Discrete) and spaces.mask_in(observation) is not None:
+            mask = "observation"
+        output_map = OutputMap.fitted(
+            actions, integers=bool(spec.env_spaces and spec.env_spaces.has_integers)
         )
+        units = normalizer.units_for(layout, spec.observed)
+        return cls(policy, layout, actions, observation_clip, output_map, spec.env_spaces, mask, units)
+
+    def map_kept_from(self, start: "Actor | None") -> OutputMap | None:
+        """A starting policy's output map, where that is not this one. Its parameters mean nothing else."""
+        differs = isinstance(start, Actor) and start.controller.output_map != self.output_map
+        return start.controller.output_map if start and differs else None
+
+    def with_map(self, output_map: OutputMap | None) -> "Controller":
+        """The same with another output map, if one is given."""
+        return self if output_map is None else dataclasses.replace(self, output_map=output_map)
 
     @property
     def num_features(self) -> int:
@@ -47,6 +68,25 @@ class Controller:
     def init(self, key: jax.Array) -> PyTree:
         """Draws the network's first parameters."""
         return self.policy.init(key, self.num_features, self.actions.outputs)
+
+    def check_size(self) -> None:
+        """Refuses observations, actions or parameters past their limits, before any is allocated."""
+        spaces.check_size("the observation", self.num_features)
+        spaces.check_size("the action", self.actions.outputs)
+        shapes = jax.eval_shape(lambda: self.init(jax.random.PRNGKey(0)))
+        if (size := sum(leaf.size for leaf in jax.tree.leaves(shapes))) > MOST_PARAMETERS:
+            raise JarsError(f"the policy has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}")
+
+    def scaling(self, statistics: Statistics) -> Scaling:
+        """Freezes a search's statistics into what the policy needs."""
+        mean, scale = normalizer.scaling(statistics)
+        return Scaling(mean, scale) if self.units is None else Scaling(mean * self.units, scale / self.units)
+
+    def statistics(self, scaling: Scaling, samples: int) -> Statistics:
+        """The inverse of `scaling`, with the weight of `samples` observations."""
+        if self.units is not None:
+            scaling = Scaling(scaling.mean / self.units, scaling.scale * self.units)
+        return normalizer.from_scaling(scaling, samples)
 
     def adopt(self, actor: "Actor") -> PyTree:
         """A copy of another actor's parameters, if they mean the same here. How each clips may differ."""
@@ -82,13 +122,22 @@ class Controller:
         return features if bound is None else jnp.clip(features, -bound, bound)
 
     def act(
-        self, params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree
+        self, params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree, mask: PyTree = None
     ) -> tuple[PyTree, jax.Array]:
-        """One step in one world: the new memory and the action."""
+        """One step in one world: the new memory and the action. A `mask` stands in for the observation's."""
         features = self.normalized(scaling, observation)
         with jax.default_matmul_precision("highest"):
             memory, outputs = self.policy.apply(params, memory, features)
-        return memory, self.actions.action(outputs, observation, self.policy.clip)
+        mask = spaces.mask_in(observation) if mask is None else mask
+        if mask is None and self.mask == "observation":
+            raise JarsError(
+                f"this policy was trained with observation[{spaces.ACTION_MASK!r}], which is missing: "
+                "without it, it would play illegal moves"
+            )
+        outputs = self.output_map.stretch(outputs)
+        outputs = jnp.round(outputs) if self.output_map.rounds else outputs
+        clip = self.policy.clip or self.output_map.rounds
+        return memory, self.actions.action(outputs, {spaces.ACTION_MASK: mask}, clip)
 
     @functools.cached_property
     def _compiled(self) -> Callable[..., tuple[PyTree, jax.Array]]:
@@ -96,7 +145,7 @@ class Controller:
         def act(batch_axes: int, *args: Any) -> tuple[PyTree, jax.Array]:
             function: Callable[..., tuple[PyTree, jax.Array]] = self.act
             for _ in range(batch_axes):
-                function = jax.vmap(function, in_axes=(None, None, 0, 0))
+                function = jax.vmap(function, in_axes=(None, None, 0, 0, 0))
             return function(*args)
 
         return act
@@ -107,7 +156,8 @@ class Actor:
     """A trained policy with its frozen statistics: `action = actor(observation)`.
 
     Observations may have leading batch axes. NumPy observations give NumPy actions, and JAX ones
-    give JAX actions, also under `jit` and `vmap`.
+    give JAX actions, also under `jit` and `vmap`. A call and `step` give flat actions, and count all
+    integers from 0. `predict` takes and gives what the environment's own spaces hold.
     """
 
     controller: Controller
@@ -123,18 +173,20 @@ class Actor:
         """The memory at the start of an episode."""
         return self.controller.policy.initial_state()
 
-    def step(self, state: PyTree, observation: PyTree) -> tuple[PyTree, Any]:
-        """The next memory and the action."""
+    def step(self, state: PyTree, observation: PyTree, *, action_masks: PyTree = None) -> tuple[PyTree, Any]:
+        """The next memory and the action. `action_masks` is as for `predict`."""
         field = self.controller.layout[0]
         if not field.path and isinstance(observation, list | tuple):
             observation = np.asarray(observation)
+        self._check(observation, action_masks)
         first = spaces.select(observation, field.path)
         batch = np.shape(first)[: max(np.ndim(first) - len(field.shape), 0)]
         if batch:
             state = jax.tree.map(
                 lambda now, start: jnp.broadcast_to(now, batch + start.shape), state, self.initial_state()
             )
-        state, action = self.controller._compiled(len(batch), self.params, self.scaling, state, observation)
+        arguments = self.params, self.scaling, state, observation, action_masks
+        state, action = self.controller._compiled(len(batch), *arguments)
         on_host = not isinstance(first, jax.Array) and not isinstance(action, jax.core.Tracer)
         return state, np.array(action)[()] if on_host else action
 
@@ -144,24 +196,44 @@ class Actor:
         state: PyTree = None,
         episode_start: ArrayLike | None = None,
         deterministic: bool = True,
+        action_masks: PyTree = None,
     ) -> tuple[Any, PyTree]:
-        """The action and the next memory, as Stable-Baselines3's `evaluate_policy` expects.
+        """The action, in the environment's own space, and the next memory, as in Stable-Baselines3.
 
         Args:
-            observation: one, or a batch.
+            observation: one as the environment gives it, or a batch.
             state: the memory that the last call returned. It is None at first, and for a policy without any.
             episode_start: true for each world whose memory should start afresh.
             deterministic: ignored, because these policies always are.
+            action_masks: the legal actions, where the observation does not hold them.
         """
-        start = self.initial_state()
-        if not jax.tree.leaves(start):
-            return self(observation), None
-        if state is None:
+        controller, start = self.controller, self.initial_state()
+        if state is None or not jax.tree.leaves(start):
             state = start
         elif episode_start is not None:
             state = jax.tree.map(functools.partial(_restart, episode_start), state, start)
-        state, action = self.step(state, observation)
-        return action, state
+        if own := controller.env_spaces:
+            observation = own.observation(observation, controller.layout)
+        state, action = self.step(state, observation, action_masks=action_masks)
+        action = own.action(action, controller.actions) if own else action
+        return action, state if jax.tree.leaves(start) else None
+
+    def _check(self, observation: PyTree, mask: PyTree) -> None:
+        """Notices a caller that would get other actions than those of training."""
+        controller = self.controller
+        if controller.mask == "apart" and mask is None and spaces.mask_in(observation) is None:
+            warn(
+                "this policy was trained with an action mask, and may play illegal moves without one: "
+                "use predict(observation, action_masks=...)"
+            )
+        classes = {field.path: field.classes for field in controller.layout}
+        for path, _ in controller.env_spaces.observation_starts if controller.env_spaces else ():
+            value = spaces.select(observation, path)
+            if not isinstance(value, jax.Array) and not 0 <= np.min(value) <= np.max(value) < classes[path]:
+                raise JarsError(
+                    f"{spaces.name_of(path)} is out of range: calling a policy counts its integers from 0, "
+                    "and predict takes the environment's own"
+                )
 
 
 def _restart(where: ArrayLike, memory: jax.Array, start: jax.Array) -> jax.Array:

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
+from jars import varying
 from jars.errors import JarsError
 from jars.types import PyTree
 
@@ -51,7 +52,13 @@ def _gather(tree: PyTree, axes: Any) -> PyTree:
     """`all_gather` in one message, since each costs a round of latency whatever its size."""
     wide = jax.tree.map(lambda x: x.astype(jnp.float32) if x.dtype.itemsize < 4 else x, tree)
     packed, unpack = ravel_pytree(jax.tree.map(lambda x: jax.lax.bitcast_convert_type(x, jnp.uint32), wide))
-    words = jax.vmap(unpack)(jax.lax.all_gather(packed, axes))
+    if varying.axes_of(jax.lax.axis_index(axes)):
+        # `shard_map` knows that a sum is the same on all devices, and does not know it of a gather.
+        is_own = jnp.arange(jax.lax.axis_size(axes)) == jax.lax.axis_index(axes)
+        rows = jax.lax.psum(jnp.where(is_own[:, None], packed[None], jnp.uint32(0)), axes)
+    else:
+        rows = jax.lax.all_gather(packed, axes)
+    words = jax.vmap(unpack)(rows)
     gathered = jax.tree.map(lambda x, like: jax.lax.bitcast_convert_type(x, like.dtype), words, wide)
     return jax.tree.map(lambda x, like: x.astype(like.dtype), gathered, tree)
 

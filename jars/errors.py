@@ -1,9 +1,10 @@
-"""The one error that users are meant to read, and the checks that raise it."""
+"""The error and the warning that users are meant to read, and the checks that raise the error."""
 
 import difflib
 import math
 import numbers
 import re
+import warnings
 from collections.abc import Iterable
 from typing import Any
 
@@ -12,6 +13,15 @@ import jax
 
 class JarsError(ValueError):
     """Bad input. The message is one line that names the cause."""
+
+
+class JarsWarning(UserWarning):
+    """Something runs, but probably not as its user meant."""
+
+
+def warn(message: str) -> None:
+    """Gives a `JarsWarning` of one line."""
+    warnings.warn(message, JarsWarning, stacklevel=2)
 
 
 def unknown(kind: str, name: object, known: Iterable[str]) -> JarsError:

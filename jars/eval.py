@@ -1,5 +1,6 @@
 """`python -m jars.eval RUN_DIR|POLICY_FILE`: scores a saved policy, and films it on request."""
 
+import argparse
 import contextlib
 import json
 import sys
@@ -7,9 +8,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jars import names
+from jars import names, streams
 from jars.cli.command import Parser, command, flag_type
-from jars.cli.display import figure, say, world
+from jars.cli.display import figure, world
+from jars.cli.terminal import say, warn
 from jars.envs.spec import spec_of
 from jars.games.versus import Versus
 from jars.runs import evaluation, match
@@ -21,26 +23,33 @@ from jars.settings.opponents import RANDOM
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs `jars eval` with these arguments, or else the process's own, and returns the exit status."""
     arguments = _parser().read(argv)
-    trial = evaluation.prepare(Path(arguments.policy), arguments.task, arguments.physics, arguments.horizon)
-    is_match = arguments.opponent or isinstance(trial.env, Versus)
-    with contextlib.closing(spec_of(trial.env)):
-        if arguments.video:
-            evaluation.film(trial, Path(arguments.video), arguments.seed)
-        if is_match:
-            rival = arguments.opponent or RANDOM
-            result = match.play(trial, Path(arguments.policy), rival, arguments.episodes, arguments.seed)
-        else:
-            result = evaluation.score(trial, arguments.episodes, arguments.seed)
+    # What an environment prints must not get into the result.
+    with streams.printing_to(sys.stderr):
+        result = _result(arguments)
 
     if arguments.json:
         say(json.dumps(result, allow_nan=False))
-    elif is_match:
-        say(match.table(result))
+    elif isinstance(result.get("seats"), list):
+        for line in match.table(result):
+            say(line)
     else:
         say(_sentence(result, arguments.episodes))
     if arguments.video and not arguments.json:
         say(f"Video: {arguments.video}")
     return 0
+
+
+def _result(arguments: argparse.Namespace) -> dict[str, Any]:
+    policy = Path(arguments.policy)
+    trial = evaluation.prepare(policy, arguments.task, arguments.physics, arguments.horizon)
+    if trial.model_change:
+        warn(trial.model_change)
+    with contextlib.closing(spec_of(trial.env)):
+        if arguments.video:
+            evaluation.film(trial, Path(arguments.video), arguments.seed)
+        if arguments.opponent or isinstance(trial.env, Versus):
+            return match.play(trial, policy, arguments.opponent or RANDOM, arguments.episodes, arguments.seed)
+        return evaluation.score(trial, arguments.episodes, arguments.seed)
 
 
 def _sentence(result: dict[str, Any], episodes: int) -> str:

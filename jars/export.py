@@ -3,6 +3,7 @@
 import sys
 from collections.abc import Sequence
 
+from jars.cli import terminal
 from jars.cli.command import Parser, command
 from jars.files import export
 
@@ -18,8 +19,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     arguments = parser.read(argv)
     for warning in export.export(arguments.policy, arguments.out, overwrite=arguments.overwrite):
-        print(f"warning: {warning}", file=sys.stderr)
-    print(f"wrote {arguments.out}")
+        terminal.warn(warning)
+    terminal.say(f"wrote {arguments.out}")
     return 0
 
 

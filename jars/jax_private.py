@@ -33,3 +33,8 @@ def bind_cpu_collectives(address: str) -> None:
         return xla_bridge.make_cpu_client(collectives)
 
     xla_bridge.register_backend_factory("cpu", client, priority=0, fail_quietly=False)
+
+
+def is_argument(tracer: Any) -> bool:
+    """Whether a traced value was passed to the function being compiled, and not computed within it."""
+    return getattr(tracer, "parent", False) is None

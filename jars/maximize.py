@@ -6,8 +6,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars.errors import JarsError, check_count
-from jars.strategies.base import Strategy, usable_fitness
+from jars import keys
+from jars.envs import checker
+from jars.errors import JarsError, check_count, warn
+from jars.strategies.base import Strategy, check_strategy
+from jars.strategies.fitness import is_informative, usable_fitness
 from jars.types import PyTree
 
 
@@ -30,7 +33,8 @@ def maximize(
     """Maximises `f` in one compiled loop. It is pure: `vmap` it over keys, starts or settings.
 
     Args:
-        f: a JAX function from parameters to one number. It needs no gradient.
+        f: a JAX function from parameters to one number, or -inf where they are not allowed. It needs no
+            gradient.
         params: where to start; any pytree of arrays.
         strategy: such as `jars.strategies.cma_es()`.
         generations: how many populations to try.
@@ -43,25 +47,38 @@ def maximize(
         2.0
     """
     check_count("generations", generations)
+    check_strategy(strategy)
+    if not callable(f):
+        raise JarsError(f"the first argument of maximize is the function, not a {type(f).__name__}")
+    # Not as an argument, so that the strategy sees the values and can check them.
+    start = jax.eval_shape(lambda: strategy.init(params).params)
+    value = checker.trace(f"the function {getattr(f, '__name__', 'f')}(params)", f, start)
+    if getattr(value, "size", None) != 1 or jnp.issubdtype(value.dtype, jnp.complexfloating):
+        found = f"shape {value.shape} of {value.dtype}" if hasattr(value, "shape") else type(value).__name__
+        raise JarsError(f"the function must return one number, and returns {found}")
 
     def score(params: PyTree) -> jax.Array:
-        value = jnp.asarray(f(params))
-        if value.size != 1:
-            raise JarsError(f"the function must return one number, and returns shape {value.shape}")
-        return value.reshape(())
+        return jnp.reshape(f(params), ())
 
-    def generation(state: PyTree, key: jax.Array) -> tuple[PyTree, jax.Array]:
-        population, state = strategy.ask(key, state)
+    def generation(state: PyTree, key: jax.Array) -> tuple[PyTree, PyTree]:
+        population, state = strategy.ask(keys.threefry(key), state)
         fitness = jax.vmap(score)(population)
         values, usable = usable_fitness(fitness, strategy.population_size)
-        return strategy.tell(state, fitness), values.max(where=usable, initial=-jnp.inf)
+        best = fitness.astype(values.dtype).max(where=usable, initial=-jnp.inf)
+        return strategy.tell(state, fitness), (best, is_informative(values, usable))
 
     @jax.jit
-    def search(params: PyTree, key: jax.Array) -> Maximum:
+    def search(params: PyTree, key: jax.Array) -> tuple[Maximum, jax.Array]:
         with jax.default_matmul_precision("highest"):
-            state, history = jax.lax.scan(
-                generation, strategy.init(params), jax.random.split(key, generations)
+            state, (history, informative) = jax.lax.scan(
+                generation, strategy.init(params), keys.split(key, generations)
             )
-            return Maximum(state.params, score(state.params), history)
+            return Maximum(state.params, score(state.params), history), informative.any()
 
-    return search(params, jax.random.key(0) if key is None else key)
+    found, moved = search(params, keys.words(jax.random.key(0) if key is None else key))
+    if not isinstance(moved, jax.core.Tracer) and not moved:
+        warn(
+            f"in every generation all members tied or diverged (the start scores {found.fitness.item():g}), "
+            "so the search could not move: raise noise_std, start elsewhere, or rescale the function"
+        )
+    return found

@@ -1,11 +1,11 @@
 """From the names that people type to environments. Names are checked without loading any physics."""
 
-import functools
 import re
 import sys
 from collections.abc import Mapping
 from typing import Any
 
+from jars import streams
 from jars.envs import checker, user_code
 from jars.envs.robot.task import Task
 from jars.envs.spec import Amended
@@ -85,13 +85,18 @@ def _adopted(found: Any, name: str | None, lanes: bool) -> Env:
 
     if games.is_game(found):
         return _against_random(found, lanes)
-    gymnasium = sys.modules.get("gymnasium")
-    if gymnasium is not None and isinstance(found, gymnasium.Env):
-        from jars.envs.adapters.gym import GymEnv
+    if gymnasium := sys.modules.get("gymnasium"):
+        if isinstance(found, gymnasium.vector.VectorEnv):
+            raise JarsError("jars runs its own copies of an environment: give one, and not a vector of them")
+        if isinstance(found, gymnasium.Env):
+            from jars.envs.adapters.gym import own_env
 
-        if name is None:
-            raise JarsError("each worker builds its own Gymnasium environment: give gym:ID or module:Class")
-        return GymEnv(name, functools.partial(user_code.load, name), found)
+            return own_env(found, name)
+    if "gymnax" in sys.modules:
+        from jars.envs.adapters import gymnax
+
+        if gymnax.is_gymnax(found):
+            return gymnax.GymnaxEnv(found, lanes=lanes)
     checker.check(found)
     env: Any = found if lanes else Amended(found, use_lanes=False)
     return goals.adopt(env) if goals.is_goal_task(env) else env
@@ -120,13 +125,14 @@ def _adapted(task: str, physics: str, lanes: bool) -> Env:
 
         return _against_random(PgxGame(name), lanes)
     if suite == "gym":
-        from jars.envs.adapters.gym import gym_env
+        with streams.quiet():
+            from jars.envs.adapters.gym import gym_env
 
         return gym_env(name)
     if suite == "gymnax":
-        from jars.envs.adapters.gymnax import GymnaxEnv
+        from jars.envs.adapters.gymnax import gymnax_env
 
-        return GymnaxEnv(name, lanes=lanes)
+        return gymnax_env(name, lanes=lanes)
     if suite == "playground":
         from jars.envs.adapters.playground import playground_env
 

@@ -8,11 +8,15 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jars import counts
+from jars import counts, spaces
+from jars.types import PyTree
 
 # A coordinate with a smaller deviation normalizes to zero, as in the ARS authors' code.
 CONSTANT_STD = 1e-7
+
+_HUGE = 2.0**40
 
 # Added to the variance of returns, as in Gymnasium and Stable-Baselines3.
 _RETURN_EPSILON = 1e-8
@@ -68,6 +72,17 @@ def init(size: int) -> Statistics:
     """Empty statistics, which normalize by a mean of 0 and a deviation of 1."""
     zeros = [jnp.zeros(size, jnp.float32) for _ in range(3)]
     return Statistics(counts.from_int(0), zeros[0], jnp.ones(size, jnp.float32), zeros[1], zeros[2])
+
+
+def units_for(layout: spaces.Layout, observations: list[PyTree]) -> np.ndarray | None:
+    """For each feature a power of two that keeps its squares within float32, or None if 1 will do for all."""
+    if not any(np.abs(leaf).max(initial=0) >= _HUGE for leaf in jax.tree.leaves(observations)):
+        return None
+    with jax.ensure_compile_time_eval():
+        sizes = np.abs([spaces.features_of(layout, observation) for observation in observations])
+    largest = sizes.max(0, where=np.isfinite(sizes), initial=1)
+    # Coarse steps, so that a resumed run finds the same units.
+    return np.where(largest < _HUGE, 1, 2.0 ** (np.log2(largest) // 16 * 16)).astype(np.float32)
 
 
 def scaling(statistics: Statistics) -> Scaling:

@@ -10,6 +10,8 @@ import jax.numpy as jnp
 from jars.errors import JarsError, check_count, unknown
 from jars.types import PyTree
 
+_MOST_LAYERS = 100
+
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "tanh": jnp.tanh,
     "relu": lambda x: jnp.maximum(x, 0.0),
@@ -59,6 +61,8 @@ def mlp(hidden: int | Sequence[int] = (64, 64), *, activation: str = "tanh", cli
         [(8, 17), (4, 8), (6, 4)]
     """
     widths = list(hidden) if isinstance(hidden, list | tuple) else [hidden]
+    if len(widths) > _MOST_LAYERS:
+        raise JarsError(f"hidden has {len(widths):,} layers, and the limit is {_MOST_LAYERS}")
     for width in widths:
         check_count("a hidden layer's width", width)
     if not isinstance(activation, str) or activation not in ACTIVATIONS:

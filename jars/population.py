@@ -8,12 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from jars import devices, normalizer, rollout
+from jars import devices, keys, normalizer, rollout
 from jars.actor import Actor, Controller
 from jars.envs.spec import spec_of
 from jars.errors import check_count
 from jars.normalizer import Moments, Scaling, Statistics
-from jars.strategies.base import key_words
 from jars.types import Env, PyTree
 
 # Members with the same number start their episodes from the same states.
@@ -56,7 +55,7 @@ class Results(NamedTuple):
 
     returns: jax.Array
     steps: jax.Array
-    fitness: jax.Array | None  # where it is not the return
+    fitness: Any  # what the strategy is told; until the devices have shared it, None if it is the return
     outcomes: dict[str, jax.Array]
     recording: rollout.Recording | None
     moments: Moments
@@ -79,9 +78,9 @@ class Population(NamedTuple):
     ) -> tuple[PyTree, Statistics]:
         """The parameters and statistics that a search starts from: new ones, or those of `start`."""
         if start is None:
-            return controller.init(key), normalizer.init(controller.num_features)
+            return controller.init(keys.threefry(key)), normalizer.init(controller.num_features)
         samples = START_GENERATIONS * self.size * self.episodes * self.horizon
-        return controller.adopt(start), normalizer.from_scaling(start.scaling, samples)
+        return controller.adopt(start), controller.statistics(start.scaling, samples)
 
     def play(
         self,
@@ -108,18 +107,22 @@ class Population(NamedTuple):
             played = run(
                 jax.tree.map(lambda x: jnp.repeat(x, self.episodes, axis=0), params),
                 scaling,
-                jax.vmap(jax.random.fold_in, (None, 0))(key, groups.ravel()),
+                jax.vmap(jax.random.fold_in, (None, 0))(keys.threefry(key), groups.ravel()),
                 jnp.repeat(jnp.where(members < self.size, jnp.int32(self.horizon), 0), self.episodes),
                 **options,
             )
             return carried, self._summarize(played)
 
-        shared = centre, scaling, key, options
+        shared = centre, scaling, keys.words(key), options
         carried, results = devices.spread(
             on_device, self.size, shared, mesh=self.mesh, axis_name=self.axis_name
         )
         by_member = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.size], results[:5])
-        return carried, Results._make((*by_member, *results[5:]))
+        results = Results._make((*by_member, *results[5:]))
+        # A reward of -inf is reported as divergence, but to a strategy it is the worst there is.
+        returns, worst = results.returns, jnp.isneginf(results.returns)
+        fitness = returns if results.fitness is None else jnp.where(worst, returns, results.fitness)
+        return carried, results._replace(returns=jnp.where(worst, jnp.nan, returns), fitness=fitness)
 
     def report(self, results: Results, **metrics: jax.Array) -> SearchInfo:
         """A generation's info, with any further metrics."""
@@ -140,6 +143,7 @@ class Population(NamedTuple):
         if played.scaled is not None:
             fitness = jnp.where(diverged, jnp.nan, played.scaled.total.reshape(-1, episodes).mean(1))
             return_moments = normalizer.pool(played.scaled.moments, keep)
+        returns = jnp.where(jnp.isneginf(rewards).any(1), -jnp.inf, returns)
         moments = normalizer.pool(played.moments, keep)
         outcomes = jax.tree.map(lambda x: x.reshape(-1, episodes).mean(1), Scores.of(played).outcomes)
         steps = steps.sum(1, dtype=jnp.int32)
@@ -167,5 +171,5 @@ def scores_of(
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(numbers), *x.shape)), params), None
 
     copies = Population(episodes, horizon, mesh=mesh)
-    _, results = copies.play(draw, run, (actor.params,), actor.scaling, key_words(key))
+    _, results = copies.play(draw, run, (actor.params,), actor.scaling, key)
     return Scores(results.returns, results.outcomes)

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars import keys
 from jars.actor import Actor
 from jars.errors import check_count
 from jars.population import Scores, SearchInfo
 from jars.search import Search
-from jars.strategies.base import key_words
 from jars.types import PyTree
 
 
@@ -52,7 +52,7 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
     rate = min(10 / turn_iterations, 1.0)
 
     def init(key: jax.Array, start: Actor | None = None) -> RaceState:
-        states = jax.vmap(lambda key: search.init(key, start))(jax.random.split(key_words(key), entrants))
+        states = jax.vmap(lambda key: search.init(key, start))(keys.split(key, entrants))
         scores, order = jnp.full(entrants, -jnp.inf, jnp.float32), jnp.arange(entrants, dtype=jnp.int32)
         return RaceState(states, scores, order, jnp.int32(0), _take(states, 0).params)
 

@@ -7,15 +7,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars import normalizer
+from jars import normalizer, varying
 from jars.actor import Controller
-from jars.envs.spec import spec_of
-from jars.kernels import lanes
+from jars.envs.spec import ABSURD, WIDEST_IN_A_KERNEL, spec_of
+from jars.kernels import UnsupportedError, lanes, paths
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
 from jars.types import Env, PyTree
-
-# An observation or reward beyond this marks a world as diverged. MuJoCo draws the same line.
-ABSURD = 1e10
 
 
 class Recording(NamedTuple):
@@ -103,7 +100,7 @@ def _loop(
     horizon: jax.Array | int,
     reward_scaling: RewardScaling | None,
 ) -> _Loop:
-    world = env.reset(key)
+    world, limit = env.reset(key), spec_of(env).observation_limit
     memory = controller.policy.initial_state()
     # Measured from the first observation, the moments keep their digits when the mean dwarfs the spread.
     origin = controller.features(world.obs)
@@ -126,12 +123,12 @@ def _loop(
         memory, action, moments = decided
         world = env.step(world, action)
         reward = _reward(world)
-        diverged = _absurd(reward) | _absurd(controller.features(world.obs))
+        diverged = _absurd(reward, ABSURD) | _absurd(controller.features(world.obs), limit)
         scaled = episode.scaled
         if scaled is not None and reward_scaling is not None:
             scaled = normalizer.add_reward(scaled, reward_scaling, reward)
         episode = Episode(episode.total_reward + reward, episode.steps + 1, diverged, moments, scaled)
-        return _Progress(world, memory, action, episode)
+        return varying.like(_Progress(world, memory, action, episode), progress)
 
     def finish(progress: _Progress) -> Episode:
         moments = progress.episode.moments
@@ -142,16 +139,18 @@ def _loop(
         return episode._replace(outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes})
 
     action = jnp.zeros_like(jax.eval_shape(controller.act, params, scaling, memory, world.obs)[1])
-    start = Episode(jnp.float32(0), jnp.int32(0), _absurd(origin), normalizer.no_moments(origin.size))
+    start = Episode(jnp.float32(0), jnp.int32(0), _absurd(origin, limit), normalizer.no_moments(origin.size))
     if reward_scaling is not None:
         start = start._replace(scaled=normalizer.no_rewards())
-    return _Loop(_Progress(world, memory, action, start), running, advance, finish)
+    first = varying.like(_Progress(world, memory, action, start), params, scaling, key, horizon)
+    return _Loop(first, running, advance, finish)
 
 
 def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
     """Batches `run_episode`: through the lane compiler where it applies, and otherwise by `vmap`."""
     episode = functools.partial(run_episode, env, controller, action_repeat)
     use_lanes = strict or spec_of(env).use_lanes
+    is_too_wide = use_lanes and not strict and controller.num_features > WIDEST_IN_A_KERNEL
 
     # Under `jit`, training and evaluation share one trace of the episode, whatever their batch sizes.
     @jax.jit
@@ -159,7 +158,7 @@ def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, stric
         with jax.default_matmul_precision("highest"):
             return episode(*args)
 
-    batch = functools.partial(lanes, strict=strict) if use_lanes else jax.vmap
+    batch = functools.partial(lanes, strict=strict) if use_lanes and not is_too_wide else jax.vmap
     batched = batch(precise_episode, (0, None, 0, 0, None))
 
     def evaluate(
@@ -169,6 +168,8 @@ def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, stric
         horizons: jax.Array,
         reward_scaling: RewardScaling | None = None,
     ) -> Episode:
+        if is_too_wide:
+            paths.fall_back(UnsupportedError(f"it observes over {WIDEST_IN_A_KERNEL:,} numbers"), strict)
         return batched(params, scaling, keys, horizons, reward_scaling)
 
     return evaluate
@@ -188,8 +189,8 @@ def one_policy_evaluator(env: Env, controller: Controller, *, action_repeat: int
     return evaluate
 
 
-def _absurd(values: jax.Array) -> jax.Array:
-    return ~jnp.all(jnp.abs(values) < ABSURD)
+def _absurd(values: jax.Array, limit: float) -> jax.Array:
+    return ~jnp.all(jnp.abs(values) < limit)
 
 
 def _reward(world: PyTree) -> jax.Array:

@@ -1,5 +1,6 @@
 """The fused generation: perturb, roll out, update the parameters, update the statistics."""
 
+import functools
 import inspect
 from collections.abc import Callable
 from typing import NamedTuple, Protocol
@@ -8,7 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from jars import counts, devices, normalizer
+from jars import counts, devices, keys, normalizer
 from jars.actor import Actor, Controller
 from jars.envs.spec import check_shift, spec_of
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
@@ -22,7 +23,9 @@ from jars.population import (
     evaluator_for,
     scores_of,
 )
-from jars.strategies.base import Strategy, key_words
+from jars.rollout import Evaluate
+from jars.space_maps import OutputMap
+from jars.strategies.base import Strategy, check_strategy
 from jars.types import Env, PyTree
 
 
@@ -35,6 +38,7 @@ class SearchState(NamedTuple):
     generation: jax.Array  # [] int32
     env_steps: jax.Array  # [2] uint32, the running total; see `jars.counts`
     return_statistics: Statistics | None = None  # of the discounted return, where rewards are scaled
+    output_map: OutputMap | None = None  # that of the starting policy, where a new one would have another
 
     @property
     def params(self) -> PyTree:
@@ -109,6 +113,7 @@ def policy_search(
         (8,)
     """
     spec = spec_of(env)
+    check_strategy(strategy)
     limit = spec.horizon if horizon is None else horizon
     shift = spec.reward_shift if reward_shift is None else reward_shift
     size = strategy.population_size
@@ -129,15 +134,22 @@ def policy_search(
 
     controller = Controller.for_env(env, policy, observation_clip)
     population = Population(size, limit, episodes, starts, shift, mesh, axis_name)
-    run = evaluator_for(env, controller, action_repeat=action_repeat, strict=strict)
-    if scale_rewards and "reward_scaling" not in inspect.signature(run).parameters:
+    controller.check_size()
+    fitted = functools.cache(controller.with_map)
+
+    @functools.cache
+    def run(output_map: OutputMap | None) -> Evaluate:
+        return evaluator_for(env, fitted(output_map), action_repeat=action_repeat, strict=strict)
+
+    if "reward_scaling" not in inspect.signature(run(None)).parameters and scale_rewards:
         raise JarsError("scale_rewards does not apply: this environment's evaluator takes no reward_scaling")
 
     def init(key: jax.Array, start: Actor | None = None) -> SearchState:
-        policy_key, key = jax.random.split(key_words(key))
+        policy_key, key = keys.split(key)
         params, statistics = population.first_policy(controller, policy_key, start)
         returns = normalizer.init(1) if scale_rewards else None
-        return SearchState(strategy.init(params), statistics, key, jnp.int32(0), counts.from_int(0), returns)
+        counters, kept = (jnp.int32(0), counts.from_int(0)), controller.map_kept_from(start)
+        return SearchState(strategy.init(params), statistics, key, *counters, returns, kept)
 
     def reward_options(returns: Statistics | None) -> dict[str, RewardScaling]:
         if returns is None:
@@ -147,24 +159,26 @@ def policy_search(
     def step(state: SearchState) -> tuple[SearchState, SearchInfo]:
         if state.statistics.mean.shape != (controller.num_features,):
             raise JarsError("the state is of another search, or a batch of states that needs jax.vmap")
-        key, noise_key, start_key = jax.random.split(state.key, 3)
+        key, noise_key, start_key = keys.split(state.key, 3)
         with jax.named_scope("roll_out"):
-            centre = noise_key, state.strategy
-            scaling, options = normalizer.scaling(state.statistics), reward_options(state.return_statistics)
-            asked, results = population.play(strategy.ask, run, centre, scaling, start_key, **options)
+            centre = keys.threefry(noise_key), state.strategy
+            scaling, options = controller.scaling(state.statistics), reward_options(state.return_statistics)
+            asked, results = population.play(
+                strategy.ask, run(state.output_map), centre, scaling, start_key, **options
+            )
         with jax.named_scope("update"):
-            told = strategy.tell(asked, results.returns if results.fitness is None else results.fitness)
+            told = strategy.tell(asked, results.fitness)
             statistics = _learn(state.statistics, results.moments if normalize else None)
             return_statistics = _learn(state.return_statistics, results.return_moments)
         info = population.report(results)
-        env_steps = counts.add(state.env_steps, info.env_steps)
-        return SearchState(told, statistics, key, state.generation + 1, env_steps, return_statistics), info
+        counters = state.generation + 1, counts.add(state.env_steps, info.env_steps)
+        return SearchState(told, statistics, key, *counters, return_statistics, state.output_map), info
 
     def actor(state: SearchState) -> Actor:
-        return Actor(controller, state.params, normalizer.scaling(state.statistics))
+        return Actor(fitted(state.output_map), state.params, controller.scaling(state.statistics))
 
     def score(state: SearchState, key: jax.Array, episodes: int) -> Scores:
-        return scores_of(run, actor(state), key, episodes, limit, mesh)
+        return scores_of(run(state.output_map), actor(state), key, episodes, limit, mesh)
 
     return Search(init, step, actor, score)
 

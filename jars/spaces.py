@@ -15,6 +15,9 @@ from jars.types import PyTree
 # In a dictionary observation this entry marks the legal discrete actions. The network does not see it.
 ACTION_MASK = "action_mask"
 
+# The most numbers in an observation, with integers one-hot encoded, and the most outputs of a network.
+MOST_VALUES = 10_000_000
+
 Path = tuple[str | int, ...]
 
 
@@ -30,8 +33,8 @@ class Box:
         """How many outputs the network needs."""
         return len(self.low)
 
-    def example(self) -> np.ndarray:
-        """An action of this space."""
+    def example(self, mask: PyTree = None) -> np.ndarray:
+        """The action that is nearest to 0."""
         return np.clip(0.0, self.low, self.high).astype(np.float32)
 
     def action(self, outputs: jax.Array, observation: PyTree, clip: bool) -> jax.Array:
@@ -52,21 +55,49 @@ class Discrete:
         """How many outputs the network needs: one for each choice."""
         return int(np.sum(self.choices))
 
-    def example(self) -> np.ndarray:
-        """An action of this space."""
-        return np.zeros(np.shape(self.choices), np.int32)
+    def example(self, mask: PyTree = None) -> np.ndarray:
+        """The first action that a mask allows."""
+        if mask is None:
+            return np.zeros(np.shape(self.choices), np.int32)
+        parts = np.split(self.legal(mask, np), np.cumsum(self.choices)[:-1])
+        return np.array([part.argmax() for part in parts], np.int32).reshape(np.shape(self.choices))
+
+    def legal(self, mask: PyTree, numpy: Any = jnp) -> Any:
+        """A flag for each output, from a mask in any form that Gymnasium's `sample(mask=...)` takes."""
+        flags = numpy.concatenate([numpy.ravel(part) for part in jax.tree.leaves(mask)])
+        if flags.size == self.outputs:
+            return flags.astype(bool)
+        if self.choices == (2,) * flags.size:
+            # For MultiBinary, 0 and 1 fix a bit, and 2 leaves it free.
+            return numpy.stack([flags != 1, flags != 0], 1).ravel()
+        raise JarsError(f"the {ACTION_MASK} has {flags.size} entries for {self.outputs} choices")
 
     def action(self, outputs: jax.Array, observation: PyTree, clip: bool) -> jax.Array:
         """Turns the network's outputs into an action, among those that the observation's mask allows."""
-        if isinstance(observation, Mapping) and ACTION_MASK in observation:
-            legal = jnp.ravel(observation[ACTION_MASK]).astype(bool)
-            outputs = jnp.where(legal, jnp.nan_to_num(outputs), -jnp.inf)
+        if (mask := mask_in(observation)) is not None:
+            outputs = jnp.where(self.legal(mask), jnp.nan_to_num(outputs), -jnp.inf)
         if not isinstance(self.choices, tuple):
             return jnp.argmax(outputs)
         return jnp.stack([jnp.argmax(part) for part in jnp.split(outputs, np.cumsum(self.choices)[:-1])])
 
 
 ActionSpace = Box | Discrete
+
+
+def mask_in(observation: PyTree) -> PyTree:
+    """An observation's mask of legal actions, or None."""
+    return observation.get(ACTION_MASK) if isinstance(observation, Mapping) else None
+
+
+def is_mask(path: Path) -> bool:
+    """Whether a path within an observation leads to its mask, or into it."""
+    return path[:1] == (ACTION_MASK,)
+
+
+def check_size(what: str, size: int) -> None:
+    """Refuses an observation or an action that is past the limit."""
+    if size > MOST_VALUES:
+        raise JarsError(f"{what} takes {size:,} numbers, and the limit is {MOST_VALUES:,}")
 
 
 class Field(NamedTuple):
@@ -82,7 +113,7 @@ class Field(NamedTuple):
         return math.prod(self.shape) * max(self.classes, 1)
 
     def __str__(self) -> str:
-        place = f"{_name(self.path)} of " if self.path else ""
+        place = f"{name_of(self.path)} of " if self.path else ""
         return f"{place}shape {self.shape}" + (f" in {self.classes} classes" if self.classes else "")
 
 
@@ -100,7 +131,7 @@ def layout_of(observation: PyTree, classes: PyTree = None) -> Layout:
     return tuple(
         Field(path, tuple(np.shape(leaf)), int(sizes.get(path, 0)))
         for path, leaf in _leaves(observation)
-        if path != (ACTION_MASK,)
+        if not is_mask(path)
     )
 
 
@@ -111,7 +142,7 @@ def features_of(layout: Layout, observation: PyTree) -> jax.Array:
         value = jnp.asarray(select(observation, field.path))
         if value.shape != field.shape:
             raise JarsError(
-                f"{_name(field.path)} has shape {value.shape}, and the policy takes {field.shape}"
+                f"{name_of(field.path)} has shape {value.shape}, and the policy takes {field.shape}"
             )
         if field.classes:
             value = jax.nn.one_hot(value, field.classes)
@@ -125,11 +156,12 @@ def select(observation: PyTree, path: Path) -> Any:
         try:
             observation = observation[key]
         except (KeyError, IndexError, TypeError):
-            raise JarsError(f"the policy reads {_name(path)}, which is missing") from None
+            raise JarsError(f"the policy reads {name_of(path)}, which is missing") from None
     return observation
 
 
-def _name(path: Path) -> str:
+def name_of(path: Path) -> str:
+    """A part of an observation as Python spells it."""
     return "observation" + "".join(f"[{key!r}]" for key in path)
 
 

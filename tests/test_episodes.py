@@ -63,8 +63,12 @@ def test_a_diverged_member_spoils_nothing(poison, in_reward):
     assert info.diverged == 1
     np.testing.assert_array_equal(np.isnan(info.returns), np.arange(8) == victim)
 
-    others = np.delete(actions.reshape(4, 2), victim // 2, axis=0)
-    expected = 0.02 / (3 * others.std()) * (others[:, 0] - others[:, 1]) @ others[:, 0]
+    tried = fitness = np.delete(actions.reshape(4, 2), victim // 2, axis=0)
+    if in_reward and poison == -np.inf:
+        # This member stays in, as far below the worst as that is below the best.
+        tried, others = actions.reshape(4, 2), np.delete(actions, victim)
+        fitness = np.where(tried == actions[victim], others.min() - np.ptp(others), tried)
+    expected = 0.02 / (len(tried) * fitness.std()) * (fitness[:, 0] - fitness[:, 1]) @ tried[:, 0]
     np.testing.assert_allclose(state.params["weights"][0, 0], expected, rtol=1e-5)
     assert np.isfinite(state.params["weights"]).all()
     assert counts.to_int(state.statistics.samples) == 7 * 5

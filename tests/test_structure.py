@@ -26,7 +26,7 @@ ROWS = [
     "envs",
     "physics",
     "kernels",
-    "spaces errors types variables jax_private",
+    "spaces space_maps keys errors types variables varying streams jax_private",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

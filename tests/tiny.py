@@ -5,6 +5,8 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jars import spaces
+
 
 class State(NamedTuple):
     obs: jax.Array
@@ -45,3 +47,58 @@ class Clock(Slide):
 
     def step(self, state, action):
         return state._replace(obs=state.obs + 1, reward=action[0])
+
+
+class Offset(Slide):
+    """`Slide` with actions from 0.25 to 2.25, a range that does not hold 0."""
+
+    action_space = spaces.Box((0.25,), (2.25,))
+
+    def step(self, state, action):
+        return super().step(state, action - 1.25)
+
+
+class Deaf(Slide):
+    def step(self, state, action):
+        return state._replace(reward=jnp.float32(1))
+
+
+class Void(Slide):
+    def step(self, state, action):
+        return state._replace(reward=jnp.float32(jnp.nan))
+
+
+class Typo(Slide):
+    def step(self, state, action):
+        return stat  # noqa: F821
+
+
+class Sorter(Slide):
+    def step(self, state, action):
+        return state._replace(obs=jnp.sort(state.obs + action))
+
+
+class Endless(Slide):
+    """Pays its action. Once a policy has learned to give 0.2, a step never ends."""
+
+    def reset(self, key):
+        return State(jnp.zeros(1), jnp.float32(0), jnp.float32(0))
+
+    def step(self, state, action):
+        return state._replace(reward=jax.lax.while_loop(lambda x: x > 0.2, lambda x: jnp.sqrt(x), action[0]))
+
+
+class Marked(Slide):
+    def outcomes(self, state):
+        return {"rate [/s] \x1b[2J\n": state.obs[0]}
+
+
+class Wide(Slide):
+    size = 10_000
+
+    def reset(self, key):
+        return State(jax.random.normal(key, (self.size,)), jnp.float32(0), jnp.float32(0))
+
+
+class Vast(Wide):
+    size = 10**9

@@ -1,14 +1,20 @@
 """What the commands share: forgiving flags, and errors as one line."""
 
 import argparse
+import contextlib
 import difflib
 import functools
 import signal
 import sys
-from collections.abc import Callable, Sequence
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from jars.errors import JarsError
+from jars import variables
+from jars.cli import interrupts, terminal
+from jars.envs import checker
+from jars.errors import JarsError, JarsWarning
+from jars.kernels import UnsupportedError
 from jars.machines import hardware, xla_cache
 from jars.settings import values
 
@@ -65,16 +71,37 @@ def command(main: Main) -> Callable[..., int]:
     @functools.wraps(main)
     def guarded(argv: Sequence[str] | None = None) -> int:
         try:
+            variables.check()
             # Without `argv` this is the program, and not a call from someone else's.
-            if argv is None:
-                xla_cache.enable()
-                hardware.prepare()
-            return main(argv)
-        except JarsError as error:
-            print(f"error: {' '.join(str(error).splitlines())}", file=sys.stderr)
+            with _as_the_program() if argv is None else contextlib.nullcontext():
+                return main(argv)
+        except (JarsError, UnsupportedError) as error:
+            terminal.complain("error", error)
+            return 2
+        except Exception as error:
+            if (frame := checker.users_frame(error)) is None:
+                raise
+            terminal.complain("error", f"{frame.name} raised {checker.describe(error)}")
             return 2
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
             return 128 + signal.SIGINT
 
     return guarded
+
+
+@contextlib.contextmanager
+def _as_the_program() -> Iterator[None]:
+    xla_cache.enable()
+    hardware.prepare()
+    usual = warnings.showwarning
+
+    def show(message: Any, category: type[Warning], *place: Any) -> None:
+        terminal.warn(message) if category is JarsWarning else usual(message, category, *place)
+
+    warnings.showwarning = show  # type: ignore[assignment]
+    try:
+        with interrupts.watched():
+            yield
+    finally:
+        warnings.showwarning = usual

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from jars import names
+from jars.cli.terminal import plain, say, warn
 from jars.envs.spec import spec_of
 from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
@@ -18,19 +19,12 @@ from jars.runs.build import Job
 from jars.runs.stopping import Stop
 from jars.settings.config import Config
 
+__all__ = ["compiling", "figure", "say", "sum_up", "warn", "watching", "world"]
+
 # Plain lines come with evaluations, within these bounds on the time between them.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 
 Show = Callable[[Progress], None]
-
-
-def say(text: str, end: str = "\n") -> None:
-    """Prints at once, and goes on if nobody is reading."""
-    try:
-        print(text, end=end, flush=True)
-    except BrokenPipeError:
-        # The reader has gone, as `head` does. That is no reason to lose a run.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 def world(task: str, physics: str) -> str:
@@ -110,7 +104,11 @@ def _plain_lines(config: Config, start: Line) -> Show:
 def _bar(config: Config, start: Line) -> Iterator[Show]:
     from rich import progress as rich
 
-    columns = [rich.BarColumn(12), rich.TextColumn("{task.description}"), rich.TimeRemainingColumn(True)]
+    columns = [
+        rich.BarColumn(12),
+        rich.TextColumn("{task.description}", markup=False),
+        rich.TimeRemainingColumn(True),
+    ]
     with rich.Progress(*columns, refresh_per_second=4) as bar:
         task = bar.add_task("", total=config.iterations, completed=start["iteration"])
         outcomes = ""
@@ -119,7 +117,7 @@ def _bar(config: Config, start: Line) -> Iterator[Show]:
             nonlocal outcomes
             outcomes = _outcomes(progress.line) or outcomes
             text = f"{_count(config, progress.line)}  {_status(progress, start)}{outcomes}"
-            bar.update(task, completed=progress.iteration, description=text)
+            bar.update(task, completed=progress.iteration, description=plain(text))
 
         yield show
 

@@ -8,11 +8,10 @@ from typing import Any
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
-from jars.files import archive
 from jars.files.folder import CONFIG
 from jars.machines.process_group import ProcessGroup
 from jars.runs.loop import Request
-from jars.settings import resolve, sources, values
+from jars.settings import resolve, sources, values, yaml_text
 from jars.settings.config import SETTINGS
 
 # The ARS authors' short flags.
@@ -63,7 +62,7 @@ def _saved_settings(out: Path | None, group: ProcessGroup) -> sources.Source:
     path = (out or Path()) / CONFIG
     if group.leads and not path.is_file():
         raise JarsError(f"{out} holds no run to resume; leave out --resume to start one")
-    return sources.from_file(path, group.from_leader(archive.content_of(path) if group.leads else b""))
+    return sources.from_file(path, group.from_leader(sources.content_of(path) if group.leads else b""))
 
 
 def parser() -> Parser:
@@ -112,7 +111,7 @@ class _Entry(argparse.Action):
         if self.nargs == 0:
             typed = str(not flag.startswith("--no-"))
         elif self.metavar == "YAML":
-            typed = sources.inline(typed, flag)
+            typed = yaml_text.value(typed, flag)
         others = [entry for entry in arguments.entries if entry[0] != self.dest]
         arguments.entries = (*others, (self.dest, typed, flag))
 

@@ -1,9 +1,11 @@
 """Tries a user's environment before training, and says what is wrong without JAX's vocabulary."""
 
+import contextlib
 import numbers
+import os
 import sysconfig
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +32,7 @@ _LOGGED = (
 )
 _NOT_THE_USERS = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
-    str(Path(__file__).parents[1]),
+    f"{Path(__file__).parents[1]}{os.sep}",
     "<frozen",
 )
 
@@ -45,6 +47,7 @@ def check(env: Any) -> None:
             raise JarsError(f"{name} is not an environment: it has no method {method}({arguments})")
     spec = spec_of(env)
     _check_action_space(env, name, spec.action_space)
+    spaces.check_size(f"an action of {name}", spec.action_space.outputs)
     if not spec.is_jax:
         return
 
@@ -54,6 +57,7 @@ def check(env: Any) -> None:
     first = _trace_state(f"{name}.reset(key)", env.reset, key)
     second = _trace_state(f"{name}.step(state, action)", env.step, first, action)
     check_same_types(name, first, second)
+    spaces.check_size(f"an observation of {name}", sum(leaf.size for leaf in jax.tree.leaves(first.obs)))
     _check_mask(name, first.obs, spec.action_space)
     if spec.outcomes:
         _check_outcomes(f"{name}.outcomes(state)", spec.outcomes, second)
@@ -68,7 +72,7 @@ def check(env: Any) -> None:
             )
     # With a physics engine inside, this one step would cost a long compilation.
     if spec.mj_model is None:
-        _check_finite(env, name, key, action)
+        _check_finite(env, name, key, spec.action_space)
 
 
 def describe(error: BaseException) -> str:
@@ -77,10 +81,31 @@ def describe(error: BaseException) -> str:
     return f"{type(error).__name__}{f': {lines[0][:300]}' if lines else ''}{_place(error)}"
 
 
-def _place(error: BaseException) -> str:
+@contextlib.contextmanager
+def blaming(doing: str, *expected: type[Exception]) -> Iterator[None]:
+    """Turns an exception in a user's code, unless it is `expected`, into one line about what was `doing`."""
+    try:
+        yield
+    except (Exception, SystemExit) as error:
+        if isinstance(error, (JarsError, *expected)):
+            raise
+        raise JarsError(f"{doing} raised {describe(error)}") from error
+
+
+def is_users(file: str) -> bool:
+    """Whether a source file is neither jars' nor a library's."""
+    return not file.startswith(_NOT_THE_USERS)
+
+
+def users_frame(error: BaseException) -> traceback.FrameSummary | None:
+    """The innermost call on the way to an exception that is in a user's code."""
     frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if not frame.filename.startswith(_NOT_THE_USERS)]
-    return f" ({Path(own[-1].filename).name}, line {own[-1].lineno})" if own else ""
+    return next((frame for frame in frames[::-1] if is_users(frame.filename)), None)
+
+
+def _place(error: BaseException) -> str:
+    frame = users_frame(error)
+    return f" ({Path(frame.filename).name}, line {frame.lineno})" if frame else ""
 
 
 def _check_action_space(env: Any, name: str, space: spaces.ActionSpace) -> None:
@@ -105,15 +130,22 @@ def _trace_state(call: str, method: Callable[..., Any], *arguments: PyTree) -> A
     return trace(call, checked, *arguments)
 
 
-def trace(call: str, function: Callable[..., Any], *arguments: PyTree) -> Any:
-    """The shapes that a user's function returns, or a `JarsError` that says why JAX cannot run it."""
+def trace(call: str, function: Callable[..., Any], *arguments: PyTree, fixed: tuple = ()) -> Any:
+    """The shapes that a user's function returns, or a `JarsError` that says why JAX cannot run it.
+
+    The `fixed` arguments come last, and are passed as they are.
+    """
     try:
-        return jax.eval_shape(lambda *arguments: function(*arguments), *arguments)
+        return jax.eval_shape(lambda *arguments: function(*arguments, *fixed), *arguments)
     except JarsError:
         raise
     except Exception as error:
         advice = next((text for kind, text in _ADVICE.items() if isinstance(error, kind)), None)
         cause = f"{advice}{_place(error)}" if advice else f"raised {describe(error)}"
+        # A function that cannot take these arguments was never entered.
+        code = getattr(function, "__code__", None)
+        if code and not _place(error) and is_users(code.co_filename):
+            cause += f" ({Path(code.co_filename).name}, line {code.co_firstlineno})"
         raise JarsError(f"{call} {cause}") from error
 
 
@@ -165,10 +197,11 @@ def check_same_types(name: str, first: PyTree, second: PyTree) -> None:
 
 
 def _check_mask(name: str, observation: PyTree, space: spaces.ActionSpace) -> None:
-    if isinstance(observation, Mapping) and isinstance(space, spaces.Discrete):
-        mask = observation.get(spaces.ACTION_MASK)
-        if mask is not None and mask.size != space.outputs:
-            raise JarsError(f"{name}: the action_mask has {mask.size} entries for {space.outputs} choices")
+    if isinstance(space, spaces.Discrete) and (mask := spaces.mask_in(observation)) is not None:
+        try:
+            jax.eval_shape(space.legal, mask)
+        except JarsError as error:
+            raise JarsError(f"{name}: {error}") from None
 
 
 def _check_outcomes(call: str, method: Callable[..., Any], state: PyTree) -> None:
@@ -180,15 +213,17 @@ def _check_outcomes(call: str, method: Callable[..., Any], state: PyTree) -> Non
             raise JarsError(f"{call}: the log cannot take the name {name!r}; choose another")
 
 
-def _check_finite(env: Any, name: str, key: jax.Array, action: np.ndarray) -> None:
+def _check_finite(env: Any, name: str, key: jax.Array, space: spaces.ActionSpace) -> None:
     @jax.jit
-    def one_step(key: jax.Array, action: jax.Array) -> PyTree:
+    def one_step(key: jax.Array) -> PyTree:
         first = env.reset(key)
-        second = env.step(first, action)
+        second = env.step(first, space.action(jnp.zeros(space.outputs, jnp.float32), first.obs, clip=True))
         return first.obs, second.obs, second.reward
 
     subjects = ("state.obs after reset", "state.obs after one step", "state.reward after one step")
-    for subject, values in zip(subjects, one_step(key, action), strict=True):
+    for subject, values in zip(subjects, one_step(key), strict=True):
+        # A reward of -inf is the worst there is, and no fault.
+        values = np.maximum(values, 0) if "reward" in subject else values
         if not all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(values)):
             raise JarsError(f"{name}: {subject} holds NaN or infinity")
 

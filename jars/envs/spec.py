@@ -10,9 +10,17 @@ import jax
 
 from jars import spaces
 from jars.errors import JarsError, check_count
+from jars.space_maps import EnvSpaces
 from jars.types import Env, PyTree
 
 DEFAULT_HORIZON = 1000
+
+# A reward or an undeclared observation beyond this marks a world as diverged. MuJoCo draws the same line.
+ABSURD = 1e10
+# Past this, the sums of squares in the statistics would overflow float32.
+LARGEST_OBSERVATION = 1e15
+# A longer observation makes a kernel slow to compile, and XLA's loops over it are as fast.
+WIDEST_IN_A_KERNEL = 1024
 
 
 class Goal(NamedTuple):
@@ -30,6 +38,10 @@ class Spec:
     name: str  # for messages
     action_space: spaces.ActionSpace
     observation_classes: PyTree
+    observation_limit: float
+    env_spaces: EnvSpaces | None  # where it adapts an environment with spaces of its own
+    has_mask_apart: bool  # it gives its legal actions beside the observation, and not in it
+    observed: list[PyTree]  # some real observations of an environment on the host
     horizon: int
     reward_shift: float
     outcomes: Callable[[Any], dict[str, jax.Array]] | None
@@ -45,6 +57,7 @@ class Spec:
     # What a video needs.
     mj_model: Any  # a `mujoco.MjModel`, or None
     dt: float | None  # seconds in a step
+    host_model: Any  # the `mujoco.MjModel` within a Gymnasium environment, or None
 
     @property
     def is_jax(self) -> bool:
@@ -56,6 +69,9 @@ class HostEnv:
     """The base of an environment that JAX cannot trace. Worker processes step what `build` returns."""
 
     build: Callable[..., Any]
+    observed: list[PyTree]
+    has_mask_apart: bool
+    host_model: Any
 
 
 def spec_of(env: Env) -> Spec:
@@ -71,6 +87,11 @@ def spec_of(env: Env) -> Spec:
     if callable(action_size):
         raise JarsError(f"{name}.action_size is a method: make it a number or a property")
     check_count(f"{name}.action_size", action_size)
+    spaces.check_size(f"an action of {name}", action_size)
+    limit = optional("observation_limit", ABSURD)
+    if not (isinstance(limit, numbers.Real) and 0 < float(limit) <= LARGEST_OBSERVATION):
+        raise JarsError(f"{name}.observation_limit must be a number above 0, up to {LARGEST_OBSERVATION:g}")
+    host = env if isinstance(env, HostEnv) else None
     check_count(f"{name}.horizon", horizon := optional("horizon", DEFAULT_HORIZON))
     check_shift(f"{name}.reward_shift", shift := optional("reward_shift", 0.0))
     if not isinstance(space := optional("action_space"), spaces.ActionSpace):
@@ -79,18 +100,23 @@ def spec_of(env: Env) -> Spec:
         name=name,
         action_space=space,
         observation_classes=optional("observation_classes"),
+        observation_limit=float(limit),
+        env_spaces=own if isinstance(own := optional("env_spaces"), EnvSpaces) else None,
+        has_mask_apart=host.has_mask_apart if host else False,
+        observed=host.observed if host else [],
         horizon=int(horizon),
         reward_shift=shift,
         outcomes=optional("outcomes"),
         goal=Goal(optional("is_success"), optional("compute_reward"), optional("ends_on_success", False)),
         use_lanes=optional("use_lanes", True),
         evaluator=optional("evaluator"),
-        build=env.build if isinstance(env, HostEnv) else None,
+        build=host.build if host else None,
         steps_on_host=optional("backend") == "mujoco",
         close=optional("close", lambda: None),
         # Brax keeps its model in `sys`.
         mj_model=getattr(optional("sys", env), "mj_model", None),
         dt=optional("dt"),
+        host_model=host.host_model if host else None,
     )
 
 

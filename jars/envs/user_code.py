@@ -1,12 +1,10 @@
 """Finds a user's own code by a name such as `module:Class` or `file.py:Class`."""
 
-import contextlib
 import hashlib
 import importlib
 import importlib.util
 import os
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -44,9 +42,11 @@ def load(name: str) -> Any:
     """What `name` stands for. A class or a function is called, with no arguments."""
     found = find(name)
     if isinstance(found, type) or (callable(found) and not hasattr(found, "step")):
-        with _blaming(f"{name.rpartition(':')[2]}()"):
+        with checker.blaming(f"{name.rpartition(':')[2]}()"):
             found = found()
-    if not isinstance(found, Task) and not any(hasattr(found, method) for method in ("reset", "step")):
+    # `gymnax.make` returns an environment with its parameters.
+    env = found[0] if isinstance(found, tuple) and found else found
+    if not isinstance(found, Task) and not any(hasattr(env, method) for method in ("reset", "step")):
         raise JarsError(f"{name} gives a {type(found).__name__}, not an environment or a jars.Task")
     return found
 
@@ -54,7 +54,7 @@ def load(name: str) -> Any:
 def find(name: str) -> Any:
     """Imports "module:name" or "file.py:name", and returns the object of that name."""
     source, _, attributes = name.rpartition(":")
-    with _blaming(f"importing {source}"):
+    with checker.blaming(f"importing {source}"):
         found: Any = _from_file(Path(source)) if source.endswith(".py") else _from_module(source)
     for attribute in attributes.split("."):
         if not hasattr(found, attribute):
@@ -94,13 +94,3 @@ def _search(folder: str) -> None:
     if folder not in sys.path:
         sys.path.append(folder)
     importlib.invalidate_caches()
-
-
-@contextlib.contextmanager
-def _blaming(doing: str) -> Iterator[None]:
-    try:
-        yield
-    except JarsError:
-        raise
-    except Exception as error:
-        raise JarsError(f"{doing} raised {checker.describe(error)}") from error

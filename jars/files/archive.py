@@ -7,6 +7,7 @@ import contextlib
 import io
 import json
 import os
+import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -17,6 +18,8 @@ import numpy as np
 
 from jars.errors import JarsError
 from jars.types import PyTree
+
+_ALWAYS_UNPACKED, _MOST_PACKING = 256 * 2**20, 4
 
 Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -42,10 +45,11 @@ def cannot_write(path: Path, error: OSError) -> JarsError:
     return JarsError(f"cannot write {path}: {error.strerror or error}")
 
 
-def content_of(path: Path) -> bytes:
-    """A file's bytes, or a one-line error."""
+def content_of(path: Path, most: int = -1) -> bytes:
+    """A file's bytes, or the first `most` of them, or a one-line error."""
     try:
-        return path.read_bytes()
+        with open(path, "rb") as file:
+            return file.read(most)
     except OSError as error:
         raise JarsError(f"cannot read {path}: {error.strerror or error}") from None
 
@@ -60,10 +64,11 @@ def encode(kind: str, version: int, header: Header, arrays: Arrays) -> bytes:
 
 def read(path: Path, kind: str, newest: int, content: bytes | None = None) -> tuple[Header, Arrays]:
     """The header and the arrays of a file of this kind, in any version up to `newest`."""
-    content = content_of(path) if content is None else content
-    if not content.startswith(b"PK"):
-        raise JarsError(f"{path} is not a jars {kind}: it is {'not an .npz file' if content else 'empty'}")
-    with damage(path), np.load(io.BytesIO(content), allow_pickle=False) as file:
+    start = content_of(path, 2) if content is None else content
+    if not start.startswith(b"PK"):
+        raise JarsError(f"{path} is not a jars {kind}: it is {'not an .npz file' if start else 'empty'}")
+    with damage(path), np.load(path if content is None else io.BytesIO(content), allow_pickle=False) as file:
+        check_unpacked_size(path, file.zip)
         header = json.loads(str(file["header"])) if "header" in file else None
         found = header.get("format") if isinstance(header, dict) else None
         if header is None or found != f"jars-{kind}":
@@ -76,6 +81,17 @@ def read(path: Path, kind: str, newest: int, content: bytes | None = None) -> tu
                 "upgrade jars"
             )
         return header, {name: np.asarray(file[name]) for name in file if name != "header"}
+
+
+def check_unpacked_size(path: Path, file: zipfile.ZipFile) -> None:
+    """Refuses a small file that unpacks to a huge one. jars compresses nothing, so its own always pass."""
+    members = file.infolist()
+    unpacked, packed = sum(member.file_size for member in members), file.start_dir
+    if unpacked > max(_ALWAYS_UNPACKED, _MOST_PACKING * packed):
+        raise JarsError(
+            f"{path} unpacks to {unpacked / 2**20:,.0f} MiB, and the limit is {_ALWAYS_UNPACKED >> 20} MiB "
+            f"or {_MOST_PACKING} times the file's size; if you compressed it, store it uncompressed"
+        )
 
 
 @contextlib.contextmanager
@@ -129,6 +145,9 @@ def _leaf(name: str, arrays: Mapping[str, np.ndarray], like: Any, path: Path) ->
         return jax.random.wrap_key_data(_leaf(name, arrays, jax.eval_shape(jax.random.key_data, like), path))
     if name not in arrays:
         raise JarsError(f"{path} lacks the array {name}")
+    # The first release kept the four words of an `rbg` key, of which `jars.keys` uses two.
+    if name.endswith("/key") and arrays[name].shape == (*like.shape[:-1], 4):
+        return jax.device_put(arrays[name][..., :2])
     if arrays[name].shape != like.shape or arrays[name].dtype.kind not in "biuf":
         found = f"{arrays[name].dtype}{list(arrays[name].shape)}"
         raise JarsError(f"{path} holds {name} as {found}, where {like.dtype}{list(like.shape)} is needed")

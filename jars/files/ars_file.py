@@ -28,7 +28,7 @@ _CONSTANT_STD = 1.1e-7
 
 def is_ars_file(path: Path) -> bool:
     """Whether a file is in the ARS authors' format and not in jars' own."""
-    if not zipfile.is_zipfile(path):
+    if not path.is_file() or not zipfile.is_zipfile(path):
         return False
     with archive.damage(path), zipfile.ZipFile(path) as file:
         return file.namelist() == [_MEMBER]
@@ -37,6 +37,7 @@ def is_ars_file(path: Path) -> bool:
 def read(path: Path) -> Actor:
     """The policy `M @ ((observation - mean) / std)`, unclipped."""
     with archive.damage(path), zipfile.ZipFile(path) as file, file.open(_MEMBER) as member:
+        archive.check_unpacked_size(path, file)
         first_version = np.lib.format.read_magic(member) == (1, 0)
         formats = np.lib.format
         read_header = formats.read_array_header_1_0 if first_version else formats.read_array_header_2_0

@@ -1,17 +1,20 @@
 """`checkpoint.npz`: everything that a run needs to go on. docs/formats.md has the format."""
 
+import dataclasses
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jars.files import archive
 from jars.normalizer import Scaling
+from jars.space_maps import OutputMap
 from jars.types import PyTree
 
-VERSION = 1
+VERSION = 2
 
 Settings = dict[str, Any]  # a config, as JSON's types
 Line = dict[str, Any]  # of metrics.jsonl
+Fingerprint = dict[str, Any]  # of a model; see `jars.runs.fingerprint`
 _BEFORE_TRAINING: Line = {"iteration": 0, "episodes": 0, "env_steps": 0, "seconds": 0.0}
 
 
@@ -31,6 +34,7 @@ class Progress(NamedTuple):
     state: PyTree  # the search's
     line: Line = _BEFORE_TRAINING  # that generation's metrics, which hold the running totals
     best: Best | None = None
+    model: Fingerprint | None = None  # on which `best` was scored
 
     @property
     def iteration(self) -> int:
@@ -38,14 +42,15 @@ class Progress(NamedTuple):
         return self.line["iteration"]
 
 
-def save(path: Path, settings: Settings, progress: Progress) -> None:
+def save(path: Path, settings: Settings, progress: Progress, output_map: OutputMap) -> None:
     """Writes a checkpoint, atomically."""
-    archive.replace_file(path, encode(settings, progress))
+    archive.replace_file(path, encode(settings, progress, output_map))
 
 
-def encode(settings: Settings, progress: Progress) -> bytes:
+def encode(settings: Settings, progress: Progress, output_map: OutputMap) -> bytes:
     """The bytes of a checkpoint."""
-    header = {"config": settings, "metrics": progress.line, "best": None}
+    header = {"config": settings, "metrics": progress.line, "best": None, "model": progress.model}
+    header["output_map"] = dataclasses.asdict(output_map)
     arrays = archive.flatten("state", progress.state)
     if best := progress.best:
         header["best"] = {name: getattr(best, name) for name in Best._fields[:3]}
@@ -56,7 +61,7 @@ def encode(settings: Settings, progress: Progress) -> bytes:
 def load(
     path: Path,
     check: Callable[[Settings], None],
-    shapes: Callable[[], tuple[PyTree, Scaling]],
+    shapes: Callable[[OutputMap], tuple[PyTree, Scaling]],
     content: bytes | None = None,
 ) -> Progress:
     """Restores a run whose settings pass `check`, and whose state and scaling have these `shapes`."""
@@ -68,9 +73,11 @@ def load(
             **{k: type(v)(header["metrics"][k]) for k, v in _BEFORE_TRAINING.items()},
         }
         scores = header["best"] and [header["best"][name] for name in Best._fields[:3]]
-    state, scaling = shapes()
+        output_map = OutputMap.from_json(header["output_map"]) if header["version"] > 1 else OutputMap()
+        model = dict(header.get("model") or {}) or None
+    state, scaling = shapes(output_map)
     best = None
     if scores:
         policy = archive.unflatten("best", arrays, {"params": state.params, "scaling": scaling}, path)
         best = Best._make([*scores, policy["params"], policy["scaling"]])
-    return Progress(archive.unflatten("state", arrays, state, path), line, best)
+    return Progress(archive.unflatten("state", arrays, state, path), line, best, model)

@@ -22,8 +22,12 @@ def encode(actor: Actor) -> tuple[bytes, list[str]]:
     weights, mean, scale = (np.array(x, np.float64) for x in (actor.params["weights"], *actor.scaling))
     # Readers differ on a constant input. With no weights and a deviation of 1 it is ignored by all of them.
     constant = scale == 0
+    weights, std = np.where(constant, 0.0, weights), 1.0 / np.where(constant, 1.0, scale)
+    if controller.output_map.centre:
+        weights = np.array(controller.output_map.scale)[:, None] * weights
+        mean = mean - std * _features_that_give(np.array(controller.output_map.centre), weights)
     parts = np.empty(3, object)
-    parts[:] = [np.where(constant, 0.0, weights), mean, 1.0 / np.where(constant, 1.0, scale)]
+    parts[:] = [weights, mean, std]
 
     content = io.BytesIO()
     with zipfile.ZipFile(content, "w") as file, file.open("arr_0.npy", "w") as member:
@@ -31,7 +35,20 @@ def encode(actor: Actor) -> tuple[bytes, list[str]]:
         member.write(_for_any_numpy(parts))
     clips = controller.policy.clip and np.isfinite([actions.low, actions.high]).any()
     dropped = "this format drops the policy's clipping: clip its actions to the task's bounds yourself"
-    return content.getvalue(), [dropped] if clips else []
+    losses = [dropped] if clips else []
+    if controller.env_spaces and len(controller.env_spaces.shape) != 1:
+        losses.append(
+            f"this format's actions are flat: reshape them to {controller.env_spaces.shape} yourself"
+        )
+    return content.getvalue(), losses
+
+
+def _features_that_give(centre: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """The format has no bias, but a moved mean can stand in for one."""
+    features = np.linalg.lstsq(weights, centre)[0]
+    if not np.allclose(weights @ features, centre):
+        raise JarsError("the ARS authors' format cannot hold this policy's centred actions; export to .onnx")
+    return features
 
 
 def _obstacle(actor: Actor) -> str | None:
@@ -41,7 +58,7 @@ def _obstacle(actor: Actor) -> str | None:
         return f"a policy that is not linear ({name})"
     if "bias" in actor.params:
         return "a bias"
-    if not isinstance(controller.actions, spaces.Box):
+    if not isinstance(controller.actions, spaces.Box) or controller.output_map.rounds:
         return "discrete actions"
     if others or field.path or field.classes or len(field.shape) != 1:
         return "an observation that is not one vector"

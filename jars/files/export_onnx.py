@@ -1,5 +1,6 @@
 """A policy as an ONNX graph: `Controller.act`, stage by stage, with a leading batch axis."""
 
+import json
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -8,6 +9,7 @@ import numpy as np
 from jars import spaces
 from jars.actor import Actor
 from jars.errors import JarsError, missing_extra
+from jars.space_maps import EnvSpaces
 from jars.types import PyTree
 
 # Old enough for the runtimes on robots and phones.
@@ -43,7 +45,7 @@ class _Graph:
     def columns(self, value: str, start: int, stop: int) -> str:
         return self("Slice", value, [start], [stop], [1])
 
-    def encode(self) -> bytes:
+    def encode(self, metadata: dict[str, Any]) -> bytes:
         helper = self._onnx.helper
         model = helper.make_model(
             helper.make_graph(name="policy", **self._parts),
@@ -51,6 +53,7 @@ class _Graph:
             ir_version=_IR_VERSION,
             opset_imports=[helper.make_opsetid("", _OPSET)],
         )
+        helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
         return model.SerializeToString()
 
     def _declared(self, name: str, kind: type, shape: Sequence[int]) -> Any:
@@ -81,23 +84,33 @@ def encode(actor: Actor) -> bytes:
 
     actions = controller.actions
     if isinstance(actions, spaces.Discrete):
-        # Only a dictionary observation can have held a mask.
+        # A policy file of version 1 does not say whether its dictionary observation held a mask.
         may_have_mask = any(field.path and isinstance(field.path[0], str) for field in controller.layout)
-        _choose(graph, actions, _masked(graph, outputs, actions.outputs) if may_have_mask else outputs)
+        takes_mask = may_have_mask or controller.mask
+        _choose(graph, actions, _masked(graph, outputs, actions.outputs) if takes_mask else outputs)
     else:
-        if controller.policy.clip:
+        stretch = controller.output_map
+        if stretch.centre:
+            outputs = graph("Add", graph("Mul", outputs, stretch.scale), stretch.centre)
+        outputs = graph("Round", outputs) if stretch.rounds else outputs
+        if controller.policy.clip or stretch.rounds:
             outputs = graph(
                 "Min", graph("Max", outputs, np.array(actions.low, float)), np.array(actions.high, float)
             )
         graph.output("action", outputs, np.float32, [actions.outputs])
     if memory is not None:
         graph.output("next_state", memory, np.float32, actor.initial_state().shape)
-    return graph.encode()
+    own = controller.env_spaces or EnvSpaces.of(actions)
+    starts = {_input_name(path): start for path, start in own.observation_starts}
+    return graph.encode({"action_space": own.describe(actions), "observation_start": starts})
+
+
+def _input_name(path: spaces.Path) -> str:
+    return ".".join(map(str, ("observation", *path)))
 
 
 def _field(graph: _Graph, field: spaces.Field) -> str:
-    name = ".".join(map(str, ("observation", *field.path)))
-    value = graph.input(name, np.int64 if field.classes else np.float32, field.shape)
+    value = graph.input(_input_name(field.path), np.int64 if field.classes else np.float32, field.shape)
     if field.classes:
         matches = graph("Equal", graph("Unsqueeze", value, [-1]), np.arange(field.classes))
         value = graph("Where", matches, 1.0, 0.0)

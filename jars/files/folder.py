@@ -1,6 +1,7 @@
 """A run's folder. All that a run writes goes through one `RunFolder`."""
 
 import contextlib
+import hashlib
 import itertools
 import json
 import os
@@ -15,7 +16,8 @@ import yaml
 from jars.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, checkpoint, logs, policy_file
-from jars.files.checkpoint import Line, Progress, Settings
+from jars.files.checkpoint import Fingerprint, Line, Progress, Settings
+from jars.space_maps import OutputMap
 
 CONFIG = "config.yaml"
 VERSIONS = "versions.json"
@@ -36,6 +38,10 @@ class RunFolder:
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self._settings = path, settings
         self._board = logs.TensorBoard(path / TENSORBOARD) if settings["tensorboard"] else None
+
+    def holds_run(self) -> bool:
+        """Whether any file of a run is there."""
+        return any((self.path / name).exists() for name in _FILES)
 
     def checkpoint_to_resume(self) -> Path | None:
         """None where the run ended before its first generation."""
@@ -64,9 +70,23 @@ class RunFolder:
         archive.replace_file(self.path / VERSIONS, json.dumps(versions, indent=2).encode() + b"\n")
         return []
 
-    def begin(self, progress: Progress) -> None:
+    def keep_damaged_log(self, progress: Progress) -> str | None:
+        """If the log is damaged, copies it before `begin` rewrites it, and returns a warning."""
+        log = self.path / METRICS
+        if not (damage := logs.damage(log, progress.line)):
+            return None
+        if not log.exists():
+            return f"{log} is missing, so the log and the report start at generation {progress.iteration}"
+        content = archive.content_of(log)
+        copy = self.path / f"{METRICS}.damaged-{hashlib.sha256(content).hexdigest()[:8]}"
+        archive.replace_file(copy, content)
+        return (
+            f"{log} is damaged: {damage}. The run goes on with its sound lines, and {copy} has it as it was"
+        )
+
+    def begin(self, progress: Progress, output_map: OutputMap) -> None:
         """Brings the logs back to where `progress` stands."""
-        checkpoint.save(self.path / CHECKPOINT, self._settings, progress)
+        checkpoint.save(self.path / CHECKPOINT, self._settings, progress, output_map)
         logs.rewind(self.path / METRICS, progress.line)
         (self.path / REPORT).unlink(missing_ok=True)
         if self._board:
@@ -85,15 +105,15 @@ class RunFolder:
             added = ("iteration", "seconds", "eval_return", "eval_diverged", *logs.outcome_names(line))
             self._board.append({name: line[name] for name in added})
 
-    def write_checkpoint(self, progress: Progress) -> None:
+    def write_checkpoint(self, progress: Progress, output_map: OutputMap) -> None:
         """Saves the run, once the log has reached the disk."""
         logs.sync(self.path / METRICS)
-        checkpoint.save(self.path / CHECKPOINT, self._settings, progress)
+        checkpoint.save(self.path / CHECKPOINT, self._settings, progress, output_map)
 
-    def write_policy(self, actor: Actor) -> None:
+    def write_policy(self, actor: Actor, model: Fingerprint | None) -> None:
         """Saves a policy, with the task that it was trained on."""
         where = {name: self._settings[name] for name in ("task", "physics", "horizon", "action_repeat")}
-        policy_file.save(self.path / POLICY, actor, **where)
+        policy_file.save(self.path / POLICY, actor, model=model, **where)
 
 
 @contextlib.contextmanager

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import math
 import os
 import time
 from pathlib import Path
@@ -26,21 +27,33 @@ def outcome_names(line: Line) -> list[str]:
     return [name.removeprefix("population_") for name in line if name.startswith("population_")]
 
 
-def read(path: Path) -> list[Line]:
-    """The whole lines of a log, in order. What a crash tore is left out."""
-    lines: list[Line] = []
+def read(path: Path, before: float = math.inf) -> list[Line]:
+    """The sound lines of a log, in order, up to a generation. What is torn or damaged is left out."""
+    lines: dict[int, Line] = {}
     for text in path.read_bytes().splitlines() if path.exists() else ():
-        with contextlib.suppress(ValueError, KeyError, TypeError):
-            line = json.loads(text)
-            if line["iteration"] > (lines[-1]["iteration"] if lines else 0):
-                lines.append(line)
-    return lines
+        if (line := _decode(text)) and line["iteration"] < before:
+            lines.setdefault(line["iteration"], line)
+    return [lines[iteration] for iteration in sorted(lines)]
+
+
+def damage(path: Path, last: Line) -> str | None:
+    """What is wrong with a log that should reach `last`. A crash tears only lines that come after that."""
+    texts = [text for text in path.read_bytes().splitlines() if text.strip()] if path.exists() else []
+    lines = list(map(_decode, texts))
+    numbers = [line["iteration"] if line else None for line in lines]
+    if missing := sorted(set(range(1, last["iteration"])) - set(numbers)):
+        others = f" and {len(missing) - 1:,} more" if missing[1:] else ""
+        return f"it has no sound line for generation {missing[0]}{others}"
+    stray = next(
+        (place for place, number in enumerate(numbers[: last["iteration"]], 1) if number != place), None
+    )
+    return f"its line {stray} is not that of generation {stray}" if stray else None
 
 
 def rewind(path: Path, last: Line) -> None:
     """Makes `last` the log's last line, in place of all that came from its generation on."""
-    kept = [line for line in read(path) if line["iteration"] < last["iteration"]]
-    archive.replace_file(path, b"".join(map(_encode, [*kept, last] if last["iteration"] else [])))
+    kept = [*read(path, last["iteration"]), last] if last["iteration"] else []
+    archive.replace_file(path, b"".join(map(_encode, kept)))
 
 
 def append(path: Path, line: Line) -> None:
@@ -65,6 +78,17 @@ def sync(path: Path) -> None:
             os.fsync(file.fileno())
     except OSError as error:
         raise archive.cannot_write(path, error) from None
+
+
+def _decode(text: bytes) -> Line | None:
+    with contextlib.suppress(ValueError, KeyError, TypeError, AttributeError, RecursionError):
+        line = json.loads(text)
+        _encode(line)
+        figures = [x for value in line.values() for x in (value if isinstance(value, list) else [value])]
+        if all(isinstance(x, int | float | None) for x in figures) and "mean_return" in line:
+            totals = [line[name] for name in ("iteration", "episodes", "env_steps", "seconds")]
+            return line if min(totals) >= 0 and isinstance(totals[0], int) and totals[0] else None
+    return None
 
 
 def _encode(line: Line) -> bytes:

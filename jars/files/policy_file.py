@@ -1,5 +1,6 @@
 """`policy.npz`: a trained policy with its statistics, as plain arrays. docs/formats.md has the format."""
 
+import dataclasses
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -14,9 +15,10 @@ from jars.errors import JarsError
 from jars.files import archive, ars_file, pretrained
 from jars.normalizer import Scaling
 from jars.policies import Policy
+from jars.space_maps import EnvSpaces, OutputMap
 
 FILE_NAME = "policy.npz"
-VERSION = 1
+VERSION = 2
 
 
 class SavedPolicy(NamedTuple):
@@ -27,6 +29,7 @@ class SavedPolicy(NamedTuple):
     physics: str | None = None
     horizon: int | None = None
     action_repeat: int = 1
+    model: dict[str, Any] | None = None  # its fingerprint
 
 
 def save(
@@ -37,6 +40,7 @@ def save(
     physics: str | None = None,
     horizon: int | None = None,
     action_repeat: int = 1,
+    model: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes `actor` to exactly this path, atomically. The other arguments are defaults for `jars.eval`."""
     controller, actions = actor.controller, actor.controller.actions
@@ -52,6 +56,10 @@ def save(
         "observation": [field._asdict() for field in controller.layout],
         "observation_clip": controller.observation_clip,
         "actions": space,
+        "output_map": dataclasses.asdict(controller.output_map),
+        "env_spaces": controller.env_spaces and dataclasses.asdict(controller.env_spaces),
+        "mask": controller.mask,
+        "model": model,
         "task": task,
         "physics": physics,
         "horizon": horizon,
@@ -93,6 +101,10 @@ def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
             actions = spaces.Discrete(_as_tuples(header["actions"]["choices"]))
         bound = None if header["observation_clip"] is None else float(header["observation_clip"])
         controller = Controller(_rebuild(recipe, policy, path), layout, actions, bound)
+        if header["version"] > 1:
+            controller = _with_maps(controller, header)
+        controller.check_size()
+        model = dict(header.get("model") or {}) or None
         vector = jax.ShapeDtypeStruct((controller.num_features,), np.float32)
         scaling = Scaling(*(archive.unflatten(name, arrays, vector, path) for name in ("mean", "scale")))
         task, physics = (None if header[name] is None else str(header[name]) for name in ("task", "physics"))
@@ -100,7 +112,15 @@ def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
 
     shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
     actor = Actor(controller, archive.unflatten("params", arrays, shapes, path), scaling)
-    return SavedPolicy(actor, task, physics, horizon, action_repeat)
+    return SavedPolicy(actor, task, physics, horizon, action_repeat, model)
+
+
+def _with_maps(controller: Controller, header: archive.Header) -> Controller:
+    own = header["env_spaces"] and EnvSpaces(**{k: _as_tuples(v) for k, v in header["env_spaces"].items()})
+    output_map, outputs = OutputMap.from_json(header["output_map"]), controller.actions.outputs
+    if (len(output_map.centre), len(output_map.scale)) not in ((0, 0), (outputs, outputs)):
+        raise ValueError(f"its output_map is not for {outputs} outputs")
+    return dataclasses.replace(controller, output_map=output_map, env_spaces=own, mask=header["mask"])
 
 
 def _rebuild(recipe: dict[str, Any], own: Any, path: Path) -> Policy:

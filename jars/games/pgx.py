@@ -49,13 +49,16 @@ class PgxGame:
     def reset(self, key: jax.Array) -> PgxState:
         """The opening position."""
         key, start_key = jax.random.split(key)
-        inner = self._env.init(start_key)
+        # Pgx's code mixes integer types that are the same only outside JAX's 64-bit mode.
+        with jax.enable_x64(False):
+            inner = self._env.init(start_key)
         return PgxState(inner, inner.current_player, key)
 
     def step(self, state: PgxState, action: jax.Array) -> PgxState:
         """The position after the player to move takes an action."""
         key, chance_key = jax.random.split(state.key)
-        return PgxState(self._env.step(state.inner, action, chance_key), state.first, key)
+        with jax.enable_x64(False):
+            return PgxState(self._env.step(state.inner, action, chance_key), state.first, key)
 
     def observe(self, state: PgxState, seat: jax.Array) -> jax.Array:
         """The position as the player to move sees it."""

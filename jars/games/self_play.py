@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jars import keys
 from jars.actor import Actor
 from jars.errors import check_count, check_fraction
 from jars.games import opponents
@@ -14,7 +15,7 @@ from jars.normalizer import Scaling
 from jars.policies import Policy
 from jars.population import Scores, SearchInfo
 from jars.search import Search, policy_search
-from jars.strategies.base import Strategy, key_words
+from jars.strategies.base import Strategy
 from jars.types import PyTree
 
 
@@ -85,7 +86,7 @@ def self_play(
     yardstick = policy_search(env, policy, strategy, **options)
 
     def init(key: jax.Array, start: Actor | None = None) -> SelfPlayState:
-        search_key, key = jax.random.split(key_words(key))
+        search_key, key = keys.split(key)
         state = yardstick.init(search_key, start)
         first = yardstick.policy(state)
         params, scaling = jax.tree.map(
@@ -94,9 +95,10 @@ def self_play(
         return SelfPlayState(state, Pool(params, scaling, jnp.int32(1)), key)
 
     def step(state: SelfPlayState) -> tuple[SelfPlayState, SearchInfo]:
-        pool, (key, choice_key) = state.pool, jax.random.split(state.key)
+        pool, (key, choice_key) = state.pool, keys.split(state.key)
         past = Actor(actor(state).controller, pool.params, pool.scaling)
-        rival = opponents.of(opponents.one_of(past, jax.random.randint(choice_key, (), 0, pool.filled)))
+        choice = jax.random.randint(keys.threefry(choice_key), (), 0, pool.filled)
+        rival = opponents.of(opponents.one_of(past, choice))
         # The rival's parameters are traced, so they are operands of one kernel and not its constants.
         against = env.against(opponents.erratic(rival, random_move_rate))
         stepped, info = policy_search(against, policy, strategy, **options).step(state.search)

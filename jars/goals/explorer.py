@@ -26,9 +26,8 @@ def explore(
     start_key, when_key, what_key = jax.random.split(key, 3)
     at_random = jax.random.uniform(when_key, (horizon,)) < random_rate
     # For a discrete choice the largest legal output wins, so uniform outputs give a uniform legal choice.
-    low, high = np.array(
-        [actions.low, actions.high] if isinstance(actions, spaces.Box) else [0, 1], np.float32
-    )
+    bounds = [actions.low, actions.high] if isinstance(actions, spaces.Box) else [0, 1]
+    low, high = controller.output_map.outputs_for(np.array(bounds, np.float32))
     random_outputs = jax.random.uniform(what_key, (horizon, actions.outputs), jnp.float32, low, high)
 
     def apply(params: PyTree, step: jax.Array, features: jax.Array) -> tuple[PyTree, jax.Array]:

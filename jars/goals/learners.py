@@ -112,7 +112,8 @@ def _features(controller: Controller, scaling: Scaling, batch: Transitions) -> t
 
 def _outputs(controller: Controller, networks: PyTree, features: jax.Array) -> jax.Array:
     policy = controller.policy
-    return jax.vmap(policy.apply, (None, None, 0))(networks["policy"], policy.initial_state(), features)[1]
+    outputs = jax.vmap(policy.apply, (None, None, 0))(networks["policy"], policy.initial_state(), features)[1]
+    return controller.output_map.stretch(outputs)
 
 
 def _actions(controller: Controller, outputs: jax.Array, observations: PyTree) -> jax.Array:

@@ -94,9 +94,9 @@ def read(buffer: Buffer, picks: Picks, env: GoalEnv) -> Transitions:
         rest = episodes.rewards[row, step] - env.compute_reward(achieved, real)
         reward = rest + env.compute_reward(achieved, after[DESIRED])
         done = episodes.done[row] & (step + 1 == buffer.lengths[row])
-        if spec_of(env).goal.ends_on_success:
-            was, now = (jnp.bool_(env.is_success(achieved, goal)) for goal in (real, after[DESIRED]))
-            done = (done & ~was) | now
+        # An end that the real goal caused says nothing about another goal.
+        was, now = (jnp.bool_(env.is_success(achieved, goal)) for goal in (real, after[DESIRED]))
+        done = (done & ~was) | (now & bool(spec_of(env).goal.ends_on_success))
         return Transitions(before, episodes.actions[row, step], reward.astype(jnp.float32), after, done)
 
     return jax.vmap(one)(picks)

@@ -9,17 +9,18 @@ import jax.numpy as jnp
 import optax
 from jax.sharding import Mesh
 
-from jars import counts, devices, normalizer, rollout, spaces
+from jars import counts, devices, keys, normalizer, rollout, spaces
 from jars.actor import Actor, Controller
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
-from jars.goals import explorer, protocol, replay
+from jars.goals import explorer, protocol, replay, targets
 from jars.goals.protocol import GoalEnv
 from jars.goals.replay import Buffer, Picks
 from jars.normalizer import Moments, Scaling, Statistics
 from jars.policies import Policy
 from jars.population import Population, Scores, SearchInfo, scores_of
 from jars.search import Search
+from jars.space_maps import OutputMap
 from jars.strategies import base
 from jars.strategies.base import Schedule
 from jars.types import PyTree
@@ -31,7 +32,7 @@ class Learning(NamedTuple):
     networks: PyTree  # {"policy": ..., "critic": ...}
     targets: PyTree  # their slow copies
     optimizer: optax.OptState
-    reward_range: jax.Array  # [2], the least and the most that a step has paid, with 0 among them
+    reward_range: jax.Array  # [2], see `jars.goals.targets`
 
 
 class HindsightState(NamedTuple):
@@ -43,6 +44,7 @@ class HindsightState(NamedTuple):
     key: jax.Array  # [2] uint32
     generation: jax.Array  # [] int32
     env_steps: jax.Array  # [2] uint32, the running total; see `jars.counts`
+    output_map: OutputMap | None = None  # as in `SearchState`
 
     @property
     def params(self) -> PyTree:
@@ -80,8 +82,9 @@ def hindsight_search(
         reward(goal) + discount * Q'(next observation, next action, goal)
 
     where the goal is often one that was in fact achieved. As in the paper, targets are clipped to what the
-    rewards allow. Departures: the perturbations, the twin critics, DQN's double and dueling form, and
-    relabelling when a transition is read and not when it is stored.
+    rewards allow. Departures: the perturbations, the twin critics, DQN's double and dueling form, values
+    that are rescaled to the paper's range whatever the rewards, and relabelling when a transition is read
+    and not when it is stored.
 
     Args:
         env: a goal task, such as `jars.make("bitflip")`.
@@ -141,44 +144,50 @@ def hindsight_search(
         Controller.for_env(env, policy, observation_clip),
         Population(size, limit, mesh=mesh),
     )
-    if isinstance(controller.actions, spaces.Discrete):
-        learner = learners.dqn(controller, widths)
-    else:
-        learner = learners.ddpg(controller, widths, action_penalty)
+    controller.check_size()
+    fitted = functools.cache(controller.with_map)
     adam = optax.adam(lambda update: base.value_at(step_size, update // updates))
-    explore = functools.partial(explorer.explore, env, controller, limit, random_action_rate)
+
+    def learner_for(member: Controller) -> learners.Learner:
+        if isinstance(member.actions, spaces.Discrete):
+            return learners.dqn(member, widths)
+        return learners.ddpg(member, widths, action_penalty)
+
+    def explorer_for(member: Controller) -> Callable[..., rollout.Episode]:
+        return functools.partial(explorer.explore, env, member, limit, random_action_rate)
+
+    init_critic, explore = learner_for(controller).init, explorer_for(controller)
 
     def init(key: jax.Array, start: Actor | None = None) -> HindsightState:
-        policy_key, critic_key, key = jax.random.split(base.key_words(key), 3)
+        policy_key, critic_key, key = keys.split(key, 3)
         params, statistics = population.first_policy(controller, policy_key, start)
-        networks = {"policy": params, "critic": learner.init(critic_key)}
+        networks = {"policy": params, "critic": init_critic(keys.threefry(critic_key))}
         learning = Learning(
-            networks, jax.tree.map(jnp.copy, networks), adam.init(networks), jnp.zeros(2, jnp.float32)
+            networks, jax.tree.map(jnp.copy, networks), adam.init(networks), targets.no_range()
         )
-        like = jax.eval_shape(explore, params, normalizer.scaling(statistics), key).recording
-        buffer = replay.empty(buffer_episodes, like)
-        return HindsightState(learning, buffer, statistics, key, jnp.int32(0), counts.from_int(0))
+        like = jax.eval_shape(explore, params, normalizer.scaling(statistics), keys.threefry(key)).recording
+        buffer, counters = replay.empty(buffer_episodes, like), (jnp.int32(0), counts.from_int(0))
+        return HindsightState(learning, buffer, statistics, key, *counters, controller.map_kept_from(start))
 
     def draw(key: jax.Array, params: PyTree, std: jax.Array, members: jax.Array) -> tuple[PyTree, None]:
         return base.antithetic_population(key, params, std, members), None
 
-    def run(params: PyTree, scaling: Scaling, keys: jax.Array, horizons: jax.Array) -> rollout.Episode:
-        return jax.vmap(explore, (0, None, 0))(params, scaling, keys)
+    def run(
+        member: Controller, params: PyTree, scaling: Scaling, starts: jax.Array, horizons: jax.Array
+    ) -> rollout.Episode:
+        return jax.vmap(explorer_for(member), (0, None, 0))(params, scaling, starts)
 
-    def update(buffer: Buffer, scaling: Scaling, old: Learning, picks: Picks) -> tuple[Learning, jax.Array]:
+    def update(
+        learner: learners.Learner, buffer: Buffer, scaling: Scaling, old: Learning, picks: Picks
+    ) -> tuple[Learning, jax.Array]:
         batch = replay.read(buffer, picks, env)
-        least = jnp.minimum(old.reward_range[0], batch.reward.min())
-        most = jnp.maximum(old.reward_range[1], batch.reward.max())
-
-        def backup(following: jax.Array) -> jax.Array:
-            target = batch.reward + jnp.where(batch.done, 0.0, discount * following)
-            return jnp.clip(target, least / (1 - discount), most / (1 - discount))
-
+        reward_range = targets.widened(old.reward_range, batch, env, discount)
+        backup = functools.partial(targets.backup, reward_range, batch, discount)
         loss, gradient = jax.value_and_grad(learner.loss)(old.networks, old.targets, scaling, batch, backup)
         changes, optimizer = adam.update(gradient, old.optimizer)
         networks = optax.apply_updates(old.networks, changes)
-        targets = optax.incremental_update(networks, old.targets, target_rate)
-        return Learning(networks, targets, optimizer, jnp.stack([least, most])), loss
+        followers = optax.incremental_update(networks, old.targets, target_rate)
+        return Learning(networks, followers, optimizer, reward_range), loss
 
     def moments(key: jax.Array, buffer: Buffer) -> Moments:
         """Of relabelled observations: a real goal that never varies would normalize all goals to 0."""
@@ -189,11 +198,14 @@ def hindsight_search(
 
     @jax.default_matmul_precision("highest")
     def step(state: HindsightState) -> tuple[HindsightState, SearchInfo]:
-        keys = jax.random.split(state.key, 5)
+        key, noise_key, start_key, moments_key, picks_key = keys.threefry(keys.split(state.key, 5))
+        member = fitted(state.output_map)
         with jax.named_scope("roll_out"):
             scaling = normalizer.scaling(state.statistics)
             std = jnp.float32(base.value_at(noise_std, state.generation))
-            _, results = population.play(draw, run, (keys[1], state.params, std), scaling, keys[2])
+            _, results = population.play(
+                draw, functools.partial(run, member), (noise_key, state.params, std), scaling, start_key
+            )
         with jax.named_scope("store"):
             assert results.recording is not None
             buffer = replay.add(
@@ -201,10 +213,10 @@ def hindsight_search(
             )
             statistics = state.statistics
             if normalize:
-                statistics = normalizer.update(statistics, moments(keys[3], buffer))
+                statistics = normalizer.update(statistics, moments(moments_key, buffer))
         with jax.named_scope("learn"):
-            picks = replay.pick(keys[4], buffer, updates * batch_size, relabel, relabel_rate)
-            learn = functools.partial(update, buffer, normalizer.scaling(statistics))
+            picks = replay.pick(picks_key, buffer, updates * batch_size, relabel, relabel_rate)
+            learn = functools.partial(update, learner_for(member), buffer, normalizer.scaling(statistics))
             learned, losses = jax.lax.scan(
                 learn, state.learning, jax.tree.map(lambda x: x.reshape(updates, batch_size), picks)
             )
@@ -213,15 +225,22 @@ def hindsight_search(
         # A discrete policy of NaNs would go on choosing, so a learner that diverges takes everyone with it.
         results = results._replace(returns=jnp.where(sound, results.returns, jnp.nan))
         info = population.report(results, loss=losses.mean())
-        env_steps = counts.add(state.env_steps, info.env_steps)
-        return HindsightState(learning, buffer, statistics, keys[0], state.generation + 1, env_steps), info
+        counters = state.generation + 1, counts.add(state.env_steps, info.env_steps)
+        return HindsightState(
+            learning, buffer, statistics, keys.words(key), *counters, state.output_map
+        ), info
 
     def actor(state: HindsightState) -> Actor:
-        return Actor(controller, state.params, normalizer.scaling(state.statistics))
+        return Actor(fitted(state.output_map), state.params, normalizer.scaling(state.statistics))
 
     def score(state: HindsightState, key: jax.Array, episodes: int) -> Scores:
         return scores_of(
-            rollout.one_policy_evaluator(env, controller), actor(state), key, episodes, limit, mesh
+            rollout.one_policy_evaluator(env, fitted(state.output_map)),
+            actor(state),
+            key,
+            episodes,
+            limit,
+            mesh,
         )
 
     return Search(init, step, actor, score)

@@ -15,6 +15,7 @@ from jars.actor import Controller
 from jars.errors import JarsError
 from jars.host.pool import Pool
 from jars.host.worker import Job, Player
+from jars.keys import words
 from jars.normalizer import RewardScaling, Scaling
 from jars.rollout import Episode, Evaluate
 from jars.types import PyTree
@@ -40,7 +41,7 @@ def evaluator(env: Any, controller: Controller, *, action_repeat: int = 1, stric
         scaled = None if reward_scaling is None else normalizer.no_rewards()
         one = Episode(jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(horizons), *x.shape), x.dtype), one)
-        arguments = (params, scaling, keys, horizons, reward_scaling)
+        arguments = (params, scaling, words(keys), horizons, reward_scaling)
         play = functools.partial(_play, pool, shapes)
         return jax.pure_callback(play, shapes, *arguments, vmap_method="sequential")
 
@@ -57,9 +58,8 @@ def _play(pool: Pool, shapes: Episode, *arguments: PyTree) -> Episode:
 
 
 def seed_of(key: Any) -> int:
-    """The seed that Gymnasium's `reset` gets for the episode with this key."""
-    high, low = map(int, np.asarray(key)[:2])
-    return high << 32 | low
+    """The seed of the episode with this key. It has 31 bits, which NumPy and simulators in C all take."""
+    return int(np.asarray(key)[1]) % 2**31
 
 
 def _is_news(record: logging.LogRecord) -> bool:

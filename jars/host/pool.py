@@ -112,7 +112,7 @@ class Pool:
         except (EOFError, OSError, pickle.UnpicklingError):
             raise self._died(worker) from None
         if isinstance(answer, str):
-            raise JarsError(f"{self._name} raised {answer}")
+            raise JarsError(answer)
         return answer
 
     def _died(self, worker: Worker) -> JarsError:

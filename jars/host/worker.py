@@ -5,8 +5,11 @@ It ends when its input closes, so it does not outlive its parent.
 """
 
 import contextlib
+import os
 import pickle
 import sys
+import threading
+import time
 from collections.abc import Callable
 from typing import IO, NamedTuple
 
@@ -18,8 +21,10 @@ from jars.actor import Controller
 from jars.envs import checker
 from jars.envs.adapters import gym_spaces
 from jars.envs.robot import models
+from jars.envs.spec import ABSURD, LARGEST_OBSERVATION
+from jars.errors import JarsError
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
-from jars.rollout import ABSURD, Episode
+from jars.rollout import Episode
 from jars.types import PyTree
 
 
@@ -45,34 +50,42 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
     """The host's twin of `jars.rollout.run_episode`."""
     controller, start_memory = player.controller, player.controller.policy.initial_state()
 
+    units = 1 if controller.units is None else controller.units
+
     @jax.jit
-    def decide(params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree) -> tuple[PyTree, ...]:
-        return *controller.act(params, scaling, memory, observation), controller.features(observation)
+    def decide(
+        params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree, mask: PyTree
+    ) -> tuple[PyTree, ...]:
+        return *controller.act(params, scaling, memory, observation, mask), controller.features(observation)
 
     def play(job: Job) -> Episode:
         params, scaling = jax.device_put((job.params, job.scaling))
         observation, memory = world.reset(job.seed), start_memory
         rewards: list[float] = []
-        seen, done, diverged = _Tally(controller.num_features), False, _absurd(observation)
+        seen, done, diverged = _Tally(controller.num_features), False, world.is_absurd(observation)
+        reward = 0.0
         while len(rewards) < job.horizon and not done and not diverged:
             if len(rewards) % player.action_repeat == 0:
-                memory, action, features = decide(params, scaling, memory, observation)
+                mask = world.mask if controller.mask == "apart" else None
+                memory, action, features = decide(params, scaling, memory, observation, mask)
                 action = np.asarray(action)
                 seen.add(np.asarray(features))
                 # An environment may refuse such an action by an exception, which would end the whole run.
                 if diverged := not np.isfinite(action).all():
                     break
             observation, reward, done = world.step(action)
-            diverged = not abs(reward) < ABSURD or _absurd(observation)
+            diverged = not abs(reward) < ABSURD or world.is_absurd(observation)
             rewards.append(0.0 if diverged else reward)
         scaled = None if job.reward_scaling is None else _scaled(rewards, job.reward_scaling)
-        return Episode(sum(rewards), len(rewards), diverged, seen.moments(), scaled)  # type: ignore[arg-type]
+        total = reward if reward == -np.inf else sum(rewards)
+        return Episode(total, len(rewards), diverged, seen.moments(units), scaled)  # type: ignore[arg-type]
 
     return play
 
 
 def serve(answers: IO[bytes]) -> None:
     """Answers each job with an `Episode`, or with the text of an exception."""
+    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
     play = None
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, pickle.UnpicklingError, OSError):
         setup = pickle.load(sys.stdin.buffer)
@@ -86,10 +99,19 @@ def serve(answers: IO[bytes]) -> None:
                         world = gym_spaces.World(cleanup.enter_context(player.build()))
                     play = episodes_of(player, world)
                 answer = play(job)
+            except JarsError as error:
+                answer = str(error)
             except Exception as error:
-                answer = checker.describe(error)
+                answer = f"a worker process raised {checker.describe(error)}"
             pickle.dump(answer, answers)
             answers.flush()
+
+
+def _end_with_parent(parent: int) -> None:
+    """In the middle of a long episode, the closed input would go unnoticed."""
+    while os.getppid() == parent:
+        time.sleep(0.25)
+    os._exit(1)
 
 
 class _Tally:
@@ -104,8 +126,11 @@ class _Tally:
         self.mean += distance / self.samples
         self.squares += distance * (values - self.mean)
 
-    def moments(self) -> Moments:
-        return Moments(self.samples, self.mean, self.squares)  # type: ignore[arg-type]
+    def moments(self, units: np.ndarray | float = 1.0) -> Moments:
+        """Capped, so that pooling them in float32 cannot overflow."""
+        mean = np.clip(self.mean / units, -LARGEST_OBSERVATION, LARGEST_OBSERVATION)
+        squares = np.minimum(self.squares / units / units, self.samples * LARGEST_OBSERVATION**2)
+        return Moments(self.samples, mean, squares)  # type: ignore[arg-type]
 
 
 def _scaled(rewards: list[float], scaling: RewardScaling) -> ScaledReturn:
@@ -115,7 +140,3 @@ def _scaled(rewards: list[float], scaling: RewardScaling) -> ScaledReturn:
         discounted = discounted * discount + reward
         returns.add(discounted)
     return ScaledReturn(np.clip(shifted * scale, -bound, bound).sum(), discounted, returns.moments())  # type: ignore[arg-type]
-
-
-def _absurd(observation: PyTree) -> bool:
-    return not all((np.abs(leaf) < ABSURD).all() for leaf in jax.tree.leaves(observation))

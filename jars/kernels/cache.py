@@ -15,7 +15,8 @@ _SOURCE = hashlib.sha256(b"".join(path.read_bytes() for path in _FILES)).hexdige
 
 def folder() -> Path:
     """Where the entries are kept."""
-    return Path(os.environ.get("JARS_CACHE_DIR") or platformdirs.user_cache_dir("jars")) / "kernels"
+    chosen = os.path.expanduser(os.environ.get("JARS_CACHE_DIR", ""))
+    return Path(chosen or platformdirs.user_cache_dir("jars")) / "kernels"
 
 
 def key(*parts: object) -> str:

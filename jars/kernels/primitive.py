@@ -6,7 +6,6 @@ platforms use `vmap` itself, and its lowerings for a CPU and for CUDA compile a 
 
 import functools
 import math
-import os
 from collections.abc import Callable, Sequence
 from types import ModuleType
 from typing import Any
@@ -17,8 +16,9 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
+from jars import variables
 from jars.kernels import jaxprs, paths
-from jars.kernels.compiler import scheduled
+from jars.kernels.compiler import failing_to, scheduled
 from jars.kernels.cpu import backend as cpu
 from jars.kernels.cuda import backend as cuda
 from jars.kernels.ir import UnsupportedError
@@ -40,7 +40,7 @@ def lanes(
     Args:
         f: a function of small arrays.
         in_axes: as for `jax.vmap`.
-        out_axes: as for `jax.vmap`, but every result is mapped.
+        out_axes: as for `jax.vmap`.
         strict: where `f` cannot be compiled, raise `UnsupportedError` in place of logging why and
             falling back to `vmap`.
 
@@ -50,6 +50,9 @@ def lanes(
         >>> lanes(lambda x: x @ x)(jnp.ones((3, 2))).tolist()
         [2.0, 2.0, 2.0]
     """
+    if None in jax.tree.leaves(out_axes, is_leaf=lambda axis: axis is None):
+        paths.fall_back(UnsupportedError("out_axes leaves a result unmapped"), strict)
+        return jax.vmap(f, in_axes, out_axes)
     return jax.vmap(one_lane(f, strict=strict), in_axes, out_axes)
 
 
@@ -58,7 +61,15 @@ def one_lane(f: Callable[..., Any], *, strict: bool = False) -> Callable[..., An
 
     @functools.wraps(f)
     def call(*args: Any, **kwargs: Any) -> Any:
-        jaxpr, operands, structure = _trace(f, args, kwargs)
+        try:
+            jaxpr, operands, structure = _trace(f, args, kwargs)
+        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+            jaxpr = None
+        if jaxpr is None:
+            # Under `vmap` an unmapped argument keeps its value. If that is no help, this raises as it would.
+            results = f(*args, **kwargs)
+            paths.fall_back(UnsupportedError("it needs an argument's value while it is traced"), strict)
+            return results
         if jaxpr.effects:
             paths.fall_back(UnsupportedError("it has side effects"), strict)
             results = core.jaxpr_as_fun(jaxpr)(*operands)
@@ -116,7 +127,23 @@ def _batch_shape(operands: Sequence[Any], batched: tuple[bool, ...]) -> tuple[in
 def _abstract_eval(*operands: Any, jaxpr: Any, batched: tuple[bool, ...], strict: bool) -> list[Any]:
     if not any(batched):
         return list(jaxpr.out_avals)
-    return [core.unmapped_aval(_batch_shape(operands, batched)[0], 0, aval) for aval in jaxpr.out_avals]
+    first = max(
+        (x for x, mapped in zip(operands, batched, strict=True) if mapped),
+        key=lambda x: bool(_mesh_axes(x, 0)),
+    )
+    mesh_axes = _mesh_axes(first, 0)
+
+    def mapped(aval: Any) -> Any:
+        if mesh_axes and aval.sharding.mesh.empty:
+            aval = aval.update(sharding=aval.sharding.update(mesh=first.sharding.mesh))
+        return core.unmapped_aval(first.shape[0], 0, aval, mesh_axes)
+
+    return list(map(mapped, jaxpr.out_avals))
+
+
+def _mesh_axes(aval: Any, axis: int) -> Any:
+    """The explicit axes of a mesh over which one axis of an array is sharded, or None."""
+    return (*aval.sharding.spec, *[None] * aval.ndim)[axis]
 
 
 def _batch(operands: Any, axes: Any, *, jaxpr: Any, batched: tuple[bool, ...], strict: bool) -> Any:
@@ -126,6 +153,13 @@ def _batch(operands: Any, axes: Any, *, jaxpr: Any, batched: tuple[bool, ...], s
     ]
     is_outer = [axis is not None for axis in axes]
     inner = next(((x.shape[a],) for x, a, b in zip(operands, is_outer, batched, strict=True) if b), ())
+
+    inner_axes = ((x, int(a)) for x, a, b in zip(operands, is_outer, batched, strict=True) if b)
+    if any(_mesh_axes(jax.typeof(x), axis) for x, axis in inner_axes):
+        paths.fall_back(UnsupportedError("its explicitly sharded batch lies within another"), strict)
+        function = functools.partial(_by_vmap, jaxpr=jaxpr, batched=batched, strict=strict)
+        results = jax.vmap(function, tuple(0 if mapped else None for mapped in is_outer))(*operands)
+        return results, [0] * len(results)
 
     def folded(x: Any, has_outer: bool, has_inner: bool) -> Any:
         if not inner or not (has_outer or has_inner):
@@ -150,7 +184,9 @@ def _jvp(primals: Any, tangents: Any, **params: Any) -> Any:
     def chosen(values: Any) -> tuple[Any, ...]:
         return tuple(value for value, kept in zip(values, varied, strict=True) if kept)
 
-    return jax.jvp(function, chosen(primals), chosen(tangents))
+    results, changes = jax.jvp(function, chosen(primals), chosen(tangents))
+    # Whole numbers have no tangent, and other rules expect that as a symbol and not as an array.
+    return results, [ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in changes]
 
 
 def _transpose(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:
@@ -179,11 +215,14 @@ def _lower_by_vmap(context: Any, *operands: Any, **params: Any) -> Any:
 
 def _lower(backend: ModuleType, context: Any, *operands: Any, **params: Any) -> Any:
     size = math.prod(_batch_shape(context.avals_in, params["batched"]))
-    if not any(aval.size for aval in context.avals_out) or os.environ.get("JARS_LANES") == "0":
+    is_symbolic = any(map(jax.export.is_symbolic_dim, _batch_shape(context.avals_in, params["batched"])))
+    if is_symbolic or not any(aval.size for aval in context.avals_out) or not variables.uses_lanes():
         return _lower_by_vmap(context, *operands, **params)
     with paths.recorded() as record:
         try:
-            results = backend.lower(context, operands, jaxprs.read(params["jaxpr"]), params["batched"], size)
+            with failing_to("compile"):
+                program = jaxprs.read(params["jaxpr"])
+            results = backend.lower(context, operands, program, params["batched"], size)
         except UnsupportedError as error:
             paths.fall_back(error, params["strict"])
         else:

@@ -181,11 +181,19 @@ def _rows(x: Array, axes: Any) -> Array:
     return x.transpose([*others, *axes]).reshape(sizes)
 
 
-def _reduce(name: str, empty: int | None) -> Rule:
+def _identity(name: str, dtype: np.dtype) -> Any:
+    """What a reduction of nothing gives."""
+    if name in ("max", "min"):
+        if dtype.kind == "b":
+            return name == "min"
+        ends = (-np.inf, np.inf) if dtype.kind == "f" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
+        return ends[name == "min"]
+    return np.array({"mul": 1, "and": -1}.get(name, 0)).astype(dtype)[()]
+
+
+def _reduce(name: str) -> Rule:
     def rule(graph: Graph, x: Array, *, out: Type, axes: Any, **_: Any) -> Array:
-        first = (
-            [] if x.size or empty is None else [graph.const(np.array(empty).astype(out.dtype)[()], out.dtype)]
-        )
+        first = [] if x.size else [graph.const(_identity(name, out.dtype), out.dtype)]
         rows = _rows(x, axes).tolist()
         return arrays.build((functools.reduce(_ELEMENTWISE[name], first + row) for row in rows), out.shape)
 
@@ -313,13 +321,13 @@ RULES: dict[str, Rule] = {
     "dynamic_slice": indexing.dynamic_slice,
     "dynamic_update_slice": indexing.dynamic_update_slice,
     "gather": indexing.gather,
-    "reduce_sum": _reduce("add", 0),
-    "reduce_prod": _reduce("mul", 1),
-    "reduce_max": _reduce("max", None),
-    "reduce_min": _reduce("min", None),
-    "reduce_and": _reduce("and", -1),
-    "reduce_or": _reduce("or", 0),
-    "reduce_xor": _reduce("xor", 0),
+    "reduce_sum": _reduce("add"),
+    "reduce_prod": _reduce("mul"),
+    "reduce_max": _reduce("max"),
+    "reduce_min": _reduce("min"),
+    "reduce_and": _reduce("and"),
+    "reduce_or": _reduce("or"),
+    "reduce_xor": _reduce("xor"),
     "argmax": _arg_extreme(Node.__gt__),
     "argmin": _arg_extreme(Node.__lt__),
     "dot_general": _dot,

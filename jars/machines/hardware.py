@@ -8,7 +8,7 @@ from jax.sharding import Mesh
 
 from jars.envs.spec import spec_of
 from jars.types import Env
-from jars.variables import cores
+from jars.variables import cores, uses_lanes
 
 AXIS = "population"
 
@@ -55,7 +55,7 @@ def on_host(env: Env) -> bool:
 
 def wants_lanes(env: Env, *, strict: bool) -> bool:
     """Whether an environment's episodes go to the lane compiler."""
-    return (strict or spec_of(env).use_lanes) and os.environ.get("JARS_LANES") != "0"
+    return (strict or spec_of(env).use_lanes) and uses_lanes()
 
 
 def one_a_process() -> Mesh:

@@ -14,6 +14,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jars import varying
 from jars.types import PyTree
 
 RowFunction = Callable[[PyTree, PyTree], PyTree]
@@ -24,8 +25,11 @@ def map_active(function: RowFunction, shared: PyTree, rows: PyTree, active: jax.
 
     def one_by_one(shared: PyTree, rows: PyTree, active: jax.Array) -> PyTree:
         def visit(_: None, entry: PyTree) -> tuple[None, PyTree]:
-            zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(compute, shared, entry[0]))
-            return None, jax.lax.cond(entry[1], lambda: compute(shared, entry[0]), lambda: zeros)
+            def marked(result: PyTree) -> PyTree:
+                return varying.like(result, shared, entry)
+
+            zeros = marked(jax.tree.map(jnp.zeros_like, jax.eval_shape(compute, shared, entry[0])))
+            return None, jax.lax.cond(entry[1], lambda: marked(compute(shared, entry[0])), lambda: zeros)
 
         return jax.lax.scan(visit, None, (rows, active), unroll=True)[1]
 
@@ -45,7 +49,7 @@ def add_active(
 
             return jax.lax.cond(entry[1], add, lambda: total), None
 
-        return jax.lax.scan(visit, total, (rows, active), unroll=True)[0]
+        return jax.lax.scan(visit, varying.like(total, shared, rows, active), (rows, active), unroll=True)[0]
 
     return _either(one_by_one, functools.partial(add_all, function))(total, shared, rows, active)
 

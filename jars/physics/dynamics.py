@@ -6,6 +6,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jars import varying
 from jars.physics import collision, constraints, forces, inertia, kinematics, readings, solver
 from jars.physics.data import Data
 from jars.physics.integrators import INTEGRATORS, Stage, Stepped
@@ -33,6 +34,7 @@ class Simulator:
     @jax.default_matmul_precision("highest")
     def forward(self, qpos: jax.Array, qvel: jax.Array) -> Data:
         """The state as it is after a reset: no control, and no contact forces yet."""
+        qpos, qvel = varying.like((qpos, qvel), self.model)
         ctrl, rest = jnp.zeros(len(self.model.actuators.dof), qvel.dtype), jnp.zeros_like(qvel)
         data = self._read(
             Stepped(qpos, qvel, Stage(qpos, qvel, self.accelerate(ctrl, qpos, qvel, rest)[0])), ctrl
@@ -47,6 +49,7 @@ class Simulator:
             functools.partial(self.accelerate, ctrl),
         )
         start = Stepped(data.qpos, data.qvel, Stage(data.qpos, data.qvel, data.qacc_warmstart))
+        start = varying.like(start, ctrl, self.model)
         end, _ = jax.lax.scan(
             lambda now, _: (integrate(self.model, dynamics, now), None), start, length=steps
         )

@@ -63,7 +63,8 @@ def actuation(model: Model, qpos: jax.Array, qvel: jax.Array, ctrl: jax.Array) -
     force = spatial.dot(motors.gain, state) * _clip(ctrl, motors.control_range) + spatial.dot(
         motors.bias, state
     )
-    return (motors.gear * _clip(force, motors.force_range)) @ np.eye(len(qvel), dtype=np.float32)[motors.dof]
+    total = (motors.gear * _clip(force, motors.force_range)) @ np.eye(len(qvel), dtype=np.float32)[motors.dof]
+    return _clip(total, motors.joint_force_range)
 
 
 def _clip(values: jax.Array, bounds: np.ndarray) -> jax.Array:

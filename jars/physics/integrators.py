@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars import varying
 from jars.physics import inertia, kinematics
 from jars.physics.model import Model
 
@@ -57,7 +58,9 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
         return (Stage(qpos, qvel, qacc), displacement + weight * qvel, change + weight * qacc), None
 
     zeros = jnp.zeros_like(now.qvel)
-    (last, displacement, change), _ = jax.lax.scan(evaluate, (now.last, zeros, zeros), (leads, weights))
+    (last, displacement, change), _ = jax.lax.scan(
+        evaluate, varying.like((now.last, zeros, zeros)), (leads, weights)
+    )
     return Stepped(kinematics.advance(model, now.qpos, displacement), now.qvel + change, last)
 
 

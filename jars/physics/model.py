@@ -85,6 +85,7 @@ class Actuators(NamedTuple):
     bias: np.ndarray  # [nu, 3]
     control_range: np.ndarray  # [nu, 2], infinite where there is none
     force_range: np.ndarray  # [nu, 2]
+    joint_force_range: np.ndarray  # [nv, 2], for the sum of those on one joint
 
 
 class Geoms(NamedTuple):
@@ -209,6 +210,9 @@ def _actuators(model: mujoco.MjModel) -> Actuators:
     joints, endless = model.actuator_trnid[:, 0], [-np.inf, np.inf]
     varies = (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_AFFINE)[:, None] | [True, False, False]
     biased = (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE)[:, None]
+    on_joints = np.tile(endless, (model.nv, 1))
+    limited = np.flatnonzero(model.jnt_actfrclimited)
+    on_joints[model.jnt_dofadr[limited]] = model.jnt_actfrcrange[limited]
     return Actuators(
         model.jnt_qposadr[joints],
         model.jnt_dofadr[joints],
@@ -217,6 +221,7 @@ def _actuators(model: mujoco.MjModel) -> Actuators:
         _clean(model.actuator_biasprm[:, :3] * biased),
         _clean(np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, endless)),
         _clean(np.where(model.actuator_forcelimited[:, None], model.actuator_forcerange, endless)),
+        _clean(on_joints),
     )
 
 

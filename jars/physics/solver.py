@@ -12,6 +12,7 @@ iteration returns its best estimate, and does not say so.
 import jax
 import jax.numpy as jnp
 
+from jars import varying
 from jars.physics import inertia
 from jars.physics.constraints import Group, Row, add_over
 from jars.types import PyTree
@@ -36,7 +37,8 @@ def solve(mass: jax.Array, force: jax.Array, groups: list[Group], guess: jax.Arr
         qacc = jax.lax.cond(careful, lambda: _search(mass, force, groups, qacc, target), lambda: target)
         return qacc, count + 1, wrong & (count + 1 < _MOST_ITERATIONS)
 
-    return jax.lax.while_loop(lambda carry: carry[2], iterate, (guess, jnp.int32(0), jnp.bool_(True)))[0]
+    start = varying.like((guess, jnp.int32(0), jnp.bool_(True)), mass, force)
+    return jax.lax.while_loop(lambda carry: carry[2], iterate, start)[0]
 
 
 def _quadratic(qacc: jax.Array, row: Row) -> tuple[jax.Array, jax.Array]:
@@ -70,5 +72,5 @@ def _search(
         better = length - slope / curvature
         return low, jnp.where((better >= low) & (better <= high), better, (low + high) / 2), high
 
-    zero = jnp.zeros((), qacc.dtype)
+    zero = varying.like(jnp.zeros((), qacc.dtype), step)
     return qacc + jax.lax.fori_loop(0, _SEARCH_STEPS, refine, (zero, zero + 1, zero + 1))[1] * step

@@ -26,7 +26,6 @@ _FIELDS = {
     "gravity compensation": ["body_gravcomp"],
     "joint friction loss": ["dof_frictionloss"],
     "polynomial stiffness or damping": ["jnt_stiffnesspoly", "dof_dampingpoly"],
-    "joint limits on actuator force": ["jnt_actfrclimited"],
     "ellipsoid fluid forces": ["geom_fluid"],
     "adhesive geoms": ["geom_adhesion"],
     "geom surface velocity": ["geom_surfacevel"],

@@ -52,6 +52,7 @@ def job(config: Config, *, resume: bool = False) -> Job:
 
     policy = factories.policy(config)
     controller = Controller.for_env(env, policy)
+    controller.check_size()
     config = sizing.filled(config, env, controller, resume=resume)
     # First, because a strategy's factory may already allocate an entry for each member.
     _check_population(config, controller)

@@ -1,7 +1,5 @@
 """Runs a saved policy on a task."""
 
-import contextlib
-import sys
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -16,7 +14,7 @@ from jars.files import logs, policy_file
 from jars.files.folder import CONFIG
 from jars.machines import memory
 from jars.population import Scores, evaluator_for, scores_of
-from jars.runs import compatibility, failures
+from jars.runs import compatibility, failures, fingerprint
 from jars.settings import sources
 from jars.types import Env
 
@@ -36,6 +34,7 @@ class Trial(NamedTuple):
     physics: str
     horizon: int
     action_repeat: int
+    model_change: str | None = None  # how the task's model differs from that of training
 
 
 def prepare(path: Path, task: str | None, physics: str | None, horizon: int | None) -> Trial:
@@ -50,7 +49,13 @@ def prepare(path: Path, task: str | None, physics: str | None, horizon: int | No
     horizon = horizon or (saved.horizon if same_task else None) or spec_of(env).horizon
     check_count("horizon", horizon)
     check_count("action_repeat", saved.action_repeat)
-    return Trial(saved.actor, env, task, physics, horizon, saved.action_repeat)  # type: ignore[arg-type]
+    change = None
+    # A project's folder may have moved since. Brax's pipelines have models of their own.
+    same_physics = physics == saved.physics or {physics, saved.physics} <= set(names.MUJOCO_PHYSICS)
+    if Path(task).name == Path(saved.task or "").name and same_physics:
+        then = saved.model or fingerprint.of_old_run(path if path.is_dir() else path.parent)
+        change = fingerprint.change(then, fingerprint.of(env))
+    return Trial(saved.actor, env, task, physics, horizon, saved.action_repeat, change)  # type: ignore[arg-type]
 
 
 @failures.explained()
@@ -92,16 +97,8 @@ def film(trial: Trial, path: Path, seed: int) -> None:
     """Writes a video of one episode."""
     from jars.viz.video import write_video
 
-    # With --json, nothing but the result may reach the output.
-    with contextlib.redirect_stdout(sys.stderr):
-        write_video(
-            path.expanduser(),
-            trial.env,
-            trial.actor,
-            seed=seed,
-            horizon=trial.horizon,
-            action_repeat=trial.action_repeat,
-        )
+    options = {"seed": seed, "horizon": trial.horizon, "action_repeat": trial.action_repeat}
+    write_video(path.expanduser(), trial.env, trial.actor, **options)
 
 
 def _recorded_task(path: Path, saved: policy_file.SavedPolicy) -> str:

@@ -1,11 +1,14 @@
 """Recovers the one-line cause of a failure inside a compiled function."""
 
 import contextlib
+import itertools
 import re
 from collections.abc import Iterator
+from pathlib import Path
 
 import jax
 
+from jars.envs import checker
 from jars.errors import JarsError
 
 
@@ -20,8 +23,21 @@ def explained() -> Iterator[None]:
         # An error in a host callback crosses XLA as the text of its traceback.
         if causes := re.findall(r"^(?:jars\.errors\.)?JarsError: (.+)", str(error), re.MULTILINE):
             raise JarsError(causes[-1]) from None
+        if place := _in_users_callback(str(error)):
+            raise JarsError(place) from None
         if "RESOURCE_EXHAUSTED" in str(error):
             raise JarsError(
                 f"out of memory; run fewer episodes at once ({str(error).splitlines()[0]})"
             ) from None
         raise
+
+
+def _in_users_callback(text: str) -> str | None:
+    frames = re.findall(r'^ *File "(.+)", line (\d+), in (\S+)', text, re.MULTILINE)
+    # The traceback begins with whoever called the compiled function.
+    inner = itertools.takewhile(lambda frame: frame[2] != "_wrapped_callback", frames[::-1])
+    own = [frame for frame in inner if checker.is_users(frame[0])]
+    causes = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", text, re.MULTILINE)
+    if not ("Callback error" in text and own and causes):
+        return None
+    return f"{own[0][2]} raised {causes[-1]} ({Path(own[0][0]).name}, line {own[0][1]})"

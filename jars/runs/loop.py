@@ -13,7 +13,7 @@ from jars.files import checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, opponent, provenance, trainer
+from jars.runs import build, fingerprint, opponent, provenance, stalls, trainer
 from jars.runs.build import Job
 from jars.runs.stopping import Stop, Stopper
 from jars.runs.trainer import Trainer
@@ -35,6 +35,9 @@ class Display(Protocol):
 
     def say(self, text: str) -> None:
         """Gives one line of news."""
+
+    def warn(self, message: str) -> None:
+        """Gives one line about something that may be wrong."""
 
     def compiling(self, job: Job, run: Path) -> AbstractContextManager[Callable[[str], None]]:
         """Lasts while the run compiles, and gives a function that takes the name of its path."""
@@ -63,11 +66,22 @@ def run(request: Request, group: ProcessGroup, display: Display) -> int:
 def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> Stop:
     may_be_used = request.resume or request.overwrite
     with folder.claim(request.out, job.config.as_dict(), may_be_used=may_be_used) as files:
-        engine, progress = _prepare(job, files, request, group, display)
+        replaces = request.overwrite and files.holds_run()
+        engine, progress = _prepare(job, files, request, replaces, group, display)
         stopper = Stopper(job.config, group)
         with stopper.listening():
-            files.begin(progress)
-            progress, stop = _train(job, engine, files, stopper, progress, display)
+            first = None
+            if replaces:
+                # The old run stays until the new one has shown, by a whole generation, that it works.
+                if stop := stopper.check(progress):
+                    group.leave()
+                    display.say(f"{stop.reason}. The run in {files.path} is as it was.")
+                    return stop
+                _check_alive(job, first := engine.advance(progress))
+                files.clear()
+                _describe(job, files)
+            files.begin(progress, engine.output_map)
+            progress, stop = _train(job, engine, files, stopper, progress, first, display)
         progress = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
         display.sum_up(job, files.path, progress, stop)
     return stop
@@ -81,6 +95,7 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
         f"Training from generation {progress.iteration}: {engine.path}. "
         "Process 0 shows the progress and writes the files."
     )
+    progress = engine.on_this_model(progress)
     with stopper.listening():
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
@@ -92,7 +107,7 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
 
 
 def _prepare(
-    job: Job, files: RunFolder, request: Request, group: ProcessGroup, display: Display
+    job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup, display: Display
 ) -> tuple[Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
@@ -101,40 +116,61 @@ def _prepare(
         raise config.blame(
             f"the run is at generation {progress.iteration}, past {config.iterations}", "iterations"
         )
-    if request.overwrite:
-        files.clear()
-    files.write_config()
-    changes = files.write_versions(provenance.describe(job.env) | opponent.digest(config))
+    if progress and not progress.model:
+        progress = progress._replace(model=fingerprint.of_old_run(files.path))
+    changes = [] if replaces else _describe(job, files)
 
     try:
         with display.compiling(job, files.path) as finish_line:
             first = progress or trainer.start(job)
             if group.size > 1:
-                group.from_leader(checkpoint.encode(config.as_dict(), first))
+                output_map = job.search.policy(first.state).controller.output_map
+                group.from_leader(checkpoint.encode(config.as_dict(), first, output_map))
             engine = Trainer(job, first, group.wait)
             finish_line(engine.path)
     except Exception:
         # A run that cannot start should not stand in the way of the corrected one.
-        if not request.resume:
+        if not request.resume and not replaces:
             files.clear()
         raise
     for note in request.notes:
         display.say(note)
     if changes:
         display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
-    if progress:
-        display.say(f"Resuming {files.path} from generation {progress.iteration}.")
-    return engine, first
+    if not progress:
+        return engine, first
+    display.say(f"Resuming {files.path} from generation {progress.iteration}.")
+    if damage := files.keep_damaged_log(progress):
+        display.warn(damage)
+    now = engine.on_this_model(progress)
+    if change := fingerprint.change(progress.model, now.model):
+        scores = [f"{x.best.eval_return:.6g}" if x.best else "nothing" for x in (now, progress)]
+        display.warn(f"{change}. The best policy now scores {scores[0]}, where it had {scores[1]}")
+    return engine, now
+
+
+def _describe(job: Job, files: RunFolder) -> list[str]:
+    """Writes the config and the versions, and returns which versions differ from those at the run's start."""
+    files.write_config()
+    return files.write_versions(provenance.describe(job.env) | opponent.digest(job.config))
 
 
 def _train(
-    job: Job, engine: Trainer, files: RunFolder, stopper: Stopper, progress: Progress, display: Display
+    job: Job,
+    engine: Trainer,
+    files: RunFolder,
+    stopper: Stopper,
+    progress: Progress,
+    ahead: Progress | None,
+    display: Display,
 ) -> tuple[Progress, Stop]:
+    """`ahead` is the next generation, if that has been run already."""
     saver = _Saver(engine, files, job.config.checkpoint_seconds)
+    watch = stalls.Watch(job.config, display.warn, next(iter(logs.read(files.path / folder.METRICS)), None))
     with display.watching(job.config, progress.line) as show:
-        while (stop := stopper.check(progress)) is None:
+        while ahead or (stop := stopper.check(progress)) is None:
             try:
-                advanced = engine.advance(progress)
+                advanced, ahead = ahead or engine.advance(progress), None
                 files.log(advanced.line)
                 _check_alive(job, advanced)
             except Exception:
@@ -142,8 +178,10 @@ def _train(
                 raise
             progress = advanced
             show(progress)
+            watch.see(progress, engine.all_tied)
             saver.save_if_due(progress)
     saver.save(progress)
+    watch.finish(progress)
     return progress, stop
 
 
@@ -151,7 +189,8 @@ def _check_alive(job: Job, progress: Progress) -> None:
     if progress.line["diverged"] == job.population_size:
         raise JarsError(
             f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
-            "so the run stopped; check the environment, or lower step_size and noise_std"
+            "so the run stopped. A reward must stay below 1e10, and so must an observation unless the "
+            "environment declares more; check the environment, or lower step_size and noise_std"
         )
 
 
@@ -162,7 +201,7 @@ def _close(
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
-        files.write_policy(engine.policy(progress))
+        files.write_policy(engine.policy(progress), progress.model)
     group.leave()
     if job.config.report:
         # It loads MuJoCo, which a run may not need.
@@ -192,8 +231,8 @@ class _Saver:
             self.save(progress)
 
     def save(self, progress: Progress) -> None:
-        self._files.write_checkpoint(progress)
+        self._files.write_checkpoint(progress, self._engine.output_map)
         if progress.best is None or progress.best is not self._written:
-            self._files.write_policy(self._engine.policy(progress))
+            self._files.write_policy(self._engine.policy(progress), progress.model)
             self._written = progress.best
         self._due = time.monotonic() + self._interval

@@ -52,7 +52,7 @@ def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> di
     return {"opponent": name, **counts(slice(None)), "seats": seats, **evaluation.summary(trial, scores)}
 
 
-def table(result: dict[str, Any]) -> str:
+def table(result: dict[str, Any]) -> list[str]:
     """A match's result as lines of text, with a row for each seat."""
     games = len(result["returns"])
     rows = {"seat 0": result["seats"][0], "seat 1": result["seats"][1], "both": result}
@@ -66,7 +66,7 @@ def table(result: dict[str, Any]) -> str:
             lines.append(f"The {who} lost {result[rate]:.1%} of the games by an illegal move.")
     if result["diverged"]:
         lines.append(f"{result['diverged']:,} games diverged and are left out.")
-    return "\n".join(lines)
+    return lines
 
 
 def _past_selves(source: Path, actor: Actor) -> Opponent:

@@ -22,33 +22,34 @@ def describe(env: Env) -> dict[str, str | None]:
     """The versions, the device and the model's hash, for versions.json."""
     return {
         "python": platform.python_version(),
-        **{package: _version(package) for package in _PACKAGES},
+        **{package: version(package) for package in _PACKAGES},
         "device": f"{jax.local_devices()[0].device_kind} on {platform.machine()}",
-        "model_sha256": _model_hash(env),
+        "model_sha256": model_hash(env),
     }
 
 
 def of_the_program(env: Env, mesh: Mesh | None) -> dict[str, str | int | None]:
     """What must match between the processes of one run, beyond the config."""
-    versions = {f"the version of {package}": _version(package) for package in ("jars-es", "jax", "jaxlib")}
+    versions = {f"the version of {package}": version(package) for package in ("jars-es", "jax", "jaxlib")}
     processor = hashlib.sha256(repr(target.host()).encode()).hexdigest()[:6]
     kind = f"{target.host().cpu} {processor}" if jax.default_backend() == "cpu" else jax.default_backend()
     return {
         **versions,
-        "the model": _model_hash(env),
+        "the model": model_hash(env),
         "the number of devices": mesh.size if mesh else 1,
         "the kind of processor": kind,
     }
 
 
-def _version(package: str) -> str | None:
+def version(package: str) -> str | None:
+    """An installed package's version."""
     try:
         return importlib.metadata.version(package)
     except importlib.metadata.PackageNotFoundError:
         return None
 
 
-def _model_hash(env: Env) -> str | None:
+def model_hash(env: Env) -> str | None:
     """The hash of the compiled MuJoCo model, where the environment has one."""
     model = spec_of(env).mj_model
     if model is None:

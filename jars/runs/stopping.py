@@ -28,12 +28,12 @@ class Stopper:
     """Watches a run's limits and the signals that reach it."""
 
     def __init__(self, config: Config, group: ProcessGroup) -> None:
-        self._config, self._team = config, group
+        self._config, self._group = config, group
         self._signal = 0
 
     def check(self, progress: Progress) -> Stop | None:
         """The same answer in every process, though their clocks and signals differ."""
-        cause = self._team.highest(self._cause(progress))
+        cause = self._group.highest(self._cause(progress))
         if cause > _SIGNAL:
             return Stop(f"Stopped by {signal.Signals(cause - _SIGNAL).name}", cause - _SIGNAL)
         if cause == _TARGET:
@@ -51,13 +51,13 @@ class Stopper:
         if config.iterations is not None and progress.iteration >= config.iterations:
             return _ITERATIONS
         # The leader's clock is the one in the log.
-        if self._team.leads and config.max_seconds and progress.line["seconds"] >= config.max_seconds:
+        if self._group.leads and config.max_seconds and progress.line["seconds"] >= config.max_seconds:
             return _TIME
         return _NONE
 
     @contextlib.contextmanager
     def listening(self) -> Iterator[None]:
-        """Here Ctrl-C and SIGTERM stop the run after its generation. A second Ctrl-C does not wait."""
+        """Here Ctrl-C and SIGTERM stop the run after its generation. A second Ctrl-C raises."""
         in_main_thread = threading.current_thread() is threading.main_thread()
         before = {number: signal.signal(number, self._hear) for number in _SIGNALS if in_main_thread}
         try:

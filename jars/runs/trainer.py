@@ -20,9 +20,10 @@ from jars.kernels import paths
 from jars.machines import hardware
 from jars.normalizer import Scaling
 from jars.population import Scores, SearchInfo
-from jars.runs import failures
+from jars.runs import failures, fingerprint
 from jars.runs.build import Job
 from jars.settings import methods, resolve
+from jars.space_maps import OutputMap
 from jars.types import PyTree
 
 # Evaluations draw from a stream of their own, so that they never change training.
@@ -32,12 +33,17 @@ _EVALUATION_STREAM = 0xE7A1
 def restore(job: Job, path: Path, content: bytes | None = None) -> Progress:
     """Loads a checkpoint of this job, from `content` if that is given and else from `path`."""
 
-    def first(seed: int) -> tuple[PyTree, Scaling]:
-        state = job.search.init(jax.random.key(seed))
-        return state, job.search.policy(state).scaling
+    def first(output_map: OutputMap) -> tuple[PyTree, Scaling]:
+        key = jax.random.key(0)
+        actor = job.search.policy(job.search.init(key))
+        # The stored parameters mean what they did only under the stored map, which a start passes on.
+        state = job.search.init(
+            key, dataclasses.replace(actor, controller=actor.controller.with_map(output_map))
+        )
+        return state, actor.scaling
 
     check = functools.partial(resolve.check_same_run, path, wanted=job.config)
-    return checkpoint.load(path, check, lambda: jax.eval_shape(first, 0), content)
+    return checkpoint.load(path, check, functools.partial(jax.eval_shape, first), content)
 
 
 def start(job: Job) -> Progress:
@@ -46,7 +52,7 @@ def start(job: Job) -> Progress:
     def first(seed: jax.Array) -> PyTree:
         return job.search.init(jax.random.key(seed), job.start)
 
-    return Progress(jax.jit(first)(np.uint32(job.config.seed)))
+    return Progress(jax.jit(first)(np.uint32(job.config.seed)), model=fingerprint.of(job.env))
 
 
 def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled, str]:
@@ -76,12 +82,19 @@ def _name_of_path(job: Job, record: paths.Record) -> str:
 
 
 class Trainer:
-    """Compiles when it is made, so that its clock counts only training."""
+    """Compiles when it is made, so that its clock counts only training.
+
+    Attributes:
+        path: the name of the way that episodes run.
+        output_map: that of the run's policies.
+        all_tied: whether the last generation's members all had the same return, after the shift.
+    """
 
     def __init__(self, job: Job, progress: Progress, wait: Callable[[], None]) -> None:
         self._job = job
         self._step, self._score, self.path = _compile(job, devices.on_all(progress.state, job.mesh))
         self._actor = job.search.policy(progress.state)
+        self.output_map, self.all_tied = self._actor.controller.output_map, False
         # Compilation takes no seconds, in this process or in another.
         wait()
         self._began = time.perf_counter() - progress.line["seconds"]
@@ -90,22 +103,37 @@ class Trainer:
     def advance(self, progress: Progress) -> Progress:
         """One generation, evaluated if that is due."""
         state, info = self._step(devices.on_all(progress.state, self._job.mesh))
-        progress = Progress(state, self._line(progress.line, jax.device_get(info)), progress.best)
+        info = jax.device_get(info)
+        self.all_tied = not info.diverged.any() and np.ptp(info.returns) == 0
+        progress = progress._replace(state=state, line=self._line(progress.line, info))
         return self.evaluate(progress) if progress.iteration % self._job.config.eval_every == 0 else progress
 
     @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
         """Scores the current policy, adds that to the generation's line, and keeps it if it is best."""
-        state = devices.on_all(progress.state, self._job.mesh)
-        (returns, outcomes), scaling = self._score(state, np.uint32(self._job.config.seed))
-        mean, diverged = finite_mean(returns), int((~np.isfinite(returns)).sum())
+        mean, diverged, outcomes, scaling = self._scored(progress.state)
         best = progress.best
         # The mean leaves out episodes that diverged, so a policy with fewer of them ranks higher.
         if mean is not None and (best is None or (-diverged, mean) > (-best.eval_diverged, best.eval_return)):
             best = Best(progress.iteration, mean, diverged, progress.state.params, scaling)
         means = {name: finite_mean(values) for name, values in outcomes.items()}
         line = {**progress.line, "eval_return": mean, "eval_diverged": diverged, **means}
-        return Progress(progress.state, line, best)
+        return progress._replace(line=line, best=best)
+
+    @failures.explained()
+    def on_this_model(self, progress: Progress) -> Progress:
+        """A resumed run, whose best policy is scored afresh if the model has changed."""
+        best, model = progress.best, fingerprint.of(self._job.env)
+        if best and fingerprint.change(progress.model, model):
+            state = self._job.search.init(jax.random.key(self._job.config.seed), self.policy(progress))
+            mean, diverged, _, _ = self._scored(state)
+            best = None if mean is None else best._replace(eval_return=mean, eval_diverged=diverged)
+        return progress._replace(best=best, model=model)
+
+    def _scored(self, state: PyTree) -> tuple[float | None, int, dict[str, jax.Array], Scaling]:
+        state = devices.on_all(state, self._job.mesh)
+        (returns, outcomes), scaling = self._score(state, np.uint32(self._job.config.seed))
+        return finite_mean(returns), int((~np.isfinite(returns)).sum()), outcomes, scaling
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""

@@ -6,15 +6,12 @@ from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
-import yaml
-
 from jars import names
 from jars.errors import JarsError, letters, unknown
 from jars.files import archive
-from jars.settings import values
+from jars.settings import values, yaml_text
 from jars.settings.config import SETTINGS, SPELLINGS
 
-_PLAIN_TAGS = {f"tag:yaml.org,2002:{kind}" for kind in ("str", "int", "float", "bool", "null", "seq", "map")}
 _FLAGS_ONLY = {"dir_path": "--out"} | {
     name: f"--{name.replace('_', '-')}"
     for name in (
@@ -61,27 +58,20 @@ def from_entries(entries: Iterable[tuple[str, Any, str]]) -> Source:
     return source
 
 
+def content_of(path: Path) -> bytes:
+    """The bytes of a config, if it is within the limit."""
+    content = archive.content_of(path, yaml_text.MOST_BYTES + 1)
+    if len(content) > yaml_text.MOST_BYTES:
+        raise JarsError(f"{path} is larger than {yaml_text.MOST_BYTES // 2**20} MiB, the limit for a config")
+    return content
+
+
 def from_file(path: Path, content: bytes | None = None) -> Source:
     """With `content`, the file itself may be on another machine."""
-    content = archive.content_of(path) if content is None else content
+    content = content_of(path) if content is None else content
     # It knows UTF-8, 16 and 32, with or without a BOM. A stray byte in a comment does no harm.
-    root = _compose(content.decode(json.detect_encoding(content), errors="replace"), str(path))
-    if root is None:
-        return Source()
-    if not isinstance(root, yaml.MappingNode) or root.tag not in _PLAIN_TAGS:
-        raise JarsError(f"{path}: a config is plain lines of 'key: value', such as 'task: halfcheetah'")
-    seen: set[int] = set()
-    places = [f"{path}:{key.start_mark.line + 1}" for key, _ in root.value]
-    return from_entries(
-        (str(_as_text(key, place, seen)), _as_text(value, place, seen), place)
-        for (key, value), place in zip(root.value, places, strict=True)
-    )
-
-
-def inline(text: str, place: str) -> Any:
-    """The value of a flag that takes YAML."""
-    root = _compose(text, place)
-    return "" if root is None else _as_text(root, place, set())
+    text = content.decode(json.detect_encoding(content), errors="replace")
+    return from_entries(yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key))))
 
 
 def preset(task: str) -> Source:
@@ -101,36 +91,3 @@ def preset(task: str) -> Source:
     if task in papers:
         del source.settings["target_return"]
     return dataclasses.replace(source, is_preset=True)
-
-
-def _compose(text: str, place: str) -> yaml.Node | None:
-    """Parses as far as nodes, which are inert: the stage of YAML that builds objects never runs."""
-    try:
-        return yaml.compose(text, yaml.BaseLoader)
-    except yaml.MarkedYAMLError as error:
-        line = f":{error.problem_mark.line + 1}" if error.problem_mark else ""
-        raise JarsError(f"{place}{line}: not valid YAML ({error.problem})") from None
-    except (yaml.YAMLError, RecursionError) as error:
-        raise JarsError(f"{place}: not valid YAML ({str(error).splitlines()[0]})") from None
-
-
-def _as_text(node: yaml.Node, place: str, seen: set[int]) -> Any:
-    """A node as strings, lists and dictionaries. The readers in `values` decide the types."""
-    if node.tag not in _PLAIN_TAGS:
-        tag = node.tag.replace("tag:yaml.org,2002:", "!!")
-        raise JarsError(f"{place}: a config holds plain values, and never builds objects such as {tag}")
-    if isinstance(node, yaml.ScalarNode):
-        return node.value
-    # An alias can make a list hold itself, or grow without bound.
-    if id(node) in seen:
-        raise JarsError(f"{place}: a YAML alias may stand only for a single value")
-    seen.add(id(node))
-    if isinstance(node, yaml.SequenceNode):
-        return [_as_text(item, place, seen) for item in node.value]
-    mapping = {}
-    for key, value in node.value:
-        name = values.key(str(_as_text(key, place, seen)))
-        if name in mapping:
-            raise JarsError(f"{place}: {name} is repeated")
-        mapping[name] = _as_text(value, place, seen)
-    return mapping

@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars import keys
 from jars.errors import JarsError, check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.fitness import safe_to_square, usable_fitness
 from jars.types import PyTree
 
 
@@ -90,17 +92,18 @@ def _random_search(
     size = 2 * num_directions
 
     def init(params: PyTree) -> ArsState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         return ArsState(params, descent.init(params), base.no_key(), jnp.int32(0))
 
     def ask(key: jax.Array, state: ArsState, members: jax.Array | None = None) -> tuple[PyTree, ArsState]:
-        key = base.key_words(key)
+        key = keys.words(key)
         members = jnp.arange(size) if members is None else members
         std = base.value_at(noise_std, state.generation)
         return base.antithetic_population(key, state.params, std, members), state._replace(key=key)
 
     def tell(state: ArsState, fitness: jax.Array) -> ArsState:
-        fitness, usable = base.usable_fitness(fitness, size)
+        fitness, usable = usable_fitness(fitness, size)
+        fitness = safe_to_square(fitness) if standardize else fitness
         pairs, usable = fitness.reshape(-1, 2), usable.reshape(-1, 2).all(1)
         _, best = jax.lax.top_k(jnp.where(usable, pairs.max(1), -jnp.inf), top)
         pairs, usable = pairs[best], usable[best]

@@ -5,17 +5,17 @@ from typing import NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jars.errors import JarsError, check_positive
+from jars import keys
+from jars.errors import JarsError, check_positive, warn
+from jars.strategies.fitness import is_informative
 from jars.types import PyTree
 
 # A number, or a function of the generation's number.
 Schedule = float | jax.Array | Callable[[jax.Array], float | jax.Array]
-
-# Fitness beyond this counts as diverged. Sums of its squares still fit in float32.
-_ABSURD_FITNESS = 1e15
 
 
 class Ask(Protocol):
@@ -39,35 +39,70 @@ class Strategy(NamedTuple):
     population_size: int
 
 
+def check_strategy(strategy: object) -> None:
+    """Refuses anything but a strategy, such as its name or a factory that was not called."""
+    if not all(hasattr(strategy, name) for name in Strategy._fields):
+        found = (
+            f"{strategy.__name__} without ()" if hasattr(strategy, "__name__") else type(strategy).__name__
+        )
+        raise JarsError(f"a strategy is what a factory returns, such as jars.ars(), and not {found}")
+
+
 def value_at(schedule: Schedule, generation: jax.Array) -> float | jax.Array:
     """A setting's value in a generation, whether it is a number or a schedule."""
     return schedule(generation) if callable(schedule) else schedule
 
 
-def as_floats(params: PyTree) -> PyTree:
-    """The parameters as arrays whose types no update will change."""
+def as_floats(params: PyTree, noise_std: Schedule) -> PyTree:
+    """The first parameters, checked, as arrays whose types no update will change."""
 
     def convert(leaf: PyTree) -> jax.Array:
         leaf = jnp.asarray(leaf)
         return leaf.astype(leaf.dtype if jnp.issubdtype(leaf.dtype, jnp.floating) else float)
 
-    if not jax.tree.leaves(params):
+    for path, leaf in jax.tree.leaves_with_path(params):
+        is_number = isinstance(leaf, jax.Array | np.ndarray | np.generic | int | float)
+        dtype = getattr(leaf, "dtype", float)
+        if not is_number or not any(
+            jnp.issubdtype(dtype, kind) for kind in (jnp.floating, jnp.integer, bool)
+        ):
+            kind = getattr(leaf, "dtype", type(leaf).__name__)
+            raise JarsError(
+                f"params{jax.tree_util.keystr(path)} is a {kind}, and only real numbers are searched"
+            )
+        if not isinstance(leaf, jax.core.Tracer) and not np.isfinite(leaf).all():
+            raise JarsError(f"params{jax.tree_util.keystr(path)} holds NaN or infinity")
+    if not sum(map(np.size, jax.tree.leaves(params))):
         raise JarsError("there are no parameters to search over")
+    if fault := precision_fault(params, noise_std):
+        warn(fault)
     return jax.tree.map(convert, params)
 
 
-def key_words(key: jax.Array) -> jax.Array:
-    """A key of either style as plain words, which a state can hold and a checkpoint can store."""
-    return jax.random.key_data(key) if jnp.issubdtype(key.dtype, jax.dtypes.prng_key) else key
+def precision_fault(params: PyTree, noise_std: Schedule) -> str | None:
+    """A warning if rounding would swallow the noise of some parameter. Traced values cannot be checked."""
+    if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
+        return None
+    std = value_at(noise_std, np.int32(0))  # type: ignore[arg-type]
+    for leaf in [] if isinstance(std, jax.core.Tracer) else jax.tree.leaves(params):
+        dtype = jnp.result_type(leaf, float)
+        largest = np.abs(np.asarray(leaf, float)).max(initial=0)
+        if 0 < float(std) < float(jnp.finfo(dtype).eps) * largest:
+            return (
+                f"noise_std of {float(std):g} is below the precision of a {dtype} parameter of {largest:g}, "
+                "so the search cannot move it: raise noise_std, or rescale the parameters"
+            )
+    return None
 
 
 def no_key() -> jax.Array:
     """Holds a key's place in a state until the first `ask`."""
-    return jax.random.PRNGKey(0)
+    return jnp.zeros(2, jnp.uint32)
 
 
 def noise(key: jax.Array, rows: jax.Array, like: jax.Array) -> jax.Array:
     """Standard normal vectors shaped like `like`. Row i depends on `fold_in(key, i)` alone."""
+    key = keys.threefry(key)
     return jax.vmap(lambda i: jax.random.normal(jax.random.fold_in(key, i), like.shape, like.dtype))(rows)
 
 
@@ -84,16 +119,6 @@ def antithetic_population(
     centre, unflatten = flatten(params)
     sign = jnp.where(members % 2 == 0, 1, -1).astype(centre.dtype)[:, None]
     return jax.vmap(unflatten)(centre + sign * std * noise(key, members // 2, centre))
-
-
-def usable_fitness(fitness: jax.Array, population_size: int) -> tuple[jax.Array, jax.Array]:
-    """The fitness with diverged members (NaN, infinite or absurd) at 0, and which members are usable."""
-    fitness = jnp.asarray(fitness)
-    if fitness.shape != (population_size,):
-        raise JarsError(f"fitness has shape {fitness.shape}, and the population needs ({population_size},)")
-    fitness = fitness.astype(jnp.result_type(float))
-    usable = jnp.abs(fitness) < _ABSURD_FITNESS
-    return jnp.where(usable, fitness, 0.0), usable
 
 
 def by_rank(fitness: jax.Array, usable: jax.Array, table: jax.Array) -> jax.Array:
@@ -138,7 +163,7 @@ def ascend(
 
 def if_informative(fitness: jax.Array, usable: jax.Array, new: PyTree, old: PyTree) -> PyTree:
     """`new` in the types of `old`, or `old` itself where no two usable members differ in fitness."""
-    differ = fitness.max(where=usable, initial=-jnp.inf) > fitness.min(where=usable, initial=jnp.inf)
+    differ = is_informative(fitness, usable)
     return jax.tree.map(lambda a, b: jnp.where(differ, jnp.asarray(a, b.dtype), b), new, old)
 
 

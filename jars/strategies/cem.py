@@ -5,9 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jars import keys
 from jars.errors import JarsError, check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
 
 
@@ -57,18 +59,18 @@ def cem(
         raise JarsError(f"num_top ({top}) must be below population_size ({population_size})")
 
     def init(params: PyTree) -> CemState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         return CemState(
             params, jnp.full_like(base.flatten(params)[0], noise_std), base.no_key(), jnp.int32(0)
         )
 
     def ask(key: jax.Array, state: CemState, members: jax.Array | None = None) -> tuple[PyTree, CemState]:
-        key = base.key_words(key)
+        key = keys.words(key)
         members = jnp.arange(population_size) if members is None else members
         return base.gaussian_population(key, state.params, state.std, members), state._replace(key=key)
 
     def tell(state: CemState, fitness: jax.Array) -> CemState:
-        fitness, usable = base.usable_fitness(fitness, population_size)
+        fitness, usable = usable_fitness(fitness, population_size)
         chosen = base.by_rank(fitness, usable, (jnp.arange(population_size) < top).astype(fitness.dtype))
         weights = chosen / jnp.maximum(chosen.sum(), 1)
         centre, unflatten = base.flatten(state.params)

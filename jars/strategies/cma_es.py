@@ -8,9 +8,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars import keys
 from jars.errors import check_count
 from jars.strategies import base
 from jars.strategies.base import Strategy
+from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
 
 
@@ -105,7 +107,7 @@ def adapt_covariance(form: Form, size: int, noise_std: float | jax.Array) -> Str
     base.check_number("noise_std", noise_std)
 
     def init(params: PyTree) -> CmaState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         centre, _ = base.flatten(params)
         matrices = (form.identity(centre), form.identity(centre))
         paths = (jnp.zeros_like(centre), jnp.zeros_like(centre))
@@ -113,14 +115,14 @@ def adapt_covariance(form: Form, size: int, noise_std: float | jax.Array) -> Str
         return CmaState(params, std, *matrices, *paths, base.no_key(), jnp.int32(0))
 
     def ask(key: jax.Array, state: CmaState, members: jax.Array | None = None) -> tuple[PyTree, CmaState]:
-        key = base.key_words(key)
+        key = keys.words(key)
         centre, unflatten = base.flatten(state.params)
         samples = base.noise(key, jnp.arange(size) if members is None else members, centre)
         population = jax.vmap(unflatten)(centre + state.std * form.shape(state.root, samples))
         return population, state._replace(key=key)
 
     def tell(state: CmaState, fitness: jax.Array) -> CmaState:
-        fitness, usable = base.usable_fitness(fitness, size)
+        fitness, usable = usable_fitness(fitness, size)
         centre, unflatten = base.flatten(state.params)
         n = centre.size
         c = _constants(n, size, form.speedup(n))

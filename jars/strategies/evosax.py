@@ -10,9 +10,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars import keys
 from jars.errors import JarsError, check_count, check_positive, letters, missing_extra, unknown
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
 
 
@@ -64,12 +66,12 @@ def evosax(
     keeps_population = hasattr(kind, "get_population")
 
     def init(params: PyTree) -> EvosaxState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         centre, _ = base.flatten(params)
         solver, tuning = build(centre.size, centre.dtype)
         population = jnp.tile(centre, (population_size, 1))
         start = (population, jnp.zeros(population_size)) if keeps_population else (centre,)
-        inner = solver.init(base.no_key(), *start, tuning)
+        inner = solver.init(keys.threefry(base.no_key()), *start, tuning)
         # evosax starts some fields as Python numbers, whose weak types would cost a second compilation.
         inner = jax.tree.map(lambda x: jnp.asarray(x, x.dtype), inner)
         return EvosaxState(params, inner, population, base.no_key(), jnp.bool_(False))
@@ -77,11 +79,11 @@ def evosax(
     def ask(
         key: jax.Array, state: EvosaxState, members: jax.Array | None = None
     ) -> tuple[PyTree, EvosaxState]:
-        ask_key, tell_key = jax.random.split(base.key_words(key))
+        ask_key, tell_key = keys.split(key)
         centre, unflatten = base.flatten(state.params)
         solver, tuning = build(centre.size, centre.dtype)
         with jax.default_matmul_precision("highest"):
-            population, inner = solver.ask(ask_key, state.inner, tuning)
+            population, inner = solver.ask(keys.threefry(ask_key), state.inner, tuning)
         if keeps_population:
             first = base.gaussian_population(ask_key, centre, noise_std, jnp.arange(population_size))
             population = jnp.where(state.started, population, first)
@@ -90,14 +92,15 @@ def evosax(
         return jax.vmap(unflatten)(population if members is None else population[members]), state
 
     def tell(state: EvosaxState, fitness: jax.Array) -> EvosaxState:
-        fitness, usable = base.usable_fitness(fitness, population_size)
+        # Some algorithms compare a member with those of earlier generations.
+        fitness, usable = usable_fitness(fitness, population_size, relative=False)
         cost = -jnp.where(usable, fitness, fitness.min(where=usable, initial=jnp.inf))
         centre, unflatten = base.flatten(state.params)
         solver, tuning = build(centre.size, centre.dtype)
         with jax.default_matmul_precision("highest"):
-            inner, _ = solver.tell(state.key, state.population, cost, state.inner, tuning)
+            inner, _ = solver.tell(keys.threefry(state.key), state.population, cost, state.inner, tuning)
         if keeps_population:
-            first = solver.init(state.key, state.population, cost, tuning)
+            first = solver.init(keys.threefry(state.key), state.population, cost, tuning)
             inner = jax.tree.map(functools.partial(jnp.where, state.started), inner, first)
         params = unflatten(inner.best_solution if keeps_population else solver.get_mean(inner))
         moved = state._replace(params=params, inner=inner, started=jnp.bool_(True))

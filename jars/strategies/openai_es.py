@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars import keys
 from jars.errors import check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
 
 
@@ -59,19 +61,19 @@ def openai_es(
     size = 2 * num_directions
 
     def init(params: PyTree) -> OpenAiState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         return OpenAiState(params, descent.init(params), base.no_key(), jnp.int32(0))
 
     def ask(
         key: jax.Array, state: OpenAiState, members: jax.Array | None = None
     ) -> tuple[PyTree, OpenAiState]:
-        key = base.key_words(key)
+        key = keys.words(key)
         members = jnp.arange(size) if members is None else members
         std = base.value_at(noise_std, state.generation)
         return base.antithetic_population(key, state.params, std, members), state._replace(key=key)
 
     def tell(state: OpenAiState, fitness: jax.Array) -> OpenAiState:
-        fitness, usable = base.usable_fitness(fitness, size)
+        fitness, usable = usable_fitness(fitness, size)
         usable = base.usable_twins(usable)
         ranks = base.centred_ranks(fitness, usable).reshape(-1, 2)
         weights = (ranks[:, 0] - ranks[:, 1]) / jnp.maximum(usable.sum(), 1)

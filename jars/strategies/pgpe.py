@@ -6,9 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars import keys
 from jars.errors import check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
 
 # The largest relative change of a deviation in one generation.
@@ -71,17 +73,17 @@ def pgpe(
     size = 2 * num_directions
 
     def init(params: PyTree) -> PgpeState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         std = jnp.full_like(base.flatten(params)[0], noise_std)
         return PgpeState(params, std, descent.init(params), base.no_key())
 
     def ask(key: jax.Array, state: PgpeState, members: jax.Array | None = None) -> tuple[PyTree, PgpeState]:
-        key = base.key_words(key)
+        key = keys.words(key)
         members = jnp.arange(size) if members is None else members
         return base.antithetic_population(key, state.params, state.std, members), state._replace(key=key)
 
     def tell(state: PgpeState, fitness: jax.Array) -> PgpeState:
-        fitness, usable = base.usable_fitness(fitness, size)
+        fitness, usable = usable_fitness(fitness, size)
         usable = base.usable_twins(usable)
         # Centred ranks have a mean of zero, so the papers' baseline is already subtracted.
         plus, minus = (base.centred_ranks(fitness, usable) / jnp.maximum(usable.sum(), 1)).reshape(-1, 2).T

@@ -7,9 +7,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars import keys
 from jars.errors import check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
 
 
@@ -61,17 +63,17 @@ def snes(
     descent = optimizer or optax.sgd(step_size)  # type: ignore[arg-type]
 
     def init(params: PyTree) -> SnesState:
-        params = base.as_floats(params)
+        params = base.as_floats(params, noise_std)
         std = jnp.full_like(base.flatten(params)[0], noise_std)
         return SnesState(params, std, descent.init(params), base.no_key())
 
     def ask(key: jax.Array, state: SnesState, members: jax.Array | None = None) -> tuple[PyTree, SnesState]:
-        key = base.key_words(key)
+        key = keys.words(key)
         members = jnp.arange(population_size) if members is None else members
         return base.gaussian_population(key, state.params, state.std, members), state._replace(key=key)
 
     def tell(state: SnesState, fitness: jax.Array) -> SnesState:
-        fitness, usable = base.usable_fitness(fitness, population_size)
+        fitness, usable = usable_fitness(fitness, population_size)
         count = jnp.maximum(usable.sum(), 1)
         table = jnp.maximum(jnp.log((count / 2 + 1) / jnp.arange(1, population_size + 1)), 0)
         utility = base.by_rank(fitness, usable, table / table.sum() - 1 / count)

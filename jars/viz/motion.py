@@ -1,6 +1,7 @@
 """Records one episode as the poses of a MuJoCo model's bodies, for the report and for videos."""
 
 import contextlib
+import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -13,8 +14,7 @@ import numpy as np
 from jars.actor import Actor
 from jars.envs.robot import models
 from jars.envs.robot.task_env import TaskEnv
-from jars.envs.spec import spec_of
-from jars.rollout import ABSURD
+from jars.envs.spec import ABSURD, spec_of
 from jars.types import Env, PyTree
 
 # Quicker steps than this share a frame.
@@ -35,6 +35,7 @@ class Simulator(NamedTuple):
 
     reset: Callable[[int], PyTree]  # seed -> observation
     step: Callable[[Any], tuple[PyTree, float, bool]]  # action -> (observation, reward, done)
+    mask: Callable[[], PyTree] = lambda: None  # the legal actions, where the observation lacks them
 
 
 def record(
@@ -42,7 +43,9 @@ def record(
 ) -> Motion | None:
     """Plays `actor` until the episode ends or diverges. An environment with no geometry gives None."""
     # MuJoCo C runs the same task, and has nothing to compile.
-    source: Any = env.task.environment("mujoco") if isinstance(env, TaskEnv) else env
+    source: Any = env
+    if isinstance(env, TaskEnv):
+        source = dataclasses.replace(env.task, model=env.mj_model).environment("mujoco")
 
     def film(model: mujoco.MjModel, dt: float, world: Simulator, pose: Callable[[], np.ndarray]) -> Motion:
         stride = max(round(1 / (_FRAMES_A_SECOND * dt)), 1)
@@ -75,12 +78,13 @@ def play(
 ) -> Iterator[tuple[float, bool]]:
     """Yields the return so far and whether the episode is over: at its start, and after each sound step."""
     observation, memory, total = world.reset(seed), actor.initial_state(), 0.0
+    has_mask = actor.controller.mask == "apart"
     yield total, False
     for step in range(horizon):
         if step % action_repeat == 0:
-            memory, action = actor.step(memory, observation)
+            memory, action = actor.step(memory, observation, action_masks=world.mask() if has_mask else None)
         observation, reward, done = world.step(action)
-        if not all((np.abs(values) < ABSURD).all() for values in jax.tree.leaves((reward, observation))):
+        if not (abs(reward) < ABSURD and all(np.isfinite(x).all() for x in jax.tree.leaves(observation))):
             return
         total += reward
         yield total, done or step == horizon - 1
@@ -107,16 +111,23 @@ class _JaxWorld:
         return observation, reward.item(), bool(done.item())
 
 
-def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Motion | None:
-    """Of the environments outside JAX, Gymnasium's MuJoCo ones have geometry."""
+def on_host(own: Any) -> Simulator:
+    """A Gymnasium environment as a simulator."""
     from jars.envs.adapters.gym_spaces import World
 
+    world = World(own)
+    return Simulator(world.reset, world.step, lambda: world.mask)
+
+
+def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Motion | None:
+    """Of the environments outside JAX, Gymnasium's MuJoCo ones have geometry."""
     with models.quiet(), contextlib.closing(build()) as own:
         inner: Any = own.unwrapped
-        if not isinstance(getattr(inner, "model", None), mujoco.MjModel):
+        model, data = getattr(inner, "model", None), getattr(inner, "data", None)
+        if not (isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
             return None
-        world, pose = World(own), _kinematics(inner.model)
-        return film(inner.model, inner.dt, Simulator(world.reset, world.step), lambda: pose(inner.data.qpos))
+        pose, dt = _kinematics(model), getattr(inner, "dt", model.opt.timestep)
+        return film(model, dt, on_host(own), lambda: pose(inner.data.qpos))
 
 
 def _pose_reader(model: mujoco.MjModel, example: Any) -> Callable[[Any], np.ndarray] | None:

@@ -15,7 +15,7 @@ from jars.viz.motion import Motion
 ASPECT = 16 / 9
 
 _TYPES = mujoco.mjtGeom
-# MuJoCo's viewer hides the higher groups too.
+# MuJoCo's viewer hides the higher groups, where Menagerie has its collision shapes.
 _SHOWN_GROUPS = 3
 # The camera's distance in robot radii, and how much of the picture the robot may fill.
 _DISTANCE, _FILL = 7.0, 0.74
@@ -49,7 +49,7 @@ def scene_of(motion: Motion | None) -> Scene | None:
     if motion is None or not len(motion.poses):
         return None
     model = motion.model
-    shapes = [shape for geom in range(model.ngeom) if (shape := _shape(model, geom)) is not None]
+    shapes = _shapes(model)
     moving = [shape for shape in shapes if shape.body]
     if not moving:
         return None
@@ -81,13 +81,23 @@ def _rotate(quaternion: np.ndarray, points: np.ndarray) -> np.ndarray:
     return points + quaternion[..., :1] * twist + np.cross(quaternion[..., 1:], twist)
 
 
+def _shapes(model: mujoco.MjModel) -> list[Shape]:
+    """What MuJoCo's viewer shows, and the hidden collision shapes of a moving body that has no others."""
+    found = {geom: shape for geom in range(model.ngeom) if (shape := _shape(model, geom)) is not None}
+    shown = {geom for geom in found if model.geom_group[geom] < _SHOWN_GROUPS}
+    # Bodies that are welded together count as one, and all the scenery as body 0.
+    part = model.body_weldid[model.geom_bodyid]
+    seen = {part[geom] for geom in shown} | {0}
+    return [shape for geom, shape in found.items() if geom in shown or (part[geom] not in seen)]
+
+
 def _shape(model: mujoco.MjModel, geom: int) -> Shape | None:
     material, rgba = model.geom_matid[geom], model.geom_rgba[geom]
     # A geom's own colour wins unless it is the default.
     if material >= 0 and np.allclose(rgba, [0.5, 0.5, 0.5, 1.0]):
         rgba = model.mat_rgba[material]
     hull = _hull(model, geom)
-    if hull is None or rgba[3] == 0 or model.geom_group[geom] >= _SHOWN_GROUPS:
+    if hull is None or rgba[3] == 0:
         return None
     points = model.geom_pos[geom] + _rotate(model.geom_quat[geom], hull[0])
     return Shape(int(model.geom_bodyid[geom]), points, float(hull[1]), 255.0 * rgba[:3].clip(0, 1))

@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image, ImageDraw
 
 from jars.actor import Actor
@@ -82,17 +83,21 @@ def _rendered(
     env: Any, encode: Callable[[Frames, float], bytes], play: Callable[[motion.Simulator], Iterator[Any]]
 ) -> bytes:
     """Gymnasium's own pictures."""
-    from jars.envs.adapters.gym_spaces import World
+    with checker.blaming(f"drawing {env.name}"), models.quiet(), env.build(render_mode="rgb_array") as own:
+        frames = (_picture(own, env.name) for _ in play(motion.on_host(own)))
+        return encode(frames, 1 / (own.metadata.get("render_fps") or 30))
 
-    try:
-        with models.quiet(), env.build(render_mode="rgb_array") as own:
-            world = World(own)
-            frames = (Image.fromarray(own.render()) for _ in play(motion.Simulator(world.reset, world.step)))
-            return encode(frames, 1 / own.metadata.get("render_fps", 30))
-    except JarsError:
-        raise
-    except Exception as error:
-        raise JarsError(f"drawing {env.name} raised {checker.describe(error)}") from error
+
+def _picture(own: Any, name: str) -> Image.Image:
+    pixels = None
+    with contextlib.suppress(NotImplementedError):
+        pixels = own.render()
+    if not isinstance(pixels, np.ndarray) or pixels.ndim not in (2, 3):
+        raise JarsError(f"{name} cannot be filmed: in the render_mode rgb_array, render() gives no picture")
+    if pixels.dtype.kind == "f" and pixels.max() <= 1:
+        pixels = 255 * pixels
+    pixels = pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+    return Image.fromarray(pixels.astype(np.uint8)).convert("RGB")
 
 
 def _gif(frames: Frames, seconds_a_frame: float) -> bytes:

@@ -158,8 +158,8 @@ def test_a_failure_in_a_worker_is_one_line_and_the_checkpoint_stands(drift, caps
 def test_faults_are_found_before_any_worker_starts(drift, monkeypatch):
     with pytest.raises(jars.JarsError, match=r"step must return \(observation, reward, terminated"):
         jars.make(f"{drift}:Old")
-    with pytest.raises(jars.JarsError, match="gym:ID or module:Class"):
-        jars.make(gymnasium.make("CartPole-v1"))
+    with pytest.raises(jars.JarsError, match="not a vector of them"):
+        jars.make(gymnasium.make_vec("CartPole-v1"))
     monkeypatch.setenv("JARS_WORKERS", "many")
     with pytest.raises(jars.JarsError, match="JARS_WORKERS"):
         jars.policy_search(jars.make("gym:CartPole-v1"), jars.linear(), jars.ars())

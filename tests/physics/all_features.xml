@@ -20,7 +20,7 @@
     </body>
     <body name="arm" pos="0.05 0.1 0.45">
       <joint name="lift" type="slide" axis="0 0.3 1" range="-0.2 0.1" ref="0.02" margin="0.01" solreflimit="-2000 -60"/>
-      <joint name="swing" axis="1 1 0" pos="0 0.02 0.05" range="-25 35" ref="10" stiffness="2" springref="5"/>
+      <joint name="swing" axis="1 1 0" pos="0 0.02 0.05" range="-25 35" ref="10" stiffness="2" springref="5" actuatorfrcrange="-4 5"/>
       <joint name="reach" type="slide" axis="1 0 0" stiffness="80"/>
       <geom type="capsule" size="0.06" fromto="-0.05 -0.3 0 0.05 0.2 0" priority="1" friction="0.4" solimp="0.9 0.9 0.001"/>
       <body name="welded" pos="0.25 -0.05 0">

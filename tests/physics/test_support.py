@@ -56,7 +56,6 @@ def xml(**parts):
         ("actuator dynamics", {"actuator": '<general joint="a" dyntype="filter"/>'}),
         ("ball joints", {"joint": 'type="ball"'}),
         ("friction loss", {"joint": 'frictionloss="1"'}),
-        ("actuator force", {"joint": 'actuatorfrcrange="-1 1"'}),
         ("margins that overlap", {"joint": 'range="-1 1" margin="1"'}),
         ("gravity compensation", {"body": 'gravcomp="1"'}),
         ("friction below", {"geom": 'size="0.1" friction="0" priority="1"'}),

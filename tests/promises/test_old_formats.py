@@ -3,8 +3,10 @@
 import shutil
 from pathlib import Path
 
+import jax
 import numpy as np
 import pytest
+from tiny import Offset
 
 import jars
 from jars.files import checkpoint, policy_file
@@ -47,3 +49,28 @@ def test_a_version_1_checkpoint_goes_on_as_it_did(jars_command, metrics, tmp_pat
     # The best policy is still the file's own, from generation 2.
     best = jars.load(tmp_path).params["weights"]
     np.testing.assert_allclose(best[0], [0.03589713, -0.00935966, -0.0245189], atol=1e-7)
+
+
+@pytest.mark.parametrize(("version", "actions"), [(1, [0.25, 0.25]), (2, [1.7147256, 1.3820595])])
+def test_a_policy_for_a_range_without_zero_acts_as_it_did_also_as_a_start(version, actions):
+    actor, observations = (
+        jars.load(FORMATS / f"policy-{version}-offset.npz"),
+        np.array([[-0.3, 0.1], [0.2, -0.4]]),
+    )
+    search = jars.policy_search(Offset(), jars.linear(bias=True), jars.ars(step_size=0, noise_std=0))
+    state, info = jax.jit(search.step)(search.init(jax.random.key(0), actor))
+    for act in (actor, search.policy(state)):
+        np.testing.assert_allclose(act(observations).ravel(), actions, atol=0.01)
+    assert (info.lengths.mean() > 11) == (version == 2)
+
+
+@pytest.mark.parametrize(("version", "steps", "score"), [(1, 148, -1.821205), (2, 372, 10.437626)])
+def test_a_run_on_a_range_without_zero_goes_on_as_it_did(
+    jars_command, metrics, tmp_path, version, steps, score
+):
+    shutil.copy(FORMATS / f"checkpoint-{version}-offset.npz", tmp_path / "checkpoint.npz")
+    shutil.copy(FORMATS / f"checkpoint-{version}-offset.yaml", tmp_path / "config.yaml")
+    for iterations in (5, 6):
+        jars_command("train", tmp_path, "--resume", "--iterations", iterations)
+    last = metrics(tmp_path)[-1]
+    assert (last["env_steps"], last["mean_return"]) == (steps, pytest.approx(score, abs=1e-3))

@@ -149,7 +149,7 @@ def test_nested_options_as_people_type_them(file):
         ("randomize: {mass: [1, 2]}", "run.yaml:2: randomize needs a built-in robot"),
         ("out: here", "run.yaml:2: out is no setting; use the flag --out"),
         ("seed: [1", r"run.yaml:\d: not valid YAML"),
-        ("policy_options: &loop {again: *loop}", "run.yaml:2: a YAML alias"),
+        ("policy_options: &loop {again: *loop}", "run.yaml:2: with its aliases written out"),
         ("seed: \x01", "run.yaml: not valid YAML"),
     ],
 )

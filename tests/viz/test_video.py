@@ -1,3 +1,5 @@
+import copy
+import dataclasses
 import importlib.util
 import json
 import runpy
@@ -6,10 +8,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import scenery
 from PIL import Image, ImageSequence
 
 import jars
 from jars.files import policy_file
+from jars.viz import motion, scenes
 from jars.viz.video import write_video
 
 
@@ -94,3 +98,20 @@ def test_the_readmes_picture_has_a_gait_and_a_curve(constant_actor, tmp_path):
     warm = pixels[..., 0] - pixels[..., 2] > 60
     assert warm[:, : script["STRIP_WIDTH"]].sum() > 3000 and warm[:, script["STRIP_WIDTH"] :].sum() > 300
     assert (tmp_path / "gait.png").stat().st_size < 100_000
+
+
+def test_a_robot_whose_shapes_are_all_in_a_hidden_group_is_shown(ball, tmp_path):
+    model = copy.copy(ball[0].mj_model)
+    model.geom_group[1] = 3
+    env = jars.make(dataclasses.replace(ball[0].task, model=model), physics="mujoco")
+    write_video(tmp_path / "ball.gif", env, ball[1], seed=0, horizon=5)
+    with Image.open(tmp_path / "ball.gif") as gif:
+        assert abs(red_centre(gif.convert("RGB"))[1] - 0.5) < 0.1
+
+
+def test_hidden_shapes_stay_hidden_on_a_body_that_has_others(ball, constant_actor):
+    hidden = '<geom size="0.5" group="3" mass="0"/><body><joint/><geom size="0.05" group="4"/></body></body>'
+    task = dataclasses.replace(ball[0].task, model=scenery.BALL.replace("</body>", hidden))
+    env = jars.make(task, physics="mujoco")
+    scene = scenes.scene_of(motion.record(env, constant_actor(env, 1), seed=0, horizon=2))
+    assert [shape.radius for shape in scene.shapes] == [0.2, 0.05]

@@ -1,22 +1,32 @@
 """Gymnasium's environments, which `jars.host` steps in worker processes."""
 
+import contextlib
+import copy
+import dataclasses
 import functools
+import inspect
+import pickle
 import weakref
 from collections.abc import Callable
 from typing import Any
 
+import cloudpickle
 import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+from gymnasium.envs.registration import EnvSpec
 
-from jars.envs import checker
-from jars.envs.adapters import gym_spaces
+from jars.envs import checker, user_code
+from jars.envs.adapters import gym_probe, gym_spaces
 from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
-from jars.envs.spec import DEFAULT_HORIZON, HostEnv
+from jars.envs.spec import HostEnv
 from jars.errors import JarsError, among, missing_extra
 from jars.types import Env
+
+# A notebook's cells and a script both run as this module, which a worker cannot import.
+_MAIN = "__main__"
 
 
 def gym_env(name: str) -> Env:
@@ -33,7 +43,47 @@ def gym_env(name: str) -> Env:
             raise missing_extra(f"gym:{name}", "box2d") from None
         raise JarsError(f"making gym:{name} raised {checker.describe(error)}") from error
     # The spec travels to the workers, so that an ID registered in the user's script works there too.
-    return GymEnv(f"gym:{name}", functools.partial(gymnasium.make, example.spec or name), example)
+    with contextlib.closing(example):
+        spec = _portable(example.spec) if example.spec else name
+        return GymEnv(f"gym:{name}", functools.partial(gymnasium.make, spec), example)
+
+
+def own_env(example: gymnasium.Env, name: str | None) -> Env:
+    """A user's own environment. Each worker builds one by its `name`, or with none gets a copy."""
+    source: Any = name
+    if name is None or name.startswith(f"{_MAIN}:"):
+        source = example if name is None else user_code.find(name)
+    registered = gymnasium.registry.get(getattr(example.unwrapped.spec, "id", ""))
+    spec = registered and _portable(registered)
+    specs = [spec] if spec and getattr(spec.entry_point, "__module__", None) == _MAIN else []
+
+    label = name or type(example.unwrapped).__name__
+    if isinstance(source, gymnasium.Env):
+        with checker.blaming(f"copying {label} for the worker processes"):
+            build = functools.partial(_build, functools.partial(pickle.loads, cloudpickle.dumps(source)), [])
+        return GymEnv(label, build, example, is_copied=True)
+    with contextlib.closing(example):
+        return GymEnv(label, functools.partial(_build, source, specs), example)
+
+
+def _portable(spec: EnvSpec) -> EnvSpec:
+    if isinstance(spec.entry_point, str) and spec.entry_point.startswith(f"{_MAIN}:"):
+        return dataclasses.replace(spec, entry_point=user_code.find(spec.entry_point))
+    return spec
+
+
+def _build(source: Any, specs: list[EnvSpec], render_mode: str | None = None) -> gymnasium.Env:
+    """From a name, a class or a function. `specs` are registrations that it may rely on."""
+    for spec in specs:
+        gymnasium.registry.setdefault(spec.id, spec)
+    env = user_code.find(source) if isinstance(source, str) else source
+    if not isinstance(env, gymnasium.Env):
+        takes_mode = render_mode and "render_mode" in inspect.signature(env).parameters
+        with checker.blaming(f"{getattr(env, '__name__', 'copying the environment')}()"):
+            env = env(render_mode=render_mode) if takes_mode else env()
+    if render_mode and env.render_mode != render_mode:
+        env.unwrapped.render_mode = render_mode
+    return env
 
 
 class GymEnv(HostEnv):
@@ -44,27 +94,36 @@ class GymEnv(HostEnv):
         pools: the workers of each search on it.
     """
 
-    def __init__(self, name: str, build: Callable[..., gymnasium.Env], example: gymnasium.Env) -> None:
+    def __init__(
+        self, name: str, build: Callable[..., gymnasium.Env], example: gymnasium.Env, is_copied: bool = False
+    ) -> None:
         self.name, self.build = name, build
         self.pools: weakref.WeakSet[Any] = weakref.WeakSet()
-        with example:
-            for space in ("observation_space", "action_space"):
-                if not isinstance(getattr(example, space, None), gymnasium.Space):
-                    raise JarsError(f"{name} has no {space}: set it to one of gymnasium.spaces")
-            self.horizon = getattr(example.spec, "max_episode_steps", None) or DEFAULT_HORIZON
-            self.action_space = gym_spaces.actions_of(example.action_space)
-            self.action_size = int(np.prod(example.action_space.shape or ()))
-            self.observation_classes = gym_spaces.classes_of(example.observation_space)
-            try:
-                world = gym_spaces.World(example)
-                self._observation = world.reset(0)
-                world.step(self.action_space.example())
-            except Exception as error:
-                raise JarsError(f"{name} raised {checker.describe(error)}") from error
+        for space in ("observation_space", "action_space"):
+            if not isinstance(getattr(example, space, None), gymnasium.Space):
+                raise JarsError(f"{name} has no {space}: set it to one of gymnasium.spaces")
+        self.horizon = gym_probe.horizon(example)
+        self.action_space = gym_spaces.actions_of(example.action_space)
+        self.action_size = int(np.prod(example.action_space.shape or ()))
+        self.observation_classes = gym_spaces.classes_of(example.observation_space)
+        self.env_spaces = gym_spaces.env_spaces_of(example)
+        model = getattr(example.unwrapped, "model", None)
+        self.host_model = copy.copy(model) if models.is_model(model) else None
+
+        seen = gym_probe.trace(example)
+        self.observed, self.has_mask_apart = seen.observations, seen.has_mask_apart
+        if gym_probe.check_repeats(name, example, seen) and is_copied:
+            # Gymnasium's MuJoCo and Box2D environments pickle only their constructor's arguments.
+            with models.quiet(), build() as twin:
+                if not seen.matches(gym_probe.trace(twin)):
+                    raise JarsError(
+                        f"a copy of this {name} acts differently, and each worker needs one: "
+                        "build it in a function, and give that as module:function"
+                    )
 
     def reset(self, key: jax.Array) -> PlainState:
         """An example of a state, for its shapes."""
-        observation = jax.tree.map(jnp.asarray, self._observation)
+        observation = jax.tree.map(jnp.asarray, self.observed[0])
         return PlainState(observation, jnp.float32(0), jnp.float32(0), key)
 
     def step(self, state: PlainState, action: jax.Array) -> PlainState:

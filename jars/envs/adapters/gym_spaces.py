@@ -1,5 +1,6 @@
 """Translates between Gymnasium's spaces and jars's, whose integers start at 0 and whose actions are flat."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import gymnasium
@@ -7,38 +8,69 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from jars import spaces
+from jars.envs import checker
+from jars.envs.spec import ABSURD
 from jars.errors import JarsError
+from jars.space_maps import EnvSpaces
 from jars.types import PyTree
 
 
 class World:
-    """A Gymnasium environment that gives and takes what a policy does."""
+    """A Gymnasium environment that gives and takes what a policy does.
+
+    Attributes:
+        mask: the legal actions, where the environment gives them apart from its observation.
+    """
 
     def __init__(self, env: gymnasium.Env) -> None:
-        self.env, self._observations, self._actions = env, env.observation_space, env.action_space
+        self.env, self._name, self._observations = env, type(env.unwrapped).__name__, env.observation_space
+        self.actions, self.spaces, self.mask = actions_of(env.action_space), env_spaces_of(env), None
+        self._boxes = [(path, part) for path, part in _parts(self._observations) if isinstance(part, Box)]
+        self._may_mask = isinstance(self.actions, spaces.Discrete)
+        # sb3-contrib's convention.
+        self._has_method = self._may_mask and env.has_wrapper_attr("action_masks")
 
     def reset(self, seed: int) -> PyTree:
         """Starts an episode, and returns its first observation."""
-        observation, _ = _results("reset", self.env.reset(seed=seed), "observation, info")
-        return _observation(self._observations, observation)
+        with checker.blaming(f"{self._name}.reset"):
+            return self._seen(*_results("reset", self.env.reset(seed=seed), "observation, info"))
 
     def step(self, action: Any) -> tuple[PyTree, float, bool]:
         """The observation, the reward, and whether the episode is over."""
-        space = self._actions
-        action = np.array(action, space.dtype).reshape(space.shape or ())
-        if isinstance(space, Discrete | MultiDiscrete):
-            action = action + space.start
-        observation, reward, terminated, truncated, _ = _results(
-            "step", self.env.step(action), "observation, reward, terminated, truncated, info"
-        )
-        reward = float(np.reshape(reward, ()))
-        return _observation(self._observations, observation), reward, bool(terminated or truncated)
+        action = self.spaces.action(np.asarray(action), self.actions)
+        with checker.blaming(f"{self._name}.step"):
+            observation, reward, terminated, truncated, info = _results(
+                "step", self.env.step(action), "observation, reward, terminated, truncated, info"
+            )
+            return self._seen(observation, info), float(np.reshape(reward, ())), bool(terminated or truncated)
+
+    def is_absurd(self, observation: PyTree) -> bool:
+        """Whether an observation is not finite, or is huge and outside its declared space."""
+        for path, space in self._boxes:
+            value = spaces.select(observation, path)
+            if not (modest := np.abs(value) < ABSURD).all():
+                with np.errstate(over="ignore"):
+                    inside = (np.float32(space.low) <= value) & (value <= np.float32(space.high))
+                if not (modest | (inside & np.isfinite(value))).all():
+                    return True
+        return False
+
+    def _seen(self, observation: Any, info: Any) -> PyTree:
+        if self._may_mask and isinstance(info, dict):
+            self.mask = info.get(spaces.ACTION_MASK)
+        if self._has_method and callable(method := self.env.get_wrapper_attr("action_masks")):
+            self.mask = method()
+        return _observation(self._observations, observation)
 
 
 def actions_of(space: gymnasium.Space) -> spaces.ActionSpace:
     """The action space of jars that stands for one of Gymnasium's."""
+    if isinstance(space, Box | MultiDiscrete | MultiBinary):
+        spaces.check_size("an action", int(np.prod(space.shape)))
     if isinstance(space, Box):
-        return spaces.Box(*(tuple(map(float, bound.ravel())) for bound in (space.low, space.high)))
+        # As a float the largest int64 rounds up, and would wrap round on its way back.
+        high = space.high if space.dtype.kind == "f" else np.minimum(np.float64(space.high), 2.0**62)
+        return spaces.Box(*(tuple(map(float, bound.ravel())) for bound in (space.low, high)))
     if isinstance(space, Discrete):
         return spaces.Discrete(int(space.n))
     if isinstance(space, MultiDiscrete):
@@ -46,6 +78,16 @@ def actions_of(space: gymnasium.Space) -> spaces.ActionSpace:
     if isinstance(space, MultiBinary):
         return spaces.Discrete((2,) * int(np.prod(space.shape)))
     raise JarsError(f"jars acts in Box, Discrete, MultiDiscrete and MultiBinary, not {type(space).__name__}")
+
+
+def env_spaces_of(env: gymnasium.Env) -> EnvSpaces:
+    """What a policy must know to take this environment's own observations and give its own actions."""
+    space = env.action_space
+    kind = next(kind for kind in (Box, Discrete, MultiDiscrete, MultiBinary) if isinstance(space, kind))
+    starts = [(path, _start(part)) for path, part in _parts(env.observation_space)]
+    starts = [(path, start) for path, start in starts if start and not spaces.is_mask(path)]
+    shape = tuple(map(int, space.shape or ()))
+    return EnvSpaces(kind.__name__, shape, np.dtype(space.dtype).name, _start(space), tuple(starts))
 
 
 def classes_of(space: gymnasium.Space) -> PyTree:
@@ -61,6 +103,19 @@ def classes_of(space: gymnasium.Space) -> PyTree:
     raise JarsError(f"a policy needs observations of a fixed size, and cannot read {type(space).__name__}")
 
 
+def _parts(space: Any, path: spaces.Path = ()) -> Iterator[tuple[spaces.Path, Any]]:
+    if isinstance(space, Dict | Tuple):
+        for key, part in space.items() if isinstance(space, Dict) else enumerate(space):
+            yield from _parts(part, (*path, key))
+    else:
+        yield path, space
+
+
+def _start(space: gymnasium.Space) -> tuple[int, ...]:
+    is_shifted = isinstance(space, Discrete | MultiDiscrete) and np.any(space.start)
+    return tuple(np.ravel(space.start).tolist()) if is_shifted else ()  # type: ignore[attr-defined]
+
+
 def _observation(space: Any, value: Any) -> PyTree:
     if isinstance(space, Box | MultiBinary):
         return np.array(value, np.float32)
@@ -68,7 +123,7 @@ def _observation(space: Any, value: Any) -> PyTree:
         return {key: _observation(part, value[key]) for key, part in space.items()}
     if isinstance(space, Tuple):
         return tuple(_observation(part, item) for part, item in zip(space, value, strict=True))
-    return np.array(value - space.start, np.int32)
+    return np.array(np.asarray(value, np.int64) - space.start, np.int32)
 
 
 def _results(method: str, results: Any, fields: str) -> tuple[Any, ...]:

@@ -1,6 +1,8 @@
-"""gymnax's environments, with their default parameters."""
+"""gymnax's environments, and users' own in its style."""
 
+import contextlib
 import math
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,59 +12,90 @@ from jars import spaces
 from jars.envs import checker
 from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
+from jars.envs.spec import ABSURD, DEFAULT_HORIZON, LARGEST_OBSERVATION
 from jars.errors import JarsError, among, missing_extra
+from jars.space_maps import EnvSpaces
+
+
+def is_gymnax(found: Any) -> bool:
+    """Whether an object has gymnax's interface, or is the pair that `gymnax.make` returns."""
+    env = found[0] if isinstance(found, tuple) and len(found) == 2 else found
+    return not isinstance(env, type) and all(hasattr(env, name) for name in ("step_env", "reset_env"))
+
+
+def gymnax_env(name: str, *, lanes: bool = True) -> "GymnaxEnv":
+    """gymnax's environment of this name, with its default parameters."""
+    with models.quiet():
+        try:
+            import gymnax
+        except ImportError:
+            raise missing_extra(f"gymnax:{name}", "gymnax") from None
+
+        name = among("gymnax environment", name, gymnax.registered_envs)
+        if name == "MNISTBandit-bsuite":
+            raise JarsError(f"gymnax:{name} downloads its data, and jars starts no download")
+        return GymnaxEnv(gymnax.make(name), f"gymnax's own code for {name}", lanes=lanes)
 
 
 class GymnaxEnv:
-    """A gymnax environment with jars' interface."""
+    """A gymnax environment, or a pair of one and its parameters, with jars' interface."""
 
-    def __init__(self, name: str, *, lanes: bool = True) -> None:
-        with models.quiet():
-            try:
-                import gymnax
-            except ImportError:
-                raise missing_extra(f"gymnax:{name}", "gymnax") from None
+    def __init__(self, found: Any, name: str | None = None, *, lanes: bool = True) -> None:
+        env, params = found if isinstance(found, tuple) else (found, None)
+        self._name, self.use_lanes = name or type(env).__name__, lanes
+        with checker.blaming(f"{self._name}.action_space(params)"):
+            self._params = env.default_params if params is None else params
+            actions = env.action_space(self._params)
+        # gymnax's own `step` also computes a fresh start every time. A wrapper's must not be passed by.
+        is_plain = all(
+            getattr(method, "__module__", None) == "gymnax.environments.environment"
+            for method in (env.reset, env.step)
+        )
+        self._reset, self._step = (env.reset_env, env.step_env) if is_plain else (env.reset, env.step)
+        self.horizon = int(getattr(self._params, "max_steps_in_episode", DEFAULT_HORIZON))
 
-            name = among("gymnax environment", name, gymnax.registered_envs)
-            if name == "MNISTBandit-bsuite":
-                raise JarsError(f"gymnax:{name} downloads its data, and jars starts no download")
-            self._env, self._params = gymnax.make(name)
-
-        self.use_lanes = lanes
-        self.horizon = int(self._params.max_steps_in_episode)
-        actions = self._env.action_space(self._params)
-        self._action_shape = tuple(actions.shape)
         self.action_space: spaces.ActionSpace
         if hasattr(actions, "n"):
             self.action_space = spaces.Discrete(int(actions.n))
-        else:
+            self.env_spaces = EnvSpaces("Discrete", (), "int32")
+        elif hasattr(actions, "low"):
             bounds = (np.broadcast_to(bound, actions.shape) for bound in (actions.low, actions.high))
             self.action_space = spaces.Box(*(tuple(map(float, bound.ravel())) for bound in bounds))
-        self.action_size = math.prod(self._action_shape)
-        try:
-            jax.eval_shape(self.reset, jax.random.PRNGKey(0))
-        except Exception as error:
-            raise JarsError(f"gymnax's own code for {name} raised {checker.describe(error)}") from error
+            self.env_spaces = EnvSpaces("Box", tuple(map(int, actions.shape)), np.dtype(actions.dtype).name)
+        else:
+            raise JarsError(f"jars acts in gymnax's Box and Discrete, not {type(actions).__name__}")
+        self.action_size = math.prod(self.env_spaces.shape)
+        self.observation_limit = ABSURD
+        with contextlib.suppress(NotImplementedError), checker.blaming(self._name, NotImplementedError):
+            declared = 2 * _largest_bound(env.observation_space(self._params))
+            self.observation_limit = min(max(declared, ABSURD), LARGEST_OBSERVATION)
+        checker.trace(self._name, self.reset, jax.random.PRNGKey(0))
 
     def reset(self, key: jax.Array) -> PlainState:
         """The first state of an episode."""
         key, start_key = jax.random.split(key)
         # Several of them warn about their own types as they are traced.
         with models.quiet():
-            observation, world = self._env.reset_env(start_key, self._params)
+            observation, world = self._reset(start_key, self._params)
         state = PlainState(observation, jnp.float32(0), jnp.float32(0), key, world)
         # A loop needs the types that a step gives, and gymnax's first state may have others.
-        kind = jnp.int32 if isinstance(self.action_space, spaces.Discrete) else jnp.float32
-        later = jax.eval_shape(self.step, state, jnp.zeros(self.action_size, kind))
+        later = jax.eval_shape(self.step, state, self.action_space.example())
         return jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype).reshape(like.shape), state, later)
 
     def step(self, state: PlainState, action: jax.Array) -> PlainState:
         """The state after one action."""
         key, step_key = jax.random.split(state.key)
-        # `step_env` and not `step`, which also computes a fresh start every time.
+        action = jnp.asarray(action, jax.dtypes.canonicalize_dtype(self.env_spaces.dtype))
         with models.quiet():
-            observation, world, reward, done, _ = self._env.step_env(
-                step_key, state.world, jnp.reshape(action, self._action_shape), self._params
+            observation, world, reward, done, _ = self._step(
+                step_key, state.world, action.reshape(self.env_spaces.shape), self._params
             )
         reward, done = (jnp.asarray(x, jnp.float32).reshape(()) for x in (reward, done))
         return PlainState(observation, reward, done, key, world)
+
+
+def _largest_bound(space: Any) -> float:
+    if hasattr(space, "spaces"):
+        parts = space.spaces.values() if isinstance(space.spaces, dict) else space.spaces
+        return max(map(_largest_bound, parts), default=0)
+    return max(float(np.abs(getattr(space, bound, 0)).max()) for bound in ("low", "high"))

@@ -56,11 +56,15 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
 
         return Data(*(field(name).astype(jnp.float32) for name in Data._fields))
 
+    def written(**fields: jax.Array) -> Any:
+        # In JAX's 64-bit mode MJX computes in float64.
+        return blank.replace(**{name: x.astype(blank.qpos.dtype) for name, x in fields.items()})
+
     def forward(qpos: jax.Array, qvel: jax.Array) -> Data:
-        return read(mjx.forward(model, blank.replace(qpos=qpos, qvel=qvel)))
+        return read(mjx.forward(model, written(qpos=qpos, qvel=qvel)))
 
     def step(data: Data, ctrl: jax.Array) -> Data:
-        start = blank.replace(qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart, ctrl=ctrl)
+        start = written(qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart, ctrl=ctrl)
         end, _ = jax.lax.scan(lambda now, _: (mjx.step(model, now), None), start, length=steps)
         return read(mjx.rne_postconstraint(model, end))
 
@@ -70,9 +74,8 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
 def host(model: mujoco.MjModel, steps: int) -> Engine:
     """MuJoCo C, through one callback for a whole batch. Between steps the state is held in float32."""
     _refuse_hidden_state(model)
-    blank = mujoco.MjData(model)
-    shapes = {name: getattr(blank, name).shape for name in Data._fields} | {"xmat": (model.nbody, 3, 3)}
-    layout = Data(**{name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()})  # type: ignore[arg-type]
+    layout = shapes_of_data(model)
+    shapes = {name: field.shape for name, field in layout._asdict().items()}
 
     def on_host(advance: Callable[[mujoco.MjData], None], **inputs: jax.Array) -> Data:
         def run(inputs: dict[str, jax.Array]) -> Data:
@@ -104,6 +107,13 @@ def host(model: mujoco.MjModel, steps: int) -> Engine:
             advance, qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart, ctrl=ctrl
         ),
     )
+
+
+def shapes_of_data(model: mujoco.MjModel) -> Data:
+    """The shape and the type of each field that an engine gives."""
+    blank = mujoco.MjData(model)
+    shapes = {name: getattr(blank, name).shape for name in Data._fields} | {"xmat": (model.nbody, 3, 3)}
+    return Data(**{name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()})  # type: ignore[arg-type]
 
 
 def _refuse_hidden_state(model: mujoco.MjModel) -> None:

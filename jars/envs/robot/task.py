@@ -38,7 +38,8 @@ class Task:
     The functions are JAX functions of one world. `data` has the fields of `jars.physics.data.Data`.
 
     Attributes:
-        model: the path of an MJCF file, MJCF text, or a `mujoco.MjModel`.
+        model: the path of an MJCF, URDF or MJB file, MJCF or URDF text, a `mujoco.MjSpec` or a
+            `mujoco.MjModel`. The task keeps a copy, so later changes to yours do not reach it.
         observation: `data -> observation`.
         reward: `(data before, action, data after) -> reward`.
         done: `data -> whether the episode ends`. Default: never.
@@ -51,7 +52,7 @@ class Task:
             difference of positions keeps its digits however far the robot has run.
     """
 
-    model: Union[str, os.PathLike[str], "mujoco.MjModel"]
+    model: Union[str, os.PathLike[str], "mujoco.MjModel", "mujoco.MjSpec"]
     observation: Callable[[Data], PyTree]
     reward: Callable[[Data, jax.Array, Data], jax.Array]
     done: Callable[[Data], jax.Array | bool] = lambda data: False
@@ -66,6 +67,10 @@ class Task:
         check_count("horizon", self.horizon)
         if self.travel not in (0, 1, 2):
             raise JarsError(f"travel must be 0, 1 or 2, not {self.travel!r}")
+        if not isinstance(self.model, str | os.PathLike):
+            from jars.envs.robot import models
+
+            object.__setattr__(self, "model", models.load(self.model))
 
     def environment(self, physics: str, **options: Any) -> Env:
         """What `jars.make` builds."""

@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -9,8 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import spaces
+from jars.envs import checker
 from jars.envs.robot import engines, models
 from jars.envs.robot.travel import Travel
+from jars.envs.spec import WIDEST_IN_A_KERNEL
 from jars.errors import JarsError
 from jars.kernels import one_lane
 from jars.physics import model as native_model
@@ -65,6 +68,7 @@ class TaskEnv:
         self.mj_model = model = models.load(task.model)
         if model.nu == 0:
             raise JarsError("the model has no actuators, so a policy has nothing to control")
+        self._is_wide = _check_functions(task, model) > WIDEST_IN_A_KERNEL
         self._travel = Travel(model, task.travel)
         self.horizon, self.reward_shift = task.horizon, task.reward_shift
         self.dt = float(model.opt.timestep) * task.frame_skip
@@ -80,8 +84,7 @@ class TaskEnv:
             self._engine = engines.native(self._model, task.frame_skip)
         else:
             self._engine = {"mjx": engines.mjx, "mujoco": engines.host}[physics](model, task.frame_skip)
-        wrap = one_lane if self.use_lanes else lambda function: function
-        self._state_at, self._step = jax.jit(wrap(self._place)), jax.jit(wrap(self._advance))
+        self._state_at, self._step = self._compiled(self._place), self._compiled(self._advance)
 
     @functools.cached_property
     def observation_size(self) -> PyTree:
@@ -113,32 +116,70 @@ class TaskEnv:
         )
         return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done)
 
+    def _compiled(self, move: Callable[..., Any]) -> Callable[..., Any]:
+        """`move` with the new world's observation as its second result, in a kernel as far as that pays."""
+        inner = one_lane(move) if self.use_lanes and self._is_wide else move
+
+        @jax.default_matmul_precision("highest")
+        def observed(*arguments: PyTree) -> tuple[PyTree, ...]:
+            world, *rest = inner(*arguments)
+            return world, self.task.observation(world.data), *rest
+
+        return jax.jit(one_lane(observed) if self.use_lanes and not self._is_wide else observed)
+
     @jax.default_matmul_precision("highest")
-    def _place(self, qpos: jax.Array, qvel: jax.Array, key: jax.Array | None) -> tuple[World, PyTree]:
+    def _place(self, qpos: jax.Array, qvel: jax.Array, key: jax.Array | None) -> tuple[World]:
         travel = self.task.travel
         variation = (
             randomization.draw(self._model, self._ranges, key) if self._ranges and key is not None else None
         )
         data = self._engine_for(variation).forward(qpos.at[:travel].set(0.0), qvel)
         data = self._travel.with_scenery_moved(data, qpos[:travel])
-        return World(data, qpos[:travel], variation), self.task.observation(data)
+        return (World(data, qpos[:travel], variation),)
 
     @jax.default_matmul_precision("highest")
-    def _advance(self, world: World, action: jax.Array) -> tuple[World, PyTree, jax.Array, jax.Array]:
+    def _advance(self, world: World, action: jax.Array) -> tuple[World, jax.Array, jax.Array]:
         task, (before, offset) = self.task, self._travel.recentred(world.data, world.offset)
         after = self._travel.with_scenery_moved(
             self._engine_for(world.variation).step(before, action), offset
         )
-        reward, done = (
-            _scalar("reward", task.reward(before, action, after)),
-            _scalar("done", task.done(after)),
-        )
-        return World(after, offset, world.variation), task.observation(after), reward, done
+        reward, done = _scalar(task.reward(before, action, after)), _scalar(task.done(after))
+        return World(after, offset, world.variation), reward, done
 
     def _engine_for(self, variation: Variation | None) -> engines.Engine:
         if variation is None:
             return self._engine
         return engines.native(randomization.apply(self._model, variation), self.task.frame_skip)
+
+
+def _check_functions(task: Any, model: Any) -> int:
+    """Traces each function alone, so that a fault is told by its name. Returns the observation's size."""
+    data, action = engines.shapes_of_data(model), jax.ShapeDtypeStruct((model.nu,), np.float32)
+    rest = model.qpos0.astype(np.float32), np.zeros(model.nv, np.float32)
+
+    def trace(name: str, arguments: str, *examples: PyTree) -> PyTree:
+        call, function = f"the task's {name}({arguments})", getattr(task, name)
+        if not callable(function):
+            raise JarsError(f"{call} must be a function, not a {type(function).__name__}")
+        try:
+            return checker.trace(call, function, *examples, fixed=rest if name == "start" else ())
+        except JarsError as error:
+            if isinstance(error.__cause__, AttributeError) and isinstance(error.__cause__.obj, Data):
+                raise JarsError(f"{error}; data has only {', '.join(Data._fields)}") from error.__cause__
+            raise
+
+    start = trace("start", "key, qpos, qvel", jax.random.PRNGKey(0))
+    if not isinstance(start, tuple | list) or len(start) != 2:
+        raise JarsError("the task's start(key, qpos, qvel) must return the pair (qpos, qvel)")
+    if not (size := sum(leaf.size for leaf in jax.tree.leaves(trace("observation", "data", data)))):
+        raise JarsError("the task's observation(data) is empty, so a policy has nothing to act on")
+    results = {"reward": trace("reward", "before, action, after", data, action, data)}
+    for name, result in (results | {"done": trace("done", "data", data)}).items():
+        if not hasattr(result, "shape"):
+            raise JarsError(f"the task's {name} must be one number, and is a {type(result).__name__}")
+        if result.size != 1:
+            raise JarsError(f"the task's {name} must be one number, and has shape {result.shape}")
+    return size
 
 
 def _vector(name: str, values: jax.Array, size: int) -> jax.Array:
@@ -148,7 +189,5 @@ def _vector(name: str, values: jax.Array, size: int) -> jax.Array:
     return values
 
 
-def _scalar(name: str, value: jax.Array | bool) -> jax.Array:
-    if jnp.size(value) != 1:
-        raise JarsError(f"the task's {name} must be one number, and has shape {jnp.shape(value)}")
+def _scalar(value: jax.Array | bool) -> jax.Array:
     return jnp.asarray(value, jnp.float32).reshape(())

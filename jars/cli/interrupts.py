@@ -1,0 +1,44 @@
+"""Ends the process at a second Ctrl-C. Python runs its handlers only once a kernel has returned."""
+
+import contextlib
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+
+# A launcher may pass on a Ctrl-C that its child has had already.
+_ECHO_SECONDS = 0.02
+_SHOW_CURSOR = b"\x1b[?25h"
+
+
+@contextlib.contextmanager
+def watched() -> Iterator[None]:
+    """It is for a process that jars owns. Every file is written atomically, so an abrupt end loses none."""
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    reader, writer = socket.socketpair()
+    writer.setblocking(False)
+    before = signal.set_wakeup_fd(writer.fileno())
+    threading.Thread(target=_watch, args=[reader, sys.stdout.isatty()], daemon=True).start()
+    try:
+        yield
+    finally:
+        signal.set_wakeup_fd(before)
+        writer.close()
+
+
+def _watch(reader: socket.socket, is_terminal: bool) -> None:
+    first = None
+    with reader:
+        while received := reader.recv(1):
+            if received[0] == signal.SIGINT and first and time.monotonic() > first + _ECHO_SECONDS:
+                with contextlib.suppress(OSError):
+                    os.write(1, _SHOW_CURSOR + b"\n" if is_terminal else b"")
+                    os.write(2, b"interrupted\n")
+                os._exit(128 + signal.SIGINT)
+            if received[0] in (signal.SIGINT, signal.SIGTERM):
+                first = first or time.monotonic()

@@ -1,0 +1,81 @@
+"""Tries a Gymnasium environment for a few steps, to learn what its spaces do not say."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import wrappers
+
+from jars import spaces
+from jars.envs.adapters.gym_spaces import World
+from jars.envs.spec import DEFAULT_HORIZON
+from jars.errors import warn
+from jars.types import PyTree
+
+_STEPS = 4
+
+
+class Trace(NamedTuple):
+    """The start of one episode."""
+
+    observations: list[PyTree]
+    rewards: list[float]
+    has_mask_apart: bool
+
+    def matches(self, other: "Trace") -> bool:
+        """Whether two episodes began alike."""
+        ours, theirs = jax.tree.leaves(self), jax.tree.leaves(other)
+        return len(ours) == len(theirs) and all(
+            np.array_equal(a, b, equal_nan=True) for a, b in zip(ours, theirs, strict=True)
+        )
+
+
+def trace(env: gymnasium.Env) -> Trace:
+    """Plays the first steps from seed 0, by the first legal action or the one nearest to 0."""
+    world = World(env)
+    found = Trace([world.reset(0)], [], world.mask is not None)
+    for _ in range(_STEPS):
+        mask = spaces.mask_in(found.observations[-1])
+        observation, reward, done = world.step(world.actions.example(world.mask if mask is None else mask))
+        found.observations.append(observation)
+        found.rewards.append(reward)
+        if done:
+            break
+    return found
+
+
+def check_repeats(name: str, env: gymnasium.Env, first: Trace) -> bool:
+    """Whether a seed decides an episode. If not it warns, for each worker's copy would go its own way."""
+    learning = [
+        type(layer).__name__
+        for layer in _layers(env)
+        if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward)
+        and layer.update_running_mean
+    ]
+    if learning:
+        warn(
+            f"{name}: the wrapper {' and '.join(learning)} keeps state between episodes, so results depend "
+            "on the number of workers, and the saved policy lacks its statistics. Remove it: jars has "
+            "normalize and scale_rewards"
+        )
+        return False
+    if not (repeats := first.matches(trace(env))):
+        warn(
+            f"{name} or a wrapper of it keeps state between episodes, or draws numbers that reset(seed=...) "
+            "does not decide, so results will not repeat and depend on the number of workers"
+        )
+    return repeats
+
+
+def horizon(env: gymnasium.Env) -> int:
+    """The shortest time limit among an environment's wrappers, or else its registered one."""
+    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, wrappers.TimeLimit)]
+    return int(min(limits, default=getattr(env.unwrapped.spec, "max_episode_steps", None) or DEFAULT_HORIZON))
+
+
+def _layers(env: Any) -> Iterator[Any]:
+    while isinstance(env, gymnasium.Wrapper):
+        yield env
+        env = env.env

@@ -1,0 +1,72 @@
+"""Tells whether a MuJoCo model is the one that a policy was trained on, and if not, what differs."""
+
+import contextlib
+import hashlib
+import json
+import re
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from jars.envs.spec import spec_of
+from jars.files.checkpoint import Fingerprint
+from jars.files.folder import VERSIONS
+from jars.runs import provenance
+from jars.types import Env
+
+# The fields of `MjModel` that can change a motion, less those that only colour it or follow from others.
+_PHYSICAL = re.compile(
+    r"(body|jnt|dof|geom|site|actuator|tendon|wrap|eq|pair|exclude|sensor|key)_\w+"
+    r"|qpos0|qpos_spring|mesh_vert|hfield_(size|data)"
+)
+_INCIDENTAL = re.compile(
+    r"\w+(adr|num|nnz|colind|rgba|matid|group|user|[a-zM]0|subtreemass|rbound|aabb|sameframe|simple|rootid"
+    r"|weldid|treeid|_length|_width)"
+)
+_WHOLE, _VERSION = "model_sha256", "mujoco"
+_MOST_NAMED = 8
+
+
+def of(env: Env) -> Fingerprint | None:
+    """A short hash of each field that is not all zeros, where the environment has a model."""
+    spec = spec_of(env)
+    if (model := spec.host_model if spec.mj_model is None else spec.mj_model) is None:
+        return None
+    names = [name for name in dir(model) if _PHYSICAL.fullmatch(name)]
+    fields = {
+        name: getattr(model, name) for name in names if name == "qpos0" or not _INCIDENTAL.fullmatch(name)
+    }
+    fields |= {f"opt.{name}": getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")}
+    fields["seconds in a step"] = spec.dt or 0
+    hashes = {name: _hash(value) for name, value in fields.items() if not callable(value) and np.any(value)}
+    return hashes | {_VERSION: provenance.version("mujoco"), _WHOLE: provenance.model_hash(env)}
+
+
+def of_old_run(folder: Path) -> Fingerprint | None:
+    """What can be known of a run whose files are from before they held a fingerprint."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        versions = json.loads((folder / VERSIONS).read_bytes())
+        return {name: versions[name] for name in (_WHOLE, _VERSION)}
+    return None
+
+
+def change(old: Fingerprint | None, new: Fingerprint | None) -> str | None:
+    """A sentence on how the model has changed, or None if it has not or if that is unknown."""
+    if not old or not new:
+        return None
+    same_version, said = old.get(_VERSION) == new[_VERSION], "the model is not the one that was trained on"
+    if old.keys() <= {_WHOLE, _VERSION}:
+        return said if same_version and old.get(_WHOLE) not in (None, new[_WHOLE]) else None
+    # Another version of MuJoCo has other fields.
+    names = (old.keys() | new.keys() if same_version else old.keys() & new.keys()) - {_WHOLE, _VERSION}
+    if not (changed := sorted(name for name in names if old.get(name) != new.get(name))):
+        return None
+    more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""
+    return f"{said}: {', '.join(changed[:_MOST_NAMED])}{more} changed"
+
+
+def _hash(value: Any) -> str:
+    # Another processor compiles a model to other last digits.
+    rounded = np.asarray(np.round(np.asarray(value, float), 10) + 0.0, np.float32)
+    return hashlib.sha256(rounded.tobytes()).hexdigest()[:8]

@@ -1,0 +1,49 @@
+"""Notices a search that cannot move, which would otherwise look like a healthy run."""
+
+from collections.abc import Callable
+
+from jars import devices
+from jars.files.checkpoint import Line, Progress
+from jars.settings import methods
+from jars.settings.config import Config
+from jars.strategies.base import precision_fault
+
+_PATIENCE = 10
+
+
+class Watch:
+    """Sees each generation, and gives each of its warnings at most once."""
+
+    def __init__(self, config: Config, warn: Callable[[str], None], first: Line | None) -> None:
+        self._config, self._warn, self._first = config, warn, first
+        # Hindsight learns from episodes that tie, and does not move by its noise.
+        self._minds_ties = self._minds_noise = not methods.strategy(config.strategy).is_search
+        self._seen = self._ties = 0
+
+    def see(self, progress: Progress, all_tied: bool) -> None:
+        """Takes one generation."""
+        self._first = self._first or progress.line
+        self._seen, self._ties = self._seen + 1, (self._ties + 1) * all_tied
+        if self._ties >= _PATIENCE:
+            self._report_ties(progress.line)
+        if self._minds_noise and self._config.noise_std and self._seen.bit_count() == 1:
+            fault = precision_fault(devices.on_one(progress.state.params), self._config.noise_std)
+            if fault:
+                self._minds_noise = False
+                self._warn(fault)
+
+    def finish(self, progress: Progress) -> None:
+        """Takes the end of a run, which may have been too short for `see` to speak."""
+        if 0 < self._ties == self._seen:
+            self._report_ties(progress.line)
+
+    def _report_ties(self, line: Line) -> None:
+        # Members also tie once a task is solved, but by then they do better than at first.
+        first = self._first["mean_return"] if self._first else None
+        if self._minds_ties and (first is None or line["mean_return"] <= first):
+            self._minds_ties = False
+            self._warn(
+                f"all members have tied at a return of {line['mean_return']:g} for {self._ties} generations, "
+                "so the search cannot move. Raise noise_std, or see that the reward depends on the action "
+                "after reward_shift and in float32. If the observation never varies, the policy needs a bias"
+            )

@@ -1,0 +1,84 @@
+"""From the fitness that a strategy is told to numbers that its update can use."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jars import jax_private
+from jars.errors import JarsError, warn
+
+# Between this and its inverse, sums of squares fit in float32.
+_HUGE = 1e15
+# A huge value that is this many times its population's geometric mean is a blow-up or a sentinel.
+_OUT_OF_LINE = 1e9
+# From here on float32 has steps of a thousandth or more.
+_COARSE = 2.0**13
+
+
+def usable_fitness(
+    fitness: jax.Array, population_size: int, *, relative: bool = True
+) -> tuple[jax.Array, jax.Array]:
+    """Finite values in the same order as the fitness, and which members are usable. The others get 0.
+
+    NaN and +inf mark a member that diverged. A member at -inf gets a value below every other. A huge value
+    that is far out of line with the rest counts as the infinity of its sign.
+
+    Args:
+        fitness: one for each member.
+        population_size: how many that must be.
+        relative: only differences within this generation matter, so a constant may be taken off.
+    """
+    if np.shape(fitness) != (population_size,):
+        raise JarsError(
+            f"fitness has shape {np.shape(fitness)}, and the population needs ({population_size},)"
+        )
+    if relative and not any(isinstance(x, jax.Array) for x in jax.tree.leaves(fitness)):
+        fitness = _narrowed(np.asarray(fitness))  # type: ignore[assignment]
+    comes_from_outside = not isinstance(fitness, jax.core.Tracer) or jax_private.is_argument(fitness)
+    fitness = jnp.asarray(fitness).astype(jnp.result_type(float))
+    if comes_from_outside and fitness.dtype == jnp.float32:
+        jax.debug.callback(_warn_of_rounding, fitness)
+
+    size = jnp.log(jnp.maximum(jnp.abs(fitness), 1))
+    limit = jnp.maximum(size.mean(where=jnp.isfinite(size)) + np.log(_OUT_OF_LINE), np.log(_HUGE))
+    ordinary = size < limit
+    worst = ~ordinary & (fitness < 0)
+    least, most = fitness.min(where=ordinary, initial=jnp.inf), fitness.max(where=ordinary, initial=-jnp.inf)
+    gap = jnp.where(most > least, jnp.maximum(most - least, 1e-6 * jnp.abs(least)), jnp.abs(least) + 1)
+    below = jnp.where(ordinary.any(), jnp.maximum(least - gap, jnp.finfo(fitness.dtype).min), 0)
+    return jnp.where(ordinary, fitness, jnp.where(worst, below, 0)), ordinary | worst
+
+
+def is_informative(fitness: jax.Array, usable: jax.Array) -> jax.Array:
+    """Whether any two usable members differ."""
+    return fitness.max(where=usable, initial=-jnp.inf) > fitness.min(where=usable, initial=jnp.inf)
+
+
+def safe_to_square(fitness: jax.Array) -> jax.Array:
+    """The fitness, scaled to about 1 if its squares would overflow or vanish."""
+    largest = jnp.abs(fitness).max()
+    is_extreme = (largest > _HUGE) | (largest < 1 / _HUGE)
+    # In two steps, since the inverse of the largest float is denormal.
+    root = jnp.where(is_extreme & (largest > 0), jax.lax.rsqrt(largest), 1)
+    return jnp.where(is_extreme, jax.lax.optimization_barrier(fitness * root) * root, fitness)
+
+
+def _narrowed(fitness: np.ndarray) -> np.ndarray:
+    """64-bit values as JAX's own type, measured from their middle so that their differences survive."""
+    finite = fitness[np.isfinite(fitness)]
+    if fitness.dtype.itemsize <= jnp.result_type(float).itemsize or not finite.size:
+        return fitness
+    middle = np.quantile(finite, 0.5, method="higher")
+    distances = np.abs(finite[finite != middle] - middle)
+    spread = np.quantile(distances, 0.25, method="lower") if distances.size else 1
+    with np.errstate(over="ignore"):
+        return ((fitness - middle) / (1 if 1 / _HUGE < spread < _HUGE else spread)).astype(np.float32)
+
+
+def _warn_of_rounding(fitness: np.ndarray) -> None:
+    values = np.unique(fitness)
+    if len(values) == 1 and _COARSE <= abs(values[0]) < np.inf:
+        warn(
+            "every member has the same large fitness in float32, so the search cannot move. jax.jit rounds "
+            "a float64 argument: call tell without it, or take a constant off the fitness"
+        )
