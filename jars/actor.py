@@ -139,6 +139,13 @@ class Controller:
         clip = self.policy.clip or self.output_map.rounds
         return memory, self.actions.action(outputs, {spaces.ACTION_MASK: mask}, clip)
 
+    def must_let_go(self, action: Any, observation: PyTree, mask: PyTree = None, numpy: Any = jnp) -> Any:
+        """Whether an action that is being repeated has become illegal."""
+        mask = spaces.mask_in(observation) if mask is None else mask
+        if mask is None or not isinstance(self.actions, spaces.Discrete):
+            return False
+        return ~self.actions.allows(action, mask, numpy)
+
     @functools.cached_property
     def _compiled(self) -> Callable[..., tuple[PyTree, jax.Array]]:
         @functools.partial(jax.jit, static_argnums=0)
@@ -178,6 +185,8 @@ class Actor:
         field = self.controller.layout[0]
         if not field.path and isinstance(observation, list | tuple):
             observation = np.asarray(observation)
+        if isinstance(action_masks, list) and not np.ndim(jax.tree.leaves(action_masks)[0]):
+            action_masks = np.asarray(action_masks)
         self._check(observation, action_masks)
         first = spaces.select(observation, field.path)
         batch = np.shape(first)[: max(np.ndim(first) - len(field.shape), 0)]

@@ -83,8 +83,6 @@ def _adopted(found: Any, name: str | None, lanes: bool) -> Env:
     from jars.games import protocol as games
     from jars.goals import protocol as goals
 
-    if games.is_game(found):
-        return _against_random(found, lanes)
     if gymnasium := sys.modules.get("gymnasium"):
         if isinstance(found, gymnasium.vector.VectorEnv):
             raise JarsError("jars runs its own copies of an environment: give one, and not a vector of them")
@@ -97,6 +95,8 @@ def _adopted(found: Any, name: str | None, lanes: bool) -> Env:
 
         if gymnax.is_gymnax(found):
             return gymnax.GymnaxEnv(found, lanes=lanes)
+    if games.is_game(found):
+        return _against_random(found, lanes)
     checker.check(found)
     env: Any = found if lanes else Amended(found, use_lanes=False)
     return goals.adopt(env) if goals.is_goal_task(env) else env

@@ -118,7 +118,7 @@ def _loop(
         )
         if action_repeat > 1:
             held = (progress.memory, progress.action, episode.moments)
-            due = episode.steps % action_repeat == 0
+            due = (episode.steps % action_repeat == 0) | controller.must_let_go(progress.action, world.obs)
             decided = jax.tree.map(functools.partial(jnp.where, due), decided, held)
         memory, action, moments = decided
         world = env.step(world, action)

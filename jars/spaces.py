@@ -72,6 +72,10 @@ class Discrete:
             return numpy.stack([flags != 1, flags != 0], 1).ravel()
         raise JarsError(f"the {ACTION_MASK} has {flags.size} entries for {self.outputs} choices")
 
+    def allows(self, action: Any, mask: PyTree, numpy: Any = jnp) -> Any:
+        """Whether a mask allows an action."""
+        return self.legal(mask, numpy)[np.cumsum(self.choices) - self.choices + action].all()
+
     def action(self, outputs: jax.Array, observation: PyTree, clip: bool) -> jax.Array:
         """Turns the network's outputs into an action, among those that the observation's mask allows."""
         if (mask := mask_in(observation)) is not None:

@@ -32,7 +32,7 @@ class Masked(gymnasium.Env):
         self.action_space, self.where, self.observation_space = action_space, where, Box(-1, 1, (2,))
         if where == "observation":
             self.observation_space = Dict(x=self.observation_space, action_mask=self.mask_space(action_space))
-        if where == "method":
+        if where in ("method", "attribute"):
             self.action_masks = lambda: self.mask
 
     def mask_space(self, space):
@@ -53,6 +53,8 @@ class Masked(gymnasium.Env):
     def reset(self, *, seed=None, options=None):
         super().reset(seed=seed)
         self.mask, x = self.draw(self.action_space), np.float32(self.np_random.uniform(-1, 1, 2))
+        if self.where == "attribute":
+            self.action_masks = self.mask
         seen = {"x": x, "action_mask": self.mask} if self.where == "observation" else x
         return seen, {"action_mask": self.mask} if self.where == "info" else {}
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import Script
+from toys import Cue, Script
 
 import jars
 from jars import counts
@@ -134,3 +134,12 @@ def test_an_action_is_held_and_the_horizon_counts_steps_of_the_environment():
     np.testing.assert_allclose(held.returns, weights * (1 + 1 + 1 + 4 + 4 + 4 + 7), rtol=1e-6)
     assert held.env_steps == 6 * 7
     np.testing.assert_allclose([state.statistics.mean, state.statistics.variance], [[4], [6]], rtol=1e-6)
+
+
+def test_a_repeated_action_is_dropped_once_it_is_illegal():
+    class Rotating(Cue):
+        def observe(self, cue):
+            return {"cue": cue, "action_mask": jnp.arange(4) == cue}
+
+    search = jars.policy_search(Rotating(), jars.linear(), jars.ars(num_directions=2), action_repeat=3)
+    np.testing.assert_array_equal(search.evaluate(search.init(jax.random.key(0)), jax.random.key(1), 4), 6)

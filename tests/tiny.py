@@ -63,6 +63,11 @@ class Deaf(Slide):
         return state._replace(reward=jnp.float32(1))
 
 
+class Lucky(Slide):
+    def step(self, state, action):
+        return state._replace(reward=state.obs[0])
+
+
 class Void(Slide):
     def step(self, state, action):
         return state._replace(reward=jnp.float32(jnp.nan))

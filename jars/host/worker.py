@@ -63,10 +63,12 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
         observation, memory = world.reset(job.seed), start_memory
         rewards: list[float] = []
         seen, done, diverged = _Tally(controller.num_features), False, world.is_absurd(observation)
-        reward = 0.0
+        reward, action = 0.0, None
         while len(rewards) < job.horizon and not done and not diverged:
-            if len(rewards) % player.action_repeat == 0:
-                mask = world.mask if controller.mask == "apart" else None
+            mask = world.mask if controller.mask == "apart" else None
+            if len(rewards) % player.action_repeat == 0 or controller.must_let_go(
+                action, observation, mask, np
+            ):
                 memory, action, features = decide(params, scaling, memory, observation, mask)
                 action = np.asarray(action)
                 seen.add(np.asarray(features))

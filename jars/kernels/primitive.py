@@ -63,7 +63,7 @@ def one_lane(f: Callable[..., Any], *, strict: bool = False) -> Callable[..., An
     def call(*args: Any, **kwargs: Any) -> Any:
         try:
             jaxpr, operands, structure = _trace(f, args, kwargs)
-        except (jax.errors.JAXTypeError, jax.errors.JAXIndexError):
+        except (TypeError, IndexError):
             jaxpr = None
         if jaxpr is None:
             # Under `vmap` an unmapped argument keeps its value. If that is no help, this raises as it would.
@@ -184,9 +184,16 @@ def _jvp(primals: Any, tangents: Any, **params: Any) -> Any:
     def chosen(values: Any) -> tuple[Any, ...]:
         return tuple(value for value, kept in zip(values, varied, strict=True) if kept)
 
-    results, changes = jax.jvp(function, chosen(primals), chosen(tangents))
-    # Whole numbers have no tangent, and other rules expect that as a symbol and not as an array.
-    return results, [ad.Zero(jax.typeof(x)) if x.dtype == jax.dtypes.float0 else x for x in changes]
+    # `jax.jvp` writes out the zeros that `vmap` would keep as symbols, and 0 times infinity is NaN.
+    arguments, count = [*chosen(primals), *chosen(tangents)], sum(varied)
+    closed = jax.make_jaxpr(lambda *x: jax.jvp(function, x[:count], x[count:]))(*arguments)
+    reached = set(map(id, closed.jaxpr.invars[count:]))
+    for equation in closed.jaxpr.eqns:
+        if not reached.isdisjoint(map(id, equation.invars)):
+            reached.update(map(id, equation.outvars))
+    outputs, size = jax.core.eval_jaxpr(closed.jaxpr, closed.consts, *arguments), len(closed.out_avals) // 2
+    pairs = zip(outputs[size:], closed.jaxpr.outvars[size:], strict=True)
+    return outputs[:size], [x if id(var) in reached else ad.Zero(jax.typeof(x)) for x, var in pairs]
 
 
 def _transpose(cotangents: Any, *operands: Any, **params: Any) -> list[Any]:

@@ -78,4 +78,12 @@ def _either(one_world: Callable[..., PyTree], many_worlds: Callable[..., PyTree]
             results = jax.vmap(many_worlds, axes, axis_size=size)(*args)
         return results, jax.tree.map(lambda _: True, results)
 
-    return function
+    # The derivative that `custom_vmap` has of its own fails where only the tangents are batched.
+    differentiable = jax.custom_jvp(lambda *args: function(*args))
+
+    @differentiable.defjvp
+    def derivative(primals: PyTree, tangents: PyTree) -> tuple[PyTree, PyTree]:
+        with jax.default_matmul_precision("highest"):
+            return jax.jvp(many_worlds, primals, tangents)
+
+    return differentiable

@@ -24,6 +24,7 @@ _INCIDENTAL = re.compile(
     r"\w+(adr|num|nnz|colind|rgba|matid|group|user|[a-zM]0|subtreemass|rbound|aabb|sameframe|simple|rootid"
     r"|weldid|treeid|_length|_width)"
 )
+_DESPITE = ("qpos0", "eq_active0", "actuator_group")
 _WHOLE, _VERSION = "model_sha256", "mujoco"
 _MOST_NAMED = 8
 
@@ -35,7 +36,7 @@ def of(env: Env) -> Fingerprint | None:
         return None
     names = [name for name in dir(model) if _PHYSICAL.fullmatch(name)]
     fields = {
-        name: getattr(model, name) for name in names if name == "qpos0" or not _INCIDENTAL.fullmatch(name)
+        name: getattr(model, name) for name in names if name in _DESPITE or not _INCIDENTAL.fullmatch(name)
     }
     fields |= {f"opt.{name}": getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")}
     fields["seconds in a step"] = spec.dt or 0

@@ -40,10 +40,13 @@ class Watch:
     def _report_ties(self, line: Line) -> None:
         # Members also tie once a task is solved, but by then they do better than at first.
         first = self._first["mean_return"] if self._first else None
-        if self._minds_ties and (first is None or line["mean_return"] <= first):
+        if self._minds_ties and (
+            first is None or line["mean_return"] <= first or self._ties == line["iteration"]
+        ):
             self._minds_ties = False
+            who = "all members" if line["min_return"] == line["max_return"] else "all twins"
             self._warn(
-                f"all members have tied at a return of {line['mean_return']:g} for {self._ties} generations, "
+                f"{who} have tied at a return of {line['mean_return']:g} for {self._ties} generations, "
                 "so the search cannot move. Raise noise_std, or see that the reward depends on the action "
                 "after reward_shift and in float32. If the observation never varies, the policy needs a bias"
             )

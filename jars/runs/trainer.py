@@ -87,7 +87,7 @@ class Trainer:
     Attributes:
         path: the name of the way that episodes run.
         output_map: that of the run's policies.
-        all_tied: whether the last generation's members all had the same return, after the shift.
+        all_tied: whether the last generation's members, or all its twins, tied after the shift.
     """
 
     def __init__(self, job: Job, progress: Progress, wait: Callable[[], None]) -> None:
@@ -104,7 +104,9 @@ class Trainer:
         """One generation, evaluated if that is due."""
         state, info = self._step(devices.on_all(progress.state, self._job.mesh))
         info = jax.device_get(info)
-        self.all_tied = not info.diverged.any() and np.ptp(info.returns) == 0
+        # A strategy that tries directions learns only from what differs between twins.
+        rivals = info.returns.reshape(-1, 2 if self._job.config.num_directions else info.returns.shape[-1])
+        self.all_tied = not np.ptp(rivals, axis=1).any()
         progress = progress._replace(state=state, line=self._line(progress.line, info))
         return self.evaluate(progress) if progress.iteration % self._job.config.eval_every == 0 else progress
 

@@ -84,7 +84,7 @@ def precision_fault(params: PyTree, noise_std: Schedule) -> str | None:
     if any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(params)):
         return None
     std = value_at(noise_std, np.int32(0))  # type: ignore[arg-type]
-    for leaf in [] if isinstance(std, jax.core.Tracer) else jax.tree.leaves(params):
+    for leaf in [] if isinstance(std, jax.core.Tracer) or np.ndim(std) else jax.tree.leaves(params):
         dtype = jnp.result_type(leaf, float)
         largest = np.abs(np.asarray(leaf, float)).max(initial=0)
         if 0 < float(std) < float(jnp.finfo(dtype).eps) * largest:

@@ -5,14 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import jax_private
-from jars.errors import JarsError, warn
+from jars.errors import JarsError
+from jars.strategies import rounding
 
 # Between this and its inverse, sums of squares fit in float32.
 _HUGE = 1e15
 # A huge value that is this many times its population's geometric mean is a blow-up or a sentinel.
 _OUT_OF_LINE = 1e9
-# From here on float32 has steps of a thousandth or more.
-_COARSE = 2.0**13
 
 
 def usable_fitness(
@@ -37,7 +36,7 @@ def usable_fitness(
     comes_from_outside = not isinstance(fitness, jax.core.Tracer) or jax_private.is_argument(fitness)
     fitness = jnp.asarray(fitness).astype(jnp.result_type(float))
     if comes_from_outside and fitness.dtype == jnp.float32:
-        jax.debug.callback(_warn_of_rounding, fitness)
+        fitness = rounding.checked(fitness)
 
     size = jnp.log(jnp.maximum(jnp.abs(fitness), 1))
     limit = jnp.maximum(size.mean(where=jnp.isfinite(size)) + np.log(_OUT_OF_LINE), np.log(_HUGE))
@@ -64,21 +63,25 @@ def safe_to_square(fitness: jax.Array) -> jax.Array:
 
 
 def _narrowed(fitness: np.ndarray) -> np.ndarray:
-    """64-bit values as JAX's own type, measured from their middle so that their differences survive."""
-    finite = fitness[np.isfinite(fitness)]
-    if fitness.dtype.itemsize <= jnp.result_type(float).itemsize or not finite.size:
+    """64-bit values as JAX's own type, measured from wherever their differences survive best."""
+    if fitness.dtype.kind not in "biuf":
+        raise JarsError(f"fitness must be numbers, with NaN for a member that failed, not {fitness.dtype}")
+    if fitness.dtype.itemsize <= jnp.result_type(float).itemsize or not np.isfinite(fitness).any():
         return fitness
-    middle = np.quantile(finite, 0.5, method="higher")
-    distances = np.abs(finite[finite != middle] - middle)
-    spread = np.quantile(distances, 0.25, method="lower") if distances.size else 1
-    with np.errstate(over="ignore"):
-        return ((fitness - middle) / (1 if 1 / _HUGE < spread < _HUGE else spread)).astype(np.float32)
+    fitness = fitness.astype(np.float64)
+    levels = np.unique(fitness[np.isfinite(fitness)])
+    top = levels[-max(len(levels) // 4, 2) :]
 
+    def narrow(values: np.ndarray, origin: float) -> np.ndarray:
+        size = np.median(np.abs(top - origin))
+        with np.errstate(over="ignore"):
+            return ((values - origin) / (1 if 1 / _HUGE < size < _HUGE or not size else size)).astype(
+                np.float32
+            )
 
-def _warn_of_rounding(fitness: np.ndarray) -> None:
-    values = np.unique(fitness)
-    if len(values) == 1 and _COARSE <= abs(values[0]) < np.inf:
-        warn(
-            "every member has the same large fitness in float32, so the search cannot move. jax.jit rounds "
-            "a float64 argument: call tell without it, or take a constant off the fitness"
-        )
+    def merit(origin: float) -> tuple[float, ...]:
+        # Penalties may be most of a population, and it is the order of the best that matters most.
+        distinct = (len(np.unique(narrow(values, origin))) for values in (top, levels))
+        return *distinct, -np.median(np.abs(top - origin))
+
+    return narrow(fitness, max([0.0, top[0], levels[-1]], key=merit))

@@ -78,11 +78,12 @@ def play(
 ) -> Iterator[tuple[float, bool]]:
     """Yields the return so far and whether the episode is over: at its start, and after each sound step."""
     observation, memory, total = world.reset(seed), actor.initial_state(), 0.0
-    has_mask = actor.controller.mask == "apart"
+    has_mask, action = actor.controller.mask == "apart", None
     yield total, False
     for step in range(horizon):
-        if step % action_repeat == 0:
-            memory, action = actor.step(memory, observation, action_masks=world.mask() if has_mask else None)
+        mask = world.mask() if has_mask else None
+        if step % action_repeat == 0 or actor.controller.must_let_go(action, observation, mask, np):
+            memory, action = actor.step(memory, observation, action_masks=mask)
         observation, reward, done = world.step(action)
         if not (abs(reward) < ABSURD and all(np.isfinite(x).all() for x in jax.tree.leaves(observation))):
             return

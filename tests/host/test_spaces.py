@@ -47,8 +47,8 @@ def random_actor(env, seed=0, bias=True):
     return Actor(controller, params, Scaling(np.zeros(size, "f"), np.ones(size, "f")))
 
 
-def play_as_a_worker(own, actor, seed=0, horizon=1):
-    play = episodes_of(Player(None, actor.controller, 1), World(own))
+def play_as_a_worker(own, actor, seed=0, horizon=1, repeat=1):
+    play = episodes_of(Player(None, actor.controller, repeat), World(own))
     return play(Job(actor.params, actor.scaling, seed, horizon, None))
 
 
@@ -170,7 +170,7 @@ def test_what_counts_as_a_diverged_observation(high, value, absurd):
     assert world.is_absurd({"a": np.float32([value])}) == absurd
 
 
-@pytest.mark.parametrize("where", ["observation", "info", "method"])
+@pytest.mark.parametrize("where", ["observation", "info", "method", "attribute"])
 @pytest.mark.parametrize(
     "space",
     [Discrete(4, start=2), MultiDiscrete([[2, 3], [4, 2]]), MultiBinary(3)],
@@ -180,7 +180,7 @@ def test_no_illegal_move_is_played_under_any_form_of_mask(space, where, tmp_path
     own = Masked(space, where)
     policy_file.save(tmp_path / "policy.npz", random_actor(jars.make(own)))
     actor = jars.load(tmp_path)
-    assert play_as_a_worker(own, actor, horizon=10).total_reward == 10
+    assert play_as_a_worker(own, actor, horizon=10, repeat=3).total_reward == 10
 
     seen, _ = own.reset(seed=1)
     if where == "observation":
@@ -200,3 +200,8 @@ def test_a_policy_from_before_masks_in_info_were_read_acts_without_them():
     # An illegal pick-up or drop-off costs 10, and any other step 1.
     totals = [[play_as_a_worker(own, x, seed, 3).total_reward for seed in range(8)] for x in (actor, old)]
     assert totals[0] == [-3] * 8 and min(totals[1]) == -30
+
+
+def test_a_range_that_float32_cannot_resolve_gets_a_warning():
+    with pytest.warns(JarsWarning, match="float32 cannot resolve the range of observation"):
+        jars.make(Bandit(Box(1.7e9, 1.7e9 + 1, (1,), np.float64), Discrete(2)))

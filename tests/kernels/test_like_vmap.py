@@ -50,6 +50,9 @@ IN_A_KERNEL = {
     "shard_map": lambda b: by_shard(twice(b(f)))(X),
     "jacfwd outside": lambda b: jax.jacfwd(lambda x: b(lambda v: (f(v), v.argmax()))(x), has_aux=True)(X),
     "jacfwd inside": lambda b: b(jax.jacfwd(lambda v: (f(v), v > 1), has_aux=True))(X),
+    "jacfwd of a constant": lambda b: jax.jacfwd(
+        lambda x: jnp.sqrt(b(lambda v: (v, jnp.floor(v[0] / 9)))(x)[1]) + x[:, 0]
+    )(X),
     "symbolic batch": lambda b: jax.export.export(jax.jit(b(f)))(
         jax.ShapeDtypeStruct(jax.export.symbolic_shape("n, 4"), np.float32)
     ).call(X),
@@ -57,6 +60,7 @@ IN_A_KERNEL = {
 BY_FALLING_BACK = {
     "unmapped result": lambda b: b(lambda v, w: (v, 2 * w), (0, None), (0, None))(X, X),
     "concrete argument": lambda b: b(lambda v, n: v[: int(n)], (0, None))(X, np.array(2)),
+    "argument as a shape": lambda b: b(lambda v, n: v[:n] * jnp.ones(n), (0, None))(X, np.array(2)),
     "sharded inside": lambda b: jax.jit(jax.vmap(b(jnp.sin)))(sharded(X, None, "p")),
 }
 
@@ -67,6 +71,7 @@ def strictly(*arguments):
 
 def assert_same(ours, theirs):
     for actual, expected in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
+        assert not np.isnan(actual).any()
         assert str(jax.typeof(actual)) == str(jax.typeof(expected))
         np.testing.assert_allclose(np.float64(actual), np.float64(expected), rtol=1e-4, atol=1e-5)
 
@@ -104,3 +109,13 @@ def test_physics_and_a_search_run_under_the_defaults_of_shard_map(task):
     )
     state = alone.init(jax.random.key(0))
     assert_same(by_shard(spread.step, ())(state), jax.jit(alone.step)(state))
+
+
+@pytest.mark.slow
+def test_jacfwd_of_a_step_in_contact_equals_differences():
+    env = jars.make("hopper")
+    state = env.state_at(np.array([0, 1.2, 0, -0.1, -0.1, 0]), np.zeros(6))
+    step, action = jax.jit(lambda action: env.step(state, action).obs), np.float32([0.1, -0.2, 0.3])
+    assert np.abs(state.pipeline_state.data.qfrc_constraint).max() > 1
+    differences = np.transpose([(step(action + d) - step(action - d)) / 0.02 for d in np.eye(3) / 100])
+    np.testing.assert_allclose(jax.jit(jax.jacfwd(step))(action), differences, atol=2e-3)

@@ -124,6 +124,7 @@ def test_a_run_of_the_first_release_notices_by_its_versions(jars_command, tmp_pa
     ("arguments", "warning"),
     [
         ("Deaf -n 12", "all members have tied at a return of 12 for 10 generations"),
+        ("Lucky -n 3 --starts paired", "all twins have tied"),
         ("Deaf -n 2", "for 2 generations"),
         ("Slide -n 4 --noise-std 1e-12", "below the precision"),
     ],

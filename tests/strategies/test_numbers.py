@@ -105,3 +105,26 @@ def test_a_generation_is_the_same_under_any_generator(generator):
                 strategy.ask(jax.random.key(1), state, rows)[0] for rows in (None, np.array([5, 2]))
             )
             np.testing.assert_allclose(part, whole[np.array([5, 2])], rtol=1e-5)
+
+
+@pytest.mark.parametrize("odd", [-1e9, 1e9])
+def test_float64_keeps_the_order_beside_penalties_or_a_bonus(odd):
+    def fitness(x):
+        return np.where(np.arange(64) < (40 if odd < 0 else 1), odd, x[:, 0])
+
+    np.testing.assert_array_equal(told("cma_es", fitness), told("cma_es", lambda x: np.float32(fitness(x))))
+
+
+def test_the_noise_may_differ_between_parameters():
+    found = jars.maximize(
+        lambda x: -jnp.sum((x - 1) ** 2), jnp.zeros(2), jars.ars(noise_std=jnp.array([0.1, 0.05]))
+    )
+    np.testing.assert_allclose(found.params, 1, atol=0.1)
+
+
+def test_tell_can_be_exported_and_mapped():
+    strategy, fitness = strategies.snes(), jnp.arange(64.0)
+    state = strategy.init(np.zeros(2))
+    tell = jax.jit(lambda fitness: strategy.tell(state, fitness).params)
+    for other in (jax.export.export(tell)(fitness).call(fitness), jax.vmap(tell)(fitness[None])[0]):
+        np.testing.assert_allclose(other, tell(fitness), rtol=1e-5)

@@ -107,6 +107,7 @@ class GymEnv(HostEnv):
         self.action_size = int(np.prod(example.action_space.shape or ()))
         self.observation_classes = gym_spaces.classes_of(example.observation_space)
         self.env_spaces = gym_spaces.env_spaces_of(example)
+        gym_spaces.check_precision(name, example.observation_space)
         model = getattr(example.unwrapped, "model", None)
         self.host_model = copy.copy(model) if models.is_model(model) else None
 

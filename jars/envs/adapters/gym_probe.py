@@ -1,7 +1,6 @@
 """Tries a Gymnasium environment for a few steps, to learn what its spaces do not say."""
 
-from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import gymnasium
 import jax
@@ -9,7 +8,7 @@ import numpy as np
 from gymnasium import wrappers
 
 from jars import spaces
-from jars.envs.adapters.gym_spaces import World
+from jars.envs.adapters.gym_spaces import World, layers
 from jars.envs.spec import DEFAULT_HORIZON
 from jars.errors import warn
 from jars.types import PyTree
@@ -41,6 +40,7 @@ def trace(env: gymnasium.Env) -> Trace:
         observation, reward, done = world.step(world.actions.example(world.mask if mask is None else mask))
         found.observations.append(observation)
         found.rewards.append(reward)
+        found = found._replace(has_mask_apart=found.has_mask_apart or world.mask is not None)
         if done:
             break
     return found
@@ -50,7 +50,7 @@ def check_repeats(name: str, env: gymnasium.Env, first: Trace) -> bool:
     """Whether a seed decides an episode. If not it warns, for each worker's copy would go its own way."""
     learning = [
         type(layer).__name__
-        for layer in _layers(env)
+        for layer in layers(env)
         if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward)
         and layer.update_running_mean
     ]
@@ -71,11 +71,5 @@ def check_repeats(name: str, env: gymnasium.Env, first: Trace) -> bool:
 
 def horizon(env: gymnasium.Env) -> int:
     """The shortest time limit among an environment's wrappers, or else its registered one."""
-    limits = [layer._max_episode_steps for layer in _layers(env) if isinstance(layer, wrappers.TimeLimit)]
+    limits = [layer._max_episode_steps for layer in layers(env) if isinstance(layer, wrappers.TimeLimit)]
     return int(min(limits, default=getattr(env.unwrapped.spec, "max_episode_steps", None) or DEFAULT_HORIZON))
-
-
-def _layers(env: Any) -> Iterator[Any]:
-    while isinstance(env, gymnasium.Wrapper):
-        yield env
-        env = env.env

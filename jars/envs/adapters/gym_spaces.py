@@ -10,7 +10,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from jars import spaces
 from jars.envs import checker
 from jars.envs.spec import ABSURD
-from jars.errors import JarsError
+from jars.errors import JarsError, warn
 from jars.space_maps import EnvSpaces
 from jars.types import PyTree
 
@@ -28,7 +28,7 @@ class World:
         self._boxes = [(path, part) for path, part in _parts(self._observations) if isinstance(part, Box)]
         self._may_mask = isinstance(self.actions, spaces.Discrete)
         # sb3-contrib's convention.
-        self._has_method = self._may_mask and env.has_wrapper_attr("action_masks")
+        self._has_method = self._may_mask and any("action_masks" in dir(layer) for layer in layers(env))
 
     def reset(self, seed: int) -> PyTree:
         """Starts an episode, and returns its first observation."""
@@ -58,9 +58,30 @@ class World:
     def _seen(self, observation: Any, info: Any) -> PyTree:
         if self._may_mask and isinstance(info, dict):
             self.mask = info.get(spaces.ACTION_MASK)
-        if self._has_method and callable(method := self.env.get_wrapper_attr("action_masks")):
-            self.mask = method()
+        if self._has_method:
+            found = self.env.get_wrapper_attr("action_masks")
+            self.mask = found() if callable(found) else found
         return _observation(self._observations, observation)
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """An environment's wrappers from the outside in, and then the environment itself."""
+    yield env
+    while isinstance(env, gymnasium.Wrapper):
+        yield (env := env.env)
+
+
+def check_precision(name: str, space: gymnasium.Space) -> None:
+    """Warns of an observation whose whole range is only a few steps of float32, as that of a date is."""
+    for path, part in _parts(space):
+        if isinstance(part, Box):
+            low, high = np.float64(part.low), np.float64(part.high)
+            with np.errstate(invalid="ignore", over="ignore"):
+                is_lost = (low < high) & (high - low < 1e-6 * np.abs(high))
+            if is_lost.any():
+                warn(
+                    f"{name}: float32 cannot resolve the range of {spaces.name_of(path)}; take its offset off"
+                )
 
 
 def actions_of(space: gymnasium.Space) -> spaces.ActionSpace:

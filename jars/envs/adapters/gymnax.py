@@ -16,6 +16,8 @@ from jars.envs.spec import ABSURD, DEFAULT_HORIZON, LARGEST_OBSERVATION
 from jars.errors import JarsError, among, missing_extra
 from jars.space_maps import EnvSpaces
 
+_BASE, _LIMIT = "gymnax.environments.environment", "max_steps_in_episode"
+
 
 def is_gymnax(found: Any) -> bool:
     """Whether an object has gymnax's interface, or is the pair that `gymnax.make` returns."""
@@ -47,12 +49,9 @@ class GymnaxEnv:
             self._params = env.default_params if params is None else params
             actions = env.action_space(self._params)
         # gymnax's own `step` also computes a fresh start every time. A wrapper's must not be passed by.
-        is_plain = all(
-            getattr(method, "__module__", None) == "gymnax.environments.environment"
-            for method in (env.reset, env.step)
-        )
+        is_plain = all(getattr(method, "__module__", None) == _BASE for method in (env.reset, env.step))
         self._reset, self._step = (env.reset_env, env.step_env) if is_plain else (env.reset, env.step)
-        self.horizon = int(getattr(self._params, "max_steps_in_episode", DEFAULT_HORIZON))
+        self.horizon = _horizon(self._params)
 
         self.action_space: spaces.ActionSpace
         if hasattr(actions, "n"):
@@ -67,7 +66,10 @@ class GymnaxEnv:
         self.action_size = math.prod(self.env_spaces.shape)
         self.observation_limit = ABSURD
         with contextlib.suppress(NotImplementedError), checker.blaming(self._name, NotImplementedError):
-            declared = 2 * _largest_bound(env.observation_space(self._params))
+            seen = env.observation_space(self._params)
+            # Policies for gymnax's own environments have always read integers as numbers.
+            self.observation_classes = int(seen.n) if name is None and hasattr(seen, "n") else None
+            declared = 2 * _largest_bound(seen)
             self.observation_limit = min(max(declared, ABSURD), LARGEST_OBSERVATION)
         checker.trace(self._name, self.reset, jax.random.PRNGKey(0))
 
@@ -92,6 +94,13 @@ class GymnaxEnv:
             )
         reward, done = (jnp.asarray(x, jnp.float32).reshape(()) for x in (reward, done))
         return PlainState(observation, reward, done, key, world)
+
+
+def _horizon(params: Any) -> int:
+    """The base class of all parameters has a limit of 1, which no one means by inheriting it."""
+    limit = int(getattr(params, _LIMIT, DEFAULT_HORIZON))
+    owner = next((kind for kind in type(params).__mro__ if _LIMIT in vars(kind)), None)
+    return DEFAULT_HORIZON if limit == 1 and owner and owner.__module__ == _BASE else limit
 
 
 def _largest_bound(space: Any) -> float:

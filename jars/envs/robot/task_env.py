@@ -67,7 +67,7 @@ class TaskEnv:
         self.task, self.backend = task, physics
         self.mj_model = model = models.load(task.model)
         if model.nu == 0:
-            raise JarsError("the model has no actuators, so a policy has nothing to control")
+            raise JarsError("the model has no actuators, so a policy has nothing to control; add some to it")
         self._is_wide = _check_functions(task, model) > WIDEST_IN_A_KERNEL
         self._travel = Travel(model, task.travel)
         self.horizon, self.reward_shift = task.horizon, task.reward_shift

@@ -132,3 +132,25 @@ def test_a_users_gymnax_environment_steps_as_gymnax_steps_it(form):
     )
     np.testing.assert_allclose([*second.obs, second.reward], [*observation, reward], rtol=1e-5)
     assert env.horizon == params.max_steps_in_episode
+
+
+def test_a_gymnax_class_written_from_scratch():
+    environment = pytest.importorskip("gymnax.environments.environment")
+    from gymnax.environments import spaces
+
+    class Count(environment.Environment):
+        def reset_env(self, key, params):
+            return 0, 0
+
+        def step_env(self, key, time, action, params):
+            return (time + 1) % 3, time + 1, 1.0, time >= 6, {}
+
+        def action_space(self, params):
+            return spaces.Discrete(2)
+
+        def observation_space(self, params):
+            return spaces.Discrete(3)
+
+    search = jars.policy_search(jars.make(Count()), jars.linear(), jars.ars())
+    state = search.init(jax.random.key(0))
+    assert state.params["weights"].shape == (2, 3) and search.evaluate(state, jax.random.key(0), 1) == 7
