@@ -14,6 +14,7 @@ usage: jars VERB [arguments]
   train    train a policy, as in: jars train halfcheetah
   eval     score a saved policy, or film it
   export   write a policy in another format
+  check    hold a model's physics against MuJoCo C
   tasks    list the tasks
 
 `jars VERB --help` tells more."""
@@ -38,10 +39,10 @@ def main(argv: Sequence[str] | None = None) -> int:
         if rest and rest[0] not in ("-h", "--help"):
             raise JarsError("jars tasks takes no arguments")
         print(_tasks())
-    elif verb in ("train", "eval", "export"):
+    elif verb in ("train", "eval", "export", "check"):
         return importlib.import_module(f"jars.{verb}").main(rest) or 0
     else:
-        raise unknown("verb", verb, ["train", "eval", "export", "tasks"])
+        raise unknown("verb", verb, ["train", "eval", "export", "check", "tasks"])
     return 0
 
 

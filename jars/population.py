@@ -127,7 +127,10 @@ class Population(NamedTuple):
     def report(self, results: Results, **metrics: jax.Array) -> SearchInfo:
         """A generation's info, with any further metrics."""
         returns, steps = results.returns, results.steps
-        means = {f"population_{name}": jnp.nanmean(values) for name, values in results.outcomes.items()}
+        outcomes = dict(results.outcomes)
+        if (capped := outcomes.pop(rollout.SOLVER_CAPPED, None)) is not None:
+            metrics[rollout.SOLVER_CAPPED] = jnp.nansum(capped) * self.episodes
+        means = {f"population_{name}": jnp.nanmean(values) for name, values in outcomes.items()}
         lengths, diverged = steps.astype(jnp.float32) / self.episodes, jnp.isnan(returns).sum(dtype=jnp.int32)
         return SearchInfo(returns, lengths, steps.sum(dtype=jnp.int32), diverged, means | metrics)
 
@@ -172,4 +175,4 @@ def scores_of(
 
     copies = Population(episodes, horizon, mesh=mesh)
     _, results = copies.play(draw, run, (actor.params,), actor.scaling, key)
-    return Scores(results.returns, results.outcomes)
+    return Scores(results.returns, {k: v for k, v in results.outcomes.items() if k != rollout.SOLVER_CAPPED})

@@ -14,6 +14,9 @@ from jars.kernels import UnsupportedError, lanes, paths
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
 from jars.types import Env, PyTree
 
+# It travels among an episode's outcomes, and a generation reports its sum.
+SOLVER_CAPPED = "solver_capped"
+
 
 class Recording(NamedTuple):
     """An episode step by step. Entries past its end repeat the last, and rewards there are 0."""
@@ -133,10 +136,12 @@ def _loop(
     def finish(progress: _Progress) -> Episode:
         moments = progress.episode.moments
         episode = progress.episode._replace(moments=moments._replace(mean=moments.mean + origin))
-        if (outcomes_of := spec_of(env).outcomes) is None:
-            return episode
-        outcomes = outcomes_of(progress.world).items()
-        return episode._replace(outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes})
+        spec = spec_of(env)
+        outcomes = dict(spec.outcomes(progress.world)) if spec.outcomes else {}
+        outcomes |= {SOLVER_CAPPED: spec.solver_capped(progress.world)} if spec.solver_capped else {}
+        return episode._replace(
+            outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes.items()} or None
+        )
 
     action = jnp.zeros_like(jax.eval_shape(controller.act, params, scaling, memory, world.obs)[1])
     start = Episode(jnp.float32(0), jnp.int32(0), _absurd(origin, limit), normalizer.no_moments(origin.size))

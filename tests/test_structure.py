@@ -12,7 +12,7 @@ PACKAGE = TESTS.parent / "jars"
 
 # A part may import those in its own row and in the rows below. docs/architecture.md has the same table.
 ROWS = [
-    "__init__ __main__ train eval export",
+    "__init__ __main__ train eval export check",
     "cli",
     "runs",
     "settings",
@@ -26,7 +26,7 @@ ROWS = [
     "envs",
     "physics",
     "kernels",
-    "spaces space_maps keys errors types variables varying streams jax_private",
+    "spaces space_maps keys errors types variables precision varying streams jax_private",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -57,6 +57,7 @@ _CALLS = {
     "custom_jvp_call": "call_jaxpr",
     "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
+    "in_float64": "jaxpr",
     "remat2": "jaxpr",
     "checkpoint": "jaxpr",
 }

@@ -1,8 +1,8 @@
-"""Joint limits and contacts as soft inequality constraints.
+"""Limits, contacts, dry friction and equalities as soft constraints. Each kind of row has its own cost.
 
 A constraint has a few directions (a contact's normal and tangents), and a few edges that combine them
 (those of the friction pyramid). Along each edge it pushes with `stiffness * max(0, reference - a)`,
-where a is the acceleration along that edge.
+where a is the acceleration along that edge. Dry friction pushes both ways, up to a bound.
 """
 
 from typing import NamedTuple
@@ -15,8 +15,11 @@ from jars.physics import active, softness, spatial
 from jars.physics.collision import Contacts
 from jars.physics.kinematics import Pose
 from jars.physics.model import Joint, Model
-from jars.physics.pairs import Pairs
+from jars.physics.pairs import Pairs, edge_weight
 from jars.types import PyTree
+
+# An edge whose slack is this near zero, relative to its reference, is right either way.
+_TIE = {"float32": 2e-6, "float64": 4e-15}
 
 
 class Row(NamedTuple):
@@ -39,11 +42,64 @@ class Row(NamedTuple):
         """Along each direction."""
         return (-self.stiffness * jnp.minimum(self.slack(qacc), 0.0)) @ self.edges
 
+    def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """What it adds to Newton's matrix and force, for as long as its edges act as they do at `qacc`."""
+        weighted = self.edges.T * jnp.where(self.slack(qacc) < 0, self.stiffness, 0.0)
+        matrix = self.jacobian.T @ ((weighted @ self.edges) @ self.jacobian)
+        return matrix, (weighted @ self.reference) @ self.jacobian
+
+    def switches(self, guess: jax.Array, qacc: jax.Array) -> jax.Array:
+        """Whether an edge acts otherwise at `qacc` than at `guess`."""
+        before, after = self.slack(guess), self.slack(qacc)
+        return jnp.any(jnp.where(before < 0, after, -after) > _TIE[qacc.dtype.name] * jnp.abs(self.reference))
+
+    def derivatives(self, qacc: jax.Array, step: jax.Array) -> jax.Array:
+        """The slope and the curvature of its cost along a step."""
+        slack, rate = self.slack(qacc), self.along_edges(step)
+        return jnp.stack([slack, rate]) @ jnp.where(slack < 0, self.stiffness * rate, 0.0)
+
+
+class Friction(NamedTuple):
+    """Dry friction in one joint, with the methods of a `Row`. It sticks until its force reaches `loss`."""
+
+    jacobian: jax.Array  # [1, nv]
+    reference: jax.Array  # []
+    stiffness: jax.Array  # []
+    loss: jax.Array  # []
+
+    def force(self, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        return jnp.clip(self._to_stick(qacc), -self.loss, self.loss)
+
+    def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """As for a `Row`."""
+        sticks = jnp.abs(self._to_stick(qacc)) < self.loss
+        force = jnp.where(sticks, self.stiffness * self.reference, self.force(qacc))
+        return (
+            self.jacobian.T * jnp.where(sticks, self.stiffness, 0.0)
+        ) @ self.jacobian, force @ self.jacobian
+
+    def switches(self, guess: jax.Array, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        assumed = jnp.where(
+            jnp.abs(self._to_stick(guess)) < self.loss, self._to_stick(qacc), self.force(guess)
+        )
+        noise = _TIE[qacc.dtype.name] * (self.loss + self.stiffness * jnp.abs(self.reference))
+        return jnp.any(jnp.abs(assumed - self.force(qacc)) > noise)
+
+    def derivatives(self, qacc: jax.Array, step: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        rate, sticks = self.jacobian @ step, jnp.abs(self._to_stick(qacc)) < self.loss
+        return jnp.stack([-self.force(qacc), jnp.where(sticks, self.stiffness * rate, 0.0)]) @ rate
+
+    def _to_stick(self, qacc: jax.Array) -> jax.Array:
+        return self.stiffness * (self.reference - self.jacobian @ qacc)
+
 
 class Group(NamedTuple):
     """Constraints of one shape."""
 
-    rows: Row
+    rows: Row | Friction
     active: jax.Array  # [constraints]; the other rows count for nothing
 
 
@@ -77,15 +133,46 @@ def limits(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
     return [Group(Row(jacobian, jnp.ones((len(depth), 1, 1), depth.dtype), reference, stiffness), depth > 0)]
 
 
+def dry_friction(model: Model, qvel: jax.Array) -> list[Group]:
+    """No group or one, whose rows are always active."""
+    dofs, loss, soft = model.rubbing
+    if not dofs.size:
+        return []
+    speed = qvel[dofs]
+    reference, stiffness = softness.response(
+        soft, jnp.zeros_like(speed), speed, model.dofs.inverse_weight[dofs]
+    )
+    jacobian = jnp.asarray(np.eye(len(qvel))[dofs, None], qvel.dtype)
+    return [Group(Friction(jacobian, reference, stiffness, jnp.asarray(loss)), jnp.asarray(loss > 0))]
+
+
+def couplings(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
+    """No group or one. An equality is dry friction that never slips."""
+    places, dofs, has_second, polynomial, soft = model.couplings
+    if not dofs.size:
+        return []
+    first, second = (qpos - model.qpos0)[places].T
+    powers = jnp.stack([second**power for power in range(5)], 1)
+    shortfall = spatial.dot(polynomial, powers) - first
+    slope = spatial.dot(polynomial[:, 1:] * np.arange(1, 5, dtype=np.float32), powers[:, :4])
+    basis = np.eye(len(qvel), dtype=np.float32)[dofs]
+    # It points the way that lessens the violation.
+    jacobian = jnp.where(shortfall < 0, -1, 1)[:, None] * (basis[:, 0] - slope[:, None] * basis[:, 1])
+    weights = model.dofs.inverse_weight[dofs]
+    response = softness.response(
+        soft, jnp.abs(shortfall), jacobian @ qvel, weights[:, 0] + has_second * weights[:, 1]
+    )
+    endless = jnp.full(len(dofs), jnp.inf, qvel.dtype)
+    return [Group(Friction(jacobian[:, None], *response, endless), jnp.ones(len(dofs), bool))]
+
+
 def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Contacts) -> Group:
     """Turns contacts into constraints: a Jacobian, the friction pyramid's edges, and their softness."""
-    weight = model.bodies.inverse_weight[pairs.bodies].sum(1)
+    weight = edge_weight(pairs, model.bodies.inverse_weight[pairs.bodies].sum(1), model.options.impratio)
     edges = jnp.ones((len(weight), 1, 1), qvel.dtype)
     if pairs.has_friction:
-        friction = pairs.friction
         sides = np.array([[0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]], np.float32)
-        edges = np.array([1, 0, 0], np.float32) + friction[:, None, None] * sides
-        weight = weight * (1 + friction**2) * 2 * friction**2 / model.options.impratio
+        edges = np.array([1, 0, 0], np.float32) + pairs.friction[:, np.array([0, 0, 1, 1]), None] * sides
     # Joints that move both bodies alike do not move them apart.
     moved = model.bodies.dofs[pairs.bodies]
     signs = moved * (1 - moved[:, ::-1]) * np.array([[-1], [1]], np.float32)
@@ -94,7 +181,9 @@ def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Co
         (axes, qvel), (soft, depth, points, frame, signs, edges, weight) = shared, contact
         forces = spatial.force_from(points[:, None], frame)
         jacobian = (forces @ (signs[:, None] * axes.T)).sum(0)
-        return jacobian, *softness.response(soft, depth, edges @ (jacobian @ qvel), weight)
+        return jacobian, *softness.response(
+            soft, depth, edges @ (jacobian @ qvel), weight, model.options.least_compliance
+        )
 
     rows = (pairs.softness, pairs.margin - found.distance, found.points, found.frame, signs, edges, weight)
     jacobian, reference, stiffness = active.map_active(build, (where.axes, qvel), rows, found.touching)

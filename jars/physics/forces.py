@@ -1,4 +1,4 @@
-"""The smooth forces: gravity and inertia, springs and dampers, fluid, and actuators."""
+"""The smooth forces: gravity and inertia, springs and dampers, and fluid."""
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,12 @@ def bias(model: Model, moving: Motion, bodies: Inertia) -> jax.Array:
     """What it takes to move each body with no joint accelerating, under gravity. [nbody, 6]"""
     acceleration = moving.acceleration - np.pad(model.options.gravity, (3, 0))
     return bodies.times(acceleration) + spatial.cross_force(moving.velocity, bodies.times(moving.velocity))
+
+
+def gravity_compensation(model: Model, where: Pose) -> jax.Array:
+    """The force that takes a share of each body's weight off. [nbody, 6]"""
+    lift = -(model.bodies.lightening * model.bodies.mass)[:, None] * model.options.gravity
+    return spatial.force_from(where.centre, jnp.asarray(lift))
 
 
 def fluid(model: Model, where: Pose, moving: Motion) -> jax.Array:
@@ -52,20 +58,3 @@ def springs_and_dampers(model: Model, qpos: jax.Array, qvel: jax.Array) -> jax.A
             twist = spatial.rotation_vector(spatial.quaternion_product(back, qpos[at]))
             force = force.at[dof : dof + 3].add(-joint.stiffness * twist)
     return force - stiffness @ (qpos - model.qpos_spring)
-
-
-def actuation(model: Model, qpos: jax.Array, qvel: jax.Array, ctrl: jax.Array) -> jax.Array:
-    """Motors and servos. [nv]"""
-    motors = model.actuators
-    state = jnp.stack(
-        [jnp.ones_like(ctrl), motors.gear * qpos[motors.qpos], motors.gear * qvel[motors.dof]], -1
-    )
-    force = spatial.dot(motors.gain, state) * _clip(ctrl, motors.control_range) + spatial.dot(
-        motors.bias, state
-    )
-    total = (motors.gear * _clip(force, motors.force_range)) @ np.eye(len(qvel), dtype=np.float32)[motors.dof]
-    return _clip(total, motors.joint_force_range)
-
-
-def _clip(values: jax.Array, bounds: np.ndarray) -> jax.Array:
-    return jnp.clip(values, *bounds.T) if np.isfinite(bounds).any() else values

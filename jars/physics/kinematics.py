@@ -64,6 +64,38 @@ def pose(model: Model, qpos: jax.Array) -> Pose:
     return Pose(origin, position, rotation, centre, jnp.concatenate(axes))
 
 
+def quaternion(model: Model, qpos: jax.Array, body: int) -> jax.Array:
+    """A body's `xquat`. Its rotation matrix would not give the sign."""
+    found = jnp.array([1, 0, 0, 0], qpos.dtype)
+    for link in np.flatnonzero(model.bodies.lineage[body]):
+        found = spatial.quaternion_product(found, model.bodies.quaternion[link])
+        for joint in (joint for joint in model.joints if joint.body == link):
+            if joint.kind == "free":
+                found = spatial.unit(qpos[joint.qpos + 3 : joint.qpos + 7])[0]
+            elif joint.kind == "ball":
+                found = spatial.quaternion_product(found, spatial.unit(qpos[joint.qpos : joint.qpos + 4])[0])
+            elif joint.kind == "hinge":
+                half = (qpos[joint.qpos] - model.qpos0[joint.qpos]) / 2
+                found = spatial.quaternion_product(
+                    found, jnp.append(jnp.cos(half), jnp.sin(half) * joint.axis)
+                )
+    return found
+
+
+def with_mocap(model: Model, positions: jax.Array, quaternions: jax.Array) -> Model:
+    """The model with its mocap bodies at these poses."""
+    bodies, quaternions = model.bodies, spatial.unit(quaternions)[0]
+    poses = {
+        "position": positions,
+        "quaternion": quaternions,
+        "rotation": jax.vmap(spatial.quaternion_matrix)(quaternions),
+    }
+    moved: dict[str, Any] = {
+        name: jnp.asarray(getattr(bodies, name), x.dtype).at[bodies.mocap].set(x) for name, x in poses.items()
+    }
+    return model._replace(bodies=bodies._replace(**moved))
+
+
 def motion(model: Model, where: Pose, qvel: jax.Array) -> Motion:
     """Each body's velocity, and the acceleration that it has while no joint accelerates."""
     shares = where.axes * qvel[:, None]

@@ -9,20 +9,23 @@ from typing import Any, NamedTuple
 import mujoco
 import numpy as np
 
-from jars.physics import pairs, softness, support
+from jars.physics import actuators, conditioning, pairs, sensor_table, softness, support
+from jars.physics.spatial import clean
 
 
 class Options(NamedTuple):
     """The fields of `mjOption` that the engine honours."""
 
     timestep: float
-    integrator: str  # "euler" or "rk4"
+    integrator: str  # "euler", "implicitfast" or "rk4"
     implicit_damping: bool
     gravity: np.ndarray  # [3]
     wind: np.ndarray  # [3]
     density: float
     viscosity: float
     impratio: float
+    stiffness_ratio: float  # for this and the next, see `conditioning`
+    least_compliance: float
 
 
 class Bodies(NamedTuple):
@@ -31,8 +34,12 @@ class Bodies(NamedTuple):
     parent: np.ndarray  # [nbody]
     root: np.ndarray  # [nbody], the child of the world that a body hangs from
     dofs: np.ndarray  # [nbody, nv], 1 where a degree of freedom moves the body
-    position: np.ndarray  # [nbody, 3], in the parent's frame
-    rotation: np.ndarray  # [nbody, 3, 3]
+    lineage: np.ndarray  # [nbody, nbody], 1 for a body itself and those that it hangs from
+    lightening: np.ndarray  # [nbody], `gravcomp`: the share of its weight that is taken off
+    mocap: np.ndarray  # [nmocap], the bodies that `Data` places
+    position: Any  # [nbody, 3], in the parent's frame
+    quaternion: Any  # [nbody, 4]
+    rotation: Any  # [nbody, 3, 3], the same as a matrix
     centre: np.ndarray  # [nbody, 3], of mass, in the body's frame
     principal_axes: np.ndarray  # [nbody, 3, 3], as columns
     mass: Any  # [nbody]
@@ -75,17 +82,22 @@ class Limits(NamedTuple):
     softness: softness.Softness
 
 
-class Actuators(NamedTuple):
-    """Motors and servos on slides and hinges. Force is gain times control, plus bias."""
+class Rubbing(NamedTuple):
+    """The degrees of freedom with dry friction."""
 
-    qpos: np.ndarray  # [nu]
-    dof: np.ndarray  # [nu]
-    gear: Any  # [nu]
-    gain: np.ndarray  # [nu, 3]: constant, and by length and by velocity
-    bias: np.ndarray  # [nu, 3]
-    control_range: np.ndarray  # [nu, 2], infinite where there is none
-    force_range: np.ndarray  # [nu, 2]
-    joint_force_range: np.ndarray  # [nv, 2], for the sum of those on one joint
+    dofs: np.ndarray  # [rubbing]
+    loss: np.ndarray  # [rubbing], the most force that it gives
+    softness: softness.Softness
+
+
+class Couplings(NamedTuple):
+    """Joint equalities: one joint follows a polynomial of another, each measured from its `qpos0`."""
+
+    qpos: np.ndarray  # [couplings, 2]
+    dofs: np.ndarray  # [couplings, 2]
+    has_second: np.ndarray  # [couplings]; without one the polynomial is a constant
+    polynomial: np.ndarray  # [couplings, 5], from the constant up
+    softness: softness.Softness
 
 
 class Geoms(NamedTuple):
@@ -93,9 +105,8 @@ class Geoms(NamedTuple):
 
     body: np.ndarray  # [ngeom]
     position: np.ndarray  # [ngeom, 3]
-    axis: np.ndarray  # [ngeom, 3]: a capsule's axis, or a plane's normal
-    radius: np.ndarray  # [ngeom]
-    half_length: np.ndarray  # [ngeom]
+    rotation: np.ndarray  # [ngeom, 3, 3]; its last column is a capsule's axis, or a plane's normal
+    size: np.ndarray  # [ngeom, 3]
 
 
 class Sites(NamedTuple):
@@ -103,6 +114,7 @@ class Sites(NamedTuple):
 
     body: np.ndarray  # [nsite]
     position: np.ndarray  # [nsite, 3]
+    rotation: np.ndarray  # [nsite, 3, 3]
 
 
 class Model(NamedTuple):
@@ -115,53 +127,66 @@ class Model(NamedTuple):
     joints: tuple[Joint, ...]
     dofs: Dofs
     limits: Limits
-    actuators: Actuators
+    rubbing: Rubbing
+    couplings: Couplings
+    actuators: actuators.Actuators
     geoms: Geoms
     sites: Sites
     pairs: tuple[pairs.Pairs, ...]
+    sensors: tuple[sensor_table.Sensor, ...] | None  # None if the engine lacks any of them
 
 
 def read(model: mujoco.MjModel) -> Model:
     """Raises `JarsError` if the model uses anything that the engine does not simulate."""
-    support.refuse(support.unsupported(model))
+    contacts, lacking = pairs.read(model)
+    support.check_native(model, lacking)
     joints = tuple(
         Joint(
             support.enum_name(mujoco.mjtJoint, model.jnt_type[i]),
             *(int(field[i]) for field in (model.jnt_bodyid, model.jnt_qposadr, model.jnt_dofadr)),  # type: ignore[arg-type]
-            _clean(model.jnt_pos[i]),
-            _clean(model.jnt_axis[i]),
+            clean(model.jnt_pos[i]),
+            clean(model.jnt_axis[i]),
             float(model.jnt_stiffness[i]),
         )  # type: ignore[call-arg]
         for i in range(model.njnt)
     )
     dofs = _dofs(model, joints)
-    geom_axes, sizes = _matrices(model.geom_quat)[:, :, 2], _clean(model.geom_size)
     return Model(
-        _options(model),
-        _clean(model.qpos0),
-        _clean(model.qpos_spring),
+        _options(model, *conditioning.measure(model, contacts)),
+        clean(model.qpos0),
+        clean(model.qpos_spring),
         _bodies(model),
         joints,
         dofs,
         _limits(model, joints),
-        _actuators(model),
-        Geoms(model.geom_bodyid.copy(), _clean(model.geom_pos), geom_axes, sizes[:, 0], sizes[:, 1]),
-        Sites(model.site_bodyid.copy(), _clean(model.site_pos)),
-        pairs.read(model),
+        _rubbing(model),
+        _couplings(model),
+        actuators.read(model),
+        Geoms(
+            model.geom_bodyid.copy(),
+            clean(model.geom_pos),
+            _matrices(model.geom_quat),
+            clean(model.geom_size),
+        ),
+        Sites(model.site_bodyid.copy(), clean(model.site_pos), _matrices(model.site_quat)),
+        contacts,
+        sensor_table.read(model),
     )
 
 
-def _options(model: mujoco.MjModel) -> Options:
+def _options(model: mujoco.MjModel, stiffness_ratio: float, least_compliance: float) -> Options:
     options = model.opt
     return Options(
         float(options.timestep),
         support.enum_name(mujoco.mjtIntegrator, options.integrator),
-        _enabled(model, "EULERDAMP") and bool(model.dof_damping.any()),
-        _clean(options.gravity * _enabled(model, "GRAVITY")),
-        _clean(options.wind),
+        support.is_on(model, "EULERDAMP") and bool(model.dof_damping.any()),
+        clean(options.gravity * support.is_on(model, "GRAVITY")),
+        clean(options.wind),
         float(options.density),
         float(options.viscosity),
         float(options.impratio),
+        stiffness_ratio,
+        least_compliance,
     )
 
 
@@ -176,9 +201,13 @@ def _bodies(model: mujoco.MjModel) -> Bodies:
         model.body_parentid.copy(),
         model.body_rootid.copy(),
         _lineage(model.body_parentid)[:, model.dof_bodyid],
-        _clean(model.body_pos),
+        _lineage(model.body_parentid),
+        clean(model.body_gravcomp),
+        np.flatnonzero(model.body_mocapid >= 0),
+        clean(model.body_pos),
+        clean(model.body_quat),
         _matrices(model.body_quat),
-        _clean(model.body_ipos),
+        clean(model.body_ipos),
         _matrices(model.body_iquat),
         *(x.astype(np.float32) for x in (mass, median, extra, box, model.body_invweight0[:, 0])),
     )
@@ -197,36 +226,30 @@ def _dofs(model: mujoco.MjModel, joints: tuple[Joint, ...]) -> Dofs:
 
 
 def _limits(model: mujoco.MjModel, joints: tuple[Joint, ...]) -> Limits:
-    limited = np.flatnonzero(model.jnt_limited & _enabled(model, "LIMIT"))
+    limited = np.flatnonzero(model.jnt_limited & support.is_on(model, "LIMIT", "CONSTRAINT"))
     return Limits(
         tuple(joints[i] for i in limited),
-        _clean(model.jnt_range[limited]),
-        _clean(model.jnt_margin[limited]),
+        clean(model.jnt_range[limited]),
+        clean(model.jnt_margin[limited]),
         softness.read(model, model.jnt_solref[limited], model.jnt_solimp[limited]),
     )
 
 
-def _actuators(model: mujoco.MjModel) -> Actuators:
-    joints, endless = model.actuator_trnid[:, 0], [-np.inf, np.inf]
-    varies = (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_AFFINE)[:, None] | [True, False, False]
-    biased = (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE)[:, None]
-    on_joints = np.tile(endless, (model.nv, 1))
-    limited = np.flatnonzero(model.jnt_actfrclimited)
-    on_joints[model.jnt_dofadr[limited]] = model.jnt_actfrcrange[limited]
-    return Actuators(
-        model.jnt_qposadr[joints],
-        model.jnt_dofadr[joints],
-        _clean(model.actuator_gear[:, 0]),
-        _clean(model.actuator_gainprm[:, :3] * varies),
-        _clean(model.actuator_biasprm[:, :3] * biased),
-        _clean(np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, endless)),
-        _clean(np.where(model.actuator_forcelimited[:, None], model.actuator_forcerange, endless)),
-        _clean(on_joints),
+def _rubbing(model: mujoco.MjModel) -> Rubbing:
+    dofs = np.flatnonzero(model.dof_frictionloss * support.is_on(model, "FRICTIONLOSS", "CONSTRAINT"))
+    soft = softness.read(model, model.dof_solref[dofs], model.dof_solimp[dofs])
+    return Rubbing(dofs, clean(model.dof_frictionloss[dofs]), soft)
+
+
+def _couplings(model: mujoco.MjModel) -> Couplings:
+    active = np.flatnonzero(model.eq_active0 & support.is_on(model, "EQUALITY", "CONSTRAINT"))
+    joints = np.stack([model.eq_obj1id[active], model.eq_obj2id[active]], 1)
+    has_second = joints[:, 1] >= 0
+    polynomial = model.eq_data[active, :5] * (has_second[:, None] | (np.arange(5) == 0))
+    soft = softness.read(model, model.eq_solref[active], model.eq_solimp[active])
+    return Couplings(
+        model.jnt_qposadr[joints], model.jnt_dofadr[joints], clean(has_second), clean(polynomial), soft
     )
-
-
-def _enabled(model: mujoco.MjModel, flag: str) -> bool:
-    return not model.opt.disableflags & getattr(mujoco.mjtDisableBit, f"mjDSBL_{flag}")
 
 
 def _lineage(parents: np.ndarray) -> np.ndarray:
@@ -242,8 +265,4 @@ def _matrices(quaternions: np.ndarray) -> np.ndarray:
     matrices = np.zeros((len(quaternions), 9))
     for matrix, quaternion in zip(matrices, quaternions, strict=True):
         mujoco.mju_quat2Mat(matrix, quaternion)
-    return _clean(matrices.reshape(-1, 3, 3))
-
-
-def _clean(values: np.ndarray) -> np.ndarray:
-    return np.where(np.abs(values) < 1e-12, 0.0, values).astype(np.float32)
+    return clean(matrices.reshape(-1, 3, 3))

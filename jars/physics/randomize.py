@@ -11,7 +11,6 @@ import numpy as np
 from jars.errors import JarsError, unknown
 from jars.physics import inertia, kinematics, spatial
 from jars.physics.model import Model
-from jars.physics.pairs import LEAST_FRICTION
 
 Ranges = Mapping[str, tuple[float, float]]
 
@@ -29,8 +28,8 @@ class Variation(NamedTuple):
     dof_inverse_weight: jax.Array | None  # [nv]
 
 
-def check(model: Model, ranges: Ranges) -> None:
-    """Refuses ranges that name an unknown quantity, or that this model cannot be varied over."""
+def checked(model: Model, ranges: Ranges) -> Model:
+    """Refuses bad ranges, and returns the model with the stiffness ratio of its most slippery variation."""
     for name, bounds in ranges.items():
         if name not in QUANTITIES:
             raise unknown("quantity to randomize", name, QUANTITIES)
@@ -40,14 +39,15 @@ def check(model: Model, ranges: Ranges) -> None:
             low = high = math.nan
         if not 0 < low <= high < math.inf:
             raise JarsError(f"randomize {name} takes two factors with 0 < low <= high, not {bounds!r}")
-        frictions = [pairs.friction.min() for pairs in model.pairs if pairs.has_friction]
-        if name == "friction" and low * min(frictions, default=math.inf) < LEAST_FRICTION:
-            raise JarsError(f"randomize friction could go below {LEAST_FRICTION}, which is not supported")
+    least = min(float(ranges.get("friction", (1, 1))[0]), 1)
+    return model._replace(
+        options=model.options._replace(stiffness_ratio=model.options.stiffness_ratio / least**2)
+    )
 
 
 def draw(model: Model, ranges: Ranges, key: jax.Array) -> Variation:
     """Uniform factors: one for each body's mass, one for all friction, and one for each actuator's gear."""
-    shapes = model.bodies.parent.shape, (), model.actuators.dof.shape
+    shapes = model.bodies.parent.shape, (), model.actuators.gear.shape
     mass, friction, gear = (
         jax.random.uniform(part, shape, jnp.float32, *ranges[name]) if name in ranges else None
         for name, shape, part in zip(QUANTITIES, shapes, jax.random.split(key, 3), strict=True)

@@ -18,7 +18,7 @@ from jars.types import PyTree
 def of_bodies(model: Model, where: Pose, qvel: jax.Array) -> dict[str, jax.Array]:
     """The fields of `Data` that describe bodies and sites, in MuJoCo's frames."""
     bodies, sites = model.bodies, model.sites
-    centres = _subtree_centres(model, where)
+    centres = subtree_centres(model, where)
     middle, xipos = centres[bodies.root], where.origin + where.centre
     mass, moment, rotational = inertia.of_bodies(model, where.rotation, where.centre - middle)
     tensor = rotational[:, np.array([0, 1, 2, 0, 0, 1]), np.array([0, 1, 2, 1, 2, 2])]
@@ -29,6 +29,7 @@ def of_bodies(model: Model, where: Pose, qvel: jax.Array) -> dict[str, jax.Array
         "xipos": xipos,
         "subtree_com": (where.origin + centres).at[0].set(mass @ xipos / mass.sum()),
         "site_xpos": where.origin[sites.body] + (where.position[sites.body] + on_body),
+        "site_xmat": where.rotation[sites.body] @ sites.rotation,
         "cinert": jnp.concatenate([tensor, moment, mass[:, None]], axis=1),
         "cvel": spatial.motion_at(middle, kinematics.motion(model, where, qvel).velocity),
     }
@@ -43,7 +44,7 @@ def contact_forces(
     model: Model, where: Pose, found: list[Contacts], groups: list[Group], qacc: jax.Array
 ) -> jax.Array:
     """`cfrc_ext`. `found` and `groups` have one entry for each of `model.pairs`."""
-    middle = _subtree_centres(model, where)[model.bodies.root]
+    middle = subtree_centres(model, where)[model.bodies.root]
     receives = np.diag(model.bodies.root > 0).astype(np.float32)  # the world reports none
 
     def on_bodies(qacc: jax.Array, contact: PyTree) -> jax.Array:
@@ -58,7 +59,8 @@ def contact_forces(
     return total
 
 
-def _subtree_centres(model: Model, where: Pose) -> jax.Array:
+def subtree_centres(model: Model, where: Pose) -> jax.Array:
+    """The centre of mass of each body with all that hangs from it, from its tree's origin."""
     mass = jnp.asarray(model.bodies.mass)[:, None]
     total, moment = (kinematics.subtree_sums(model, x) for x in (mass, mass * where.centre))
     return jnp.where(total > 0, moment / total, where.centre)

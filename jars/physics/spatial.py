@@ -5,6 +5,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+TINY = 1e-15  # MuJoCo's mjMINVAL
+
+
+def clean(values: np.ndarray) -> np.ndarray:
+    """A model's numbers as float32, with rounding noise set to the exact zeros that the compiler folds."""
+    return np.where(np.abs(values) < 1e-12, 0.0, values).astype(np.float32)
+
 
 def dot(a: ArrayLike, b: ArrayLike) -> jax.Array:
     """The dot product along the last axis."""
@@ -21,11 +28,11 @@ def join(angular: ArrayLike, linear: ArrayLike) -> jax.Array:
     return jnp.concatenate(jnp.broadcast_arrays(angular, linear), axis=-1)
 
 
-def unit(vector: jax.Array) -> tuple[jax.Array, jax.Array]:
+def unit(vector: jax.Array, least: float = TINY) -> tuple[jax.Array, jax.Array]:
     """The direction and the length. As in MuJoCo, a zero vector points along the first axis."""
     length = jnp.sqrt(dot(vector, vector))[..., None]
     first_axis = np.eye(vector.shape[-1], dtype=np.float32)[0]
-    return jnp.where(length < 1e-15, first_axis, vector * (1 / length)), length[..., 0]
+    return jnp.where(length < least, first_axis, vector * (1 / length)), length[..., 0]
 
 
 def turn(axis: np.ndarray, cosine: jax.Array, sine: jax.Array) -> jax.Array:

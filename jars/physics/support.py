@@ -1,5 +1,6 @@
-"""What the native engine does not simulate. A model that uses any of it is refused, never approximated."""
+"""Names the features that a model uses, so that each engine can take only those that it gets right."""
 
+import functools
 from collections.abc import Callable, Iterable
 
 import mujoco
@@ -9,47 +10,60 @@ from jars.errors import JarsError
 
 _Off, _On = mujoco.mjtDisableBit, mujoco.mjtEnableBit
 
-# Flags that the engine honours, or that do not change the motion of a model it accepts.
-_KNOWN_DISABLED = (
+# Flags that every engine honours, or that do not change a motion.
+_HARMLESS_OFF = (
     *("CONTACT", "LIMIT", "GRAVITY", "FILTERPARENT", "REFSAFE", "EULERDAMP", "WARMSTART", "SENSOR"),
-    *("MIDPHASE", "AUTORESET", "NATIVECCD", "MULTICCD", "ISLAND", "EQUALITY", "FRICTIONLOSS"),
+    *("MIDPHASE", "AUTORESET", "NATIVECCD", "MULTICCD", "ISLAND", "EQUALITY", "FRICTIONLOSS", "CONSTRAINT"),
 )
-_KNOWN_ENABLED = ("ENERGY", "FWDINV", "INVDISCRETE")
+_HARMLESS_ON = ("ENERGY", "FWDINV", "INVDISCRETE")
 
 # A feature is in use where any of these model fields is not zero.
 _FIELDS = {
-    "equality constraints": ["neq"],
-    "explicit contact pairs": ["npair"],
     "flexes": ["nflex"],
     "plugins": ["nplugin"],
-    "mocap bodies": ["nmocap"],
-    "gravity compensation": ["body_gravcomp"],
-    "joint friction loss": ["dof_frictionloss"],
-    "polynomial stiffness or damping": ["jnt_stiffnesspoly", "dof_dampingpoly"],
+    "gravity compensation by actuators": ["jnt_actgravcomp"],
+    "polynomial stiffness or damping": [
+        *("jnt_stiffnesspoly", "dof_dampingpoly", "tendon_stiffnesspoly", "tendon_dampingpoly"),
+    ],
     "ellipsoid fluid forces": ["geom_fluid"],
-    "adhesive geoms": ["geom_adhesion"],
+    "adhesive geoms": ["geom_adhesion", "pair_adhesion"],
     "geom surface velocity": ["geom_surfacevel"],
-    "actuator dynamics": ["na", "actuator_dyntype"],
     "actuator delays": ["actuator_delay"],
     "actuator armature or damping": ["actuator_armature", "actuator_damping", "actuator_dampingpoly"],
     "tendons that exert force": [
         *("tendon_limited", "tendon_stiffness", "tendon_damping", "tendon_frictionloss", "tendon_armature"),
-        *("tendon_stiffnesspoly", "tendon_dampingpoly"),
     ],
+    "tendon limits on actuator force": ["tendon_actfrclimited"],
 }
 
+# What MJX is known to get right, beyond all that the native engine does. It refuses some more by itself.
+_MJX_TAKES = (
+    *(f"{kind} equality constraints" for kind in ("connect", "weld", "tendon")),
+    *(f"actuators with a {kind} transmission" for kind in ("site", "spatial tendon")),
+    *(f"actuators on {kind} joints" for kind in ("ball", "free")),
+    *(f"the {name} flag turned off" for name in ("clampctrl", "actuation")),
+    *("gravity compensation by actuators", "tendons that exert force", "tendon limits on actuator force"),
+    *("muscle actuators", "elliptic friction cones", "joint margins that overlap"),
+)
 
-def refuse(features: Iterable[str]) -> None:
-    """Raises if there are any."""
-    if names := list(dict.fromkeys(features)):
-        raise JarsError(
-            f"native physics does not support {', '.join(names)}; "
-            'use --physics mjx (physics="mjx"), or mujoco for what MJX lacks too'
-        )
+
+def check_native(model: mujoco.MjModel, of_contacts: Iterable[str]) -> None:
+    """Refuses a model by the names of all that the native engine lacks for it."""
+    if lacking := list(dict.fromkeys([*features(model), *of_contacts])):
+        way_out = "--physics mujoco" if wrong_in_mjx(model) else '--physics mjx (physics="mjx"), or mujoco'
+        raise JarsError(f"native physics does not support {', '.join(lacking)}; use {way_out}")
 
 
-def unsupported(model: mujoco.MjModel) -> list[str]:
-    """All but the contacts, which `pairs` checks."""
+def wrong_in_mjx(model: mujoco.MjModel) -> list[str]:
+    """The model's features that MJX ignores or is not known to simulate as MuJoCo does."""
+    wrong = [name for name in dict.fromkeys(features(model)) if name not in _MJX_TAKES]
+    solrefs = np.vstack([model.geom_solref, model.jnt_solref, model.pair_solref, model.dof_solref])
+    wrong += ["a solref with mixed signs"] * bool(np.any((solrefs[:, 0] > 0) != (solrefs[:, 1] > 0)))
+    return wrong + ["actearly"] * bool(model.actuator_actearly.any())
+
+
+def features(model: mujoco.MjModel) -> list[str]:
+    """What a model uses that the native engine lacks, but for its contacts, which `pairs` checks."""
     found = [name for name, fields in _FIELDS.items() if any(np.any(getattr(model, f, 0)) for f in fields)]
     return found + [name for check in _CHECKS for name in check(model)]
 
@@ -59,10 +73,20 @@ def enum_name(kind: type, value: int) -> str:
     return kind(value).name.split("_", 1)[1].lower()
 
 
+def is_on(model: mujoco.MjModel, *flags: str) -> bool:
+    """Whether none of these flags is disabled."""
+    return not any(model.opt.disableflags & getattr(_Off, f"mjDSBL_{flag}") for flag in flags)
+
+
 def _options(model: mujoco.MjModel) -> Iterable[str]:
     options = model.opt
-    if (integrator := enum_name(mujoco.mjtIntegrator, options.integrator)) not in ("euler", "rk4"):
+    integrator = enum_name(mujoco.mjtIntegrator, options.integrator)
+    if integrator not in ("euler", "rk4", "implicitfast"):
         yield f"the {integrator} integrator"
+    if integrator == "implicitfast" and (options.density or options.viscosity):
+        yield "fluid forces under the implicitfast integrator"
+    if integrator == "implicitfast" and any(map(functools.partial(_tumbles, model), range(model.nbody))):
+        yield "loose bodies that are neither balls nor cubes under the implicitfast integrator"
     if options.cone != mujoco.mjtCone.mjCONE_PYRAMIDAL:
         yield "elliptic friction cones"
     if options.noslip_iterations:
@@ -70,8 +94,8 @@ def _options(model: mujoco.MjModel) -> Iterable[str]:
     if options.disableactuator:
         yield "disabled actuator groups"
     flags = [
-        (_Off, options.disableflags, _KNOWN_DISABLED, "off"),
-        (_On, options.enableflags, _KNOWN_ENABLED, "on"),
+        (_Off, options.disableflags, _HARMLESS_OFF, "off"),
+        (_On, options.enableflags, _HARMLESS_ON, "on"),
     ]
     for kind, value, known, setting in flags:
         for name, bit in kind.__members__.items():
@@ -79,28 +103,42 @@ def _options(model: mujoco.MjModel) -> Iterable[str]:
                 yield f"the {enum_name(kind, int(bit))} flag turned {setting}"
 
 
+def _tumbles(model: mujoco.MjModel, body: int) -> bool:
+    """Whether it is a lone free body with gyroscopic forces, which `implicitfast` takes implicitly."""
+    tree = model.body_rootid == body
+    if not model.body_dofnum[body] == model.body_dofnum[tree].sum() == 6:
+        return False
+    is_round = np.ptp(model.body_inertia[body]) < 1e-9 * model.body_inertia[body, 0]
+    return not (is_round and tree.sum() == 1 and np.abs(model.body_ipos[body]).max() < 1e-12)
+
+
 def _actuators(model: mujoco.MjModel) -> Iterable[str]:
-    for index in range(len(model.actuator_trntype)):
+    for index, target in enumerate(model.actuator_trnid[:, 0]):
         transmission = enum_name(mujoco.mjtTrn, model.actuator_trntype[index])
-        if transmission not in ("joint", "jointinparent"):
+        if transmission == "tendon":
+            if model.wrap_type[model.tendon_adr[target]] != mujoco.mjtWrap.mjWRAP_JOINT:
+                yield "actuators with a spatial tendon transmission"
+        elif transmission not in ("joint", "jointinparent"):
             yield f"actuators with a {transmission} transmission"
-        elif (joint := enum_name(mujoco.mjtJoint, model.jnt_type[model.actuator_trnid[index, 0]])) in (
-            "ball",
-            "free",
-        ):
+        elif (joint := enum_name(mujoco.mjtJoint, model.jnt_type[target])) in ("ball", "free"):
             yield f"actuators on {joint} joints"
-        gain = enum_name(mujoco.mjtGain, model.actuator_gaintype[index])
-        bias = enum_name(mujoco.mjtBias, model.actuator_biastype[index])
-        yield from (f"{kind} actuators" for kind in (gain, bias) if kind not in ("fixed", "none", "affine"))
+        kinds = (
+            enum_name(mujoco.mjtGain, model.actuator_gaintype[index]),
+            enum_name(mujoco.mjtBias, model.actuator_biastype[index]),
+            enum_name(mujoco.mjtDyn, model.actuator_dyntype[index]),
+        )
+        plain = ("fixed", "none", "affine", "integrator", "filter", "filterexact")
+        yield from (f"{kind} actuators" for kind in kinds if kind not in plain)
 
 
 def _bodies(model: mujoco.MjModel) -> Iterable[str]:
     if model.nv == 0:
         yield "models without joints"
-    if np.any((model.geom_type == mujoco.mjtGeom.mjGEOM_MESH) & (model.geom_contype != 0)):
-        yield "mesh geoms that may collide"
-    if any(np.any(np.ptp(np.sign(solref), axis=1) == 2) for solref in (model.jnt_solref, model.geom_solref)):
-        yield "solref with mixed signs"
+    yield from (
+        f"{enum_name(mujoco.mjtEq, kind)} equality constraints"
+        for kind in model.eq_type
+        if kind != int(mujoco.mjtEq.mjEQ_JOINT)
+    )
     two_sided = model.jnt_limited & (model.jnt_type != mujoco.mjtJoint.mjJNT_BALL)
     if np.any(two_sided & (np.ptp(model.jnt_range, axis=1) < 2 * model.jnt_margin)):
         yield "joint margins that overlap"

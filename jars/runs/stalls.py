@@ -1,14 +1,17 @@
-"""Notices a search that cannot move, which would otherwise look like a healthy run."""
+"""Notices a search that cannot move, or a solver that gives up. Either would look like a healthy run."""
 
 from collections.abc import Callable
 
 from jars import devices
 from jars.files.checkpoint import Line, Progress
+from jars.rollout import SOLVER_CAPPED
 from jars.settings import methods
 from jars.settings.config import Config
 from jars.strategies.base import precision_fault
 
 _PATIENCE = 10
+# A solve at its cap that is rarer than this is only logged.
+_STEPS_FOR_A_CAP = 100_000
 
 
 class Watch:
@@ -18,12 +21,13 @@ class Watch:
         self._config, self._warn, self._first = config, warn, first
         # Hindsight learns from episodes that tie, and does not move by its noise.
         self._minds_ties = self._minds_noise = not methods.strategy(config.strategy).is_search
-        self._seen = self._ties = 0
+        self._seen = self._ties = self._capped = 0
 
     def see(self, progress: Progress, all_tied: bool) -> None:
         """Takes one generation."""
         self._first = self._first or progress.line
         self._seen, self._ties = self._seen + 1, (self._ties + 1) * all_tied
+        self._capped += progress.line.get(SOLVER_CAPPED, 0)
         if self._ties >= _PATIENCE:
             self._report_ties(progress.line)
         if self._minds_noise and self._config.noise_std and self._seen.bit_count() == 1:
@@ -34,6 +38,11 @@ class Watch:
 
     def finish(self, progress: Progress) -> None:
         """Takes the end of a run, which may have been too short for `see` to speak."""
+        if self._capped * _STEPS_FOR_A_CAP > progress.line["env_steps"]:
+            self._warn(
+                f"the physics solver stopped at its cap {self._capped:,} times, "
+                "and those steps may differ from MuJoCo's"
+            )
         if 0 < self._ties == self._seen:
             self._report_ties(progress.line)
 

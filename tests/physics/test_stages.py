@@ -83,7 +83,9 @@ def ours(mj_model, states, request):
 
 
 def blank(qpos, qvel):
-    return Data(*[None] * len(Data._fields))._replace(qpos=qpos, qvel=qvel, qacc_warmstart=0 * qvel)
+    return Data(*[None] * len(Data._fields))._replace(
+        qpos=qpos, qvel=qvel, qacc_warmstart=0 * qvel, act=qvel[:0], unsolved=0 * qvel[0]
+    )
 
 
 @pytest.mark.parametrize("name", ["xpos", "xmat", "xipos", "site_xpos", "subtree_com", "cinert", "cvel"])

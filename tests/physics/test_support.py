@@ -25,6 +25,7 @@ PLAIN = {
     "geom": 'size="0.1"',
     "actuator": '<motor joint="a"/>',
 }
+SLIDE = 'type="slide" axis="1 0 0"'
 TENDON = '<tendon><fixed name="t" {}><joint joint="a" coef="1"/></fixed></tendon>'
 
 
@@ -36,30 +37,34 @@ def xml(**parts):
     ("feature", "parts"),
     [
         ("mesh", {"geom": 'type="mesh" mesh="wedge"'}),
-        ("box", {"geom": 'type="box" size="1 1 1"'}),
-        ("cylinder", {"geom": 'type="cylinder" size="1 1"'}),
+        ("sphere-box", {"world": '<geom type="box" size="1 1 1"/>'}),
+        ("the implicit integrator", {"top": '<option integrator="implicit"/>'}),
+        (
+            "loose bodies",
+            {
+                "top": '<option integrator="implicitfast"/>',
+                "world": '<body><freejoint/><geom type="capsule" size="1 1"/></body>',
+            },
+        ),
+        ("cylinder", {"world": '<geom type="cylinder" size="1 1"/>'}),
         ("condim 4", {"geom": 'size="0.1" condim="4"'}),
         ("ellipsoid fluid", {"geom": 'size="0.1" fluidshape="ellipsoid"'}),
-        ("equality", {"top": '<equality><joint joint1="a" joint2="b"/></equality>'}),
+        (
+            "connect equality",
+            {"top": '<equality><connect body1="arm" anchor="0 0 1"/></equality>', "body": 'name="arm"'},
+        ),
         ("elliptic", {"top": '<option cone="elliptic"/>'}),
-        ("implicitfast", {"top": '<option integrator="implicitfast"/>'}),
         ("noslip", {"top": '<option noslip_iterations="3"/>'}),
         ("override flag", {"top": '<option><flag override="enable"/></option>'}),
         ("clampctrl flag", {"top": '<option><flag clampctrl="disable"/></option>'}),
-        ("contact pairs", {"top": '<contact><pair geom1="floor" geom2="ball"/></contact>'}),
         *(
             ("tendons that exert force", {"top": TENDON.format(setting)})
             for setting in ('stiffness="1"', 'damping="1"', 'range="0 1"', 'frictionloss="1"', 'armature="1"')
         ),
-        ("tendon transmission", {"top": TENDON.format(""), "actuator": '<motor tendon="t"/>'}),
         ("site transmission", {"actuator": '<motor site="tip"/>'}),
-        ("actuator dynamics", {"actuator": '<general joint="a" dyntype="filter"/>'}),
         ("ball joints", {"joint": 'type="ball"'}),
-        ("friction loss", {"joint": 'frictionloss="1"'}),
         ("margins that overlap", {"joint": 'range="-1 1" margin="1"'}),
-        ("gravity compensation", {"body": 'gravcomp="1"'}),
-        ("friction below", {"geom": 'size="0.1" friction="0" priority="1"'}),
-        ("mixed signs", {"joint": 'solreflimit="0.1 -1"'}),
+        ("gravity compensation by", {"body": 'gravcomp="1"', "joint": 'actuatorgravcomp="true"'}),
         (
             "always parallel",
             {
@@ -68,12 +73,39 @@ def xml(**parts):
                 "world": '<geom type="capsule" size="1 1"/>',
             },
         ),
-        ("mocap", {"world": '<body mocap="true"/>'}),
     ],
 )
 def test_refused_by_name(feature, parts):
-    with pytest.raises(jars.JarsError, match=f"does not support .*{feature}.*--physics mjx"):
+    with pytest.raises(jars.JarsError, match=f"does not support .*{feature}.*--physics m"):
         model.read(models.load(xml(**parts)))
+
+
+def test_one_refusal_names_all_that_is_lacking():
+    text = xml(
+        top='<option cone="elliptic"/>',
+        joint='actuatorgravcomp="true"',
+        geom='type="ellipsoid" size="1 1 1" condim="6"',
+    )
+    with pytest.raises(
+        jars.JarsError, match=r"gravity comp.*elliptic.*plane-ellipsoid.*condim 6; use --physics mjx"
+    ):
+        model.read(models.load(text))
+
+
+@pytest.mark.parametrize(
+    ("feature", "parts"),
+    [
+        ("polynomial", {"joint": 'damping="0 5 5"'}),
+        ("actuator armature", {"actuator": '<motor joint="a" armature="5"/>'}),
+        ("disabled actuator groups", {"top": '<option actuatorgroupdisable="0"/>'}),
+        ("noslip", {"top": '<option noslip_iterations="3"/>'}),
+    ],
+)
+def test_what_mjx_would_ignore_is_refused_and_not_recommended(feature, parts):
+    task = jars.Task(model=xml(**parts), observation=lambda d: d.qpos, reward=lambda *_: 0.0)
+    for physics in ("native", "mjx"):
+        with pytest.raises(jars.JarsError, match=f"{feature}.*; use --physics mujoco$"):
+            jars.make(task, physics=physics)
 
 
 def test_what_exerts_nothing_is_accepted():
@@ -88,6 +120,26 @@ def test_what_exerts_nothing_is_accepted():
         ("no limit", {"joint": 'type="slide" axis="1 0 0" range="-1 1"'}),
         ("servo", {"joint": 'type="slide" axis="1 0 0"', "actuator": '<position joint="a"/>'}),
         ("level floor", {"joint": 'type="slide" axis="1 0 0"', "world": '<geom size="1" pos="5 0 0"/>'}),
+        ("level floor", {"joint": SLIDE, "world": '<geom type="plane" size="1 1 1" euler="0 0.1 0"/>'}),
+        (
+            "level floor",
+            {
+                "joint": SLIDE,
+                "world": '<geom name="w" size="1" contype="0" conaffinity="0"/>',
+                "top": '<contact><pair geom1="w" geom2="ball"/></contact>',
+            },
+        ),
+        ("mocap", {"joint": SLIDE, "world": '<body mocap="true"><geom size="1"/></body>'}),
+        ("holds on", {"joint": SLIDE, "top": '<equality><joint joint1="a"/></equality>'}),
+        ("holds on", {"joint": SLIDE, "top": TENDON.format('range="0 1"')}),
+        (
+            "holds on",
+            {
+                "joint": SLIDE,
+                "world": '<site name="post"/>',
+                "top": '<tendon><spatial><site site="post"/><site site="tip"/></spatial></tendon>',
+            },
+        ),
         (
             "one robot",
             {

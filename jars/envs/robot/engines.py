@@ -1,6 +1,7 @@
 """The three physics engines that run a `Task`, behind one interface."""
 
 import copy
+import functools
 import threading
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -12,10 +13,21 @@ import numpy as np
 
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import dynamics
+from jars.physics import dynamics, sensor_table, support
 from jars.physics.data import Data
 from jars.physics.model import Model
 
+_MUJOCOS = [name for name in Data._fields if name != "unsolved"]
+_OF_PLACE = (
+    "framepos",
+    "subtreecom",
+    "rangefinder",
+    "camprojection",
+    "insidesite",
+    "geomdist",
+    "geomnormal",
+    "geomfromto",
+)
 _BLOW_UPS = [
     int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
@@ -32,13 +44,20 @@ class Engine(NamedTuple):
 
 def native(constants: Model, steps: int) -> Engine:
     """The engine of `jars.physics`, which holds a control for `steps` physics steps."""
+    if dynamics.needs_float64(constants) or constants.bodies.mocap.size:
+        step = functools.partial(dynamics.step, constants, steps=steps)
+        return Engine(functools.partial(dynamics.forward, constants), step)
+    # One simulator traces its stages once for both functions.
     simulator = dynamics.Simulator(constants)
-    return Engine(simulator.forward, lambda data, ctrl: simulator.step(data, ctrl, steps))
+    return Engine(simulator.forward, functools.partial(simulator.step, steps=steps))
 
 
 def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
     """MJX as an engine. Newton's method stands in for PGS, which MJX lacks."""
-    _refuse_hidden_state(mj_model)
+    if wrong := support.wrong_in_mjx(mj_model):
+        raise JarsError(
+            f"MJX is not known to simulate {', '.join(wrong)} as MuJoCo does; use --physics mujoco"
+        )
     with models.quiet():
         from mujoco import mjx
 
@@ -54,7 +73,8 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
         def field(name: str) -> jax.Array:
             return getattr(data if name in data.__dataclass_fields__ else data._impl, name)
 
-        return Data(*(field(name).astype(jnp.float32) for name in Data._fields))
+        data = Data(*(field(name).astype(jnp.float32) for name in _MUJOCOS))._replace(unsolved=jnp.float32(0))
+        return data._replace(sensordata=None) if lacking_sensors("mjx", mj_model) else data
 
     def written(**fields: jax.Array) -> Any:
         # In JAX's 64-bit mode MJX computes in float64.
@@ -64,7 +84,7 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
         return read(mjx.forward(model, written(qpos=qpos, qvel=qvel)))
 
     def step(data: Data, ctrl: jax.Array) -> Data:
-        start = written(qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart, ctrl=ctrl)
+        start = written(**_state(data), ctrl=ctrl)
         end, _ = jax.lax.scan(lambda now, _: (mjx.step(model, now), None), start, length=steps)
         return read(mjx.rne_postconstraint(model, end))
 
@@ -73,9 +93,16 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
 
 def host(model: mujoco.MjModel, steps: int) -> Engine:
     """MuJoCo C, through one callback for a whole batch. Between steps the state is held in float32."""
-    _refuse_hidden_state(model)
+    if (
+        model.actuator_delay.any()
+        or model.npluginstate
+        or model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
+    ):
+        raise JarsError(
+            "a jars.Task does not carry the state of actuator delays, plugins or sleep between steps"
+        )
     layout = shapes_of_data(model)
-    shapes = {name: field.shape for name, field in layout._asdict().items()}
+    shapes = {name: field.shape for name, field in layout._asdict().items() if name in _MUJOCOS}
 
     def on_host(advance: Callable[[mujoco.MjData], None], **inputs: jax.Array) -> Data:
         def run(inputs: dict[str, jax.Array]) -> Data:
@@ -93,7 +120,7 @@ def host(model: mujoco.MjModel, steps: int) -> Engine:
                     continue
                 for name, values in results.items():
                     values[world] = getattr(data, name).reshape(shapes[name])
-            return Data(**results)  # type: ignore[arg-type]
+            return Data(**results, unsolved=np.zeros(batch, np.float32))  # type: ignore[arg-type]
 
         return jax.pure_callback(run, layout, inputs, vmap_method="broadcast_all")
 
@@ -103,21 +130,34 @@ def host(model: mujoco.MjModel, steps: int) -> Engine:
 
     return Engine(
         lambda qpos, qvel: on_host(lambda data: mujoco.mj_forward(model, data), qpos=qpos, qvel=qvel),
-        lambda data, ctrl: on_host(
-            advance, qpos=data.qpos, qvel=data.qvel, qacc_warmstart=data.qacc_warmstart, ctrl=ctrl
-        ),
+        lambda data, ctrl: on_host(advance, **_state(data), ctrl=ctrl),
     )
 
 
 def shapes_of_data(model: mujoco.MjModel) -> Data:
     """The shape and the type of each field that an engine gives."""
     blank = mujoco.MjData(model)
-    shapes = {name: getattr(blank, name).shape for name in Data._fields} | {"xmat": (model.nbody, 3, 3)}
+    shapes = {name: getattr(blank, name).shape for name in _MUJOCOS}
+    shapes |= {"xmat": (model.nbody, 3, 3), "site_xmat": (model.nsite, 3, 3), "unsolved": ()}
     return Data(**{name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()})  # type: ignore[arg-type]
 
 
-def _refuse_hidden_state(model: mujoco.MjModel) -> None:
-    if model.na or model.actuator_delay.any():
-        raise JarsError(
-            "a jars.Task carries only qpos and qvel, and this model's actuators have activations or delays"
+def lacking_sensors(physics: str, model: mujoco.MjModel, *, travels: bool = False) -> list[str]:
+    """The sensors that keep an engine from giving `sensordata`."""
+    kinds = sensor_table.kinds(model)
+    if physics == "mujoco":
+        # Neither the time nor a sensor's past is carried between steps.
+        lacking = ["clock"] * ("clock" in kinds) + sensor_table.with_history(model)
+    else:
+        is_rk4 = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
+        lacking = sensor_table.unsupported(model) + ["any under RK4"] * bool(
+            physics == "mjx" and kinds and is_rk4
         )
+    return lacking + [f"{kind} with travel" for kind in _OF_PLACE if travels and kind in kinds]
+
+
+def _state(data: Data) -> dict[str, jax.Array]:
+    return {
+        name: getattr(data, name)
+        for name in ("qpos", "qvel", "act", "mocap_pos", "mocap_quat", "qacc_warmstart")
+    }

@@ -68,7 +68,7 @@ class TaskEnv:
         self.mj_model = model = models.load(task.model)
         if model.nu == 0:
             raise JarsError("the model has no actuators, so a policy has nothing to control; add some to it")
-        self._is_wide = _check_functions(task, model) > WIDEST_IN_A_KERNEL
+        self._is_wide = _check_functions(task, model, physics) > WIDEST_IN_A_KERNEL
         self._travel = Travel(model, task.travel)
         self.horizon, self.reward_shift = task.horizon, task.reward_shift
         self.dt = float(model.opt.timestep) * task.frame_skip
@@ -79,8 +79,7 @@ class TaskEnv:
 
         self._ranges = dict(randomize or {})
         if physics == "native":
-            self._model = native_model.read(model)
-            randomization.check(self._model, self._ranges)
+            self._model = randomization.checked(native_model.read(model), self._ranges)
             self._engine = engines.native(self._model, task.frame_skip)
         else:
             self._engine = {"mjx": engines.mjx, "mujoco": engines.host}[physics](model, task.frame_skip)
@@ -115,6 +114,10 @@ class TaskEnv:
             state.pipeline_state, _vector("the action", action, self.action_size)
         )
         return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done)
+
+    def solver_capped(self, state: State) -> jax.Array:
+        """How often in this episode the native solver has stopped short of the answer."""
+        return state.pipeline_state.data.unsolved
 
     def _compiled(self, move: Callable[..., Any]) -> Callable[..., Any]:
         """`move` with the new world's observation as its second result, in a kernel as far as that pays."""
@@ -152,9 +155,11 @@ class TaskEnv:
         return engines.native(randomization.apply(self._model, variation), self.task.frame_skip)
 
 
-def _check_functions(task: Any, model: Any) -> int:
+def _check_functions(task: Any, model: Any, physics: str) -> int:
     """Traces each function alone, so that a fault is told by its name. Returns the observation's size."""
     data, action = engines.shapes_of_data(model), jax.ShapeDtypeStruct((model.nu,), np.float32)
+    lacking = engines.lacking_sensors(physics, model, travels=bool(task.travel))
+    data = data._replace(sensordata=None) if lacking else data
     rest = model.qpos0.astype(np.float32), np.zeros(model.nv, np.float32)
 
     def trace(name: str, arguments: str, *examples: PyTree) -> PyTree:
@@ -162,10 +167,18 @@ def _check_functions(task: Any, model: Any) -> int:
         if not callable(function):
             raise JarsError(f"{call} must be a function, not a {type(function).__name__}")
         try:
-            return checker.trace(call, function, *examples, fixed=rest if name == "start" else ())
+            result = checker.trace(call, function, *examples, fixed=rest if name == "start" else ())
+            if lacking and None in jax.tree.leaves(result, is_leaf=lambda x: x is None):
+                raise JarsError(f"{call} gives None")
+            return result
         except JarsError as error:
             if isinstance(error.__cause__, AttributeError) and isinstance(error.__cause__.obj, Data):
                 raise JarsError(f"{error}; data has only {', '.join(Data._fields)}") from error.__cause__
+            if lacking and "None" in str(error):
+                raise JarsError(
+                    f"{error}; data.sensordata is None, because {physics} physics lacks these sensors: "
+                    f"{', '.join(lacking)}. Remove them from the model"
+                ) from error.__cause__
             raise
 
     start = trace("start", "key, qpos, qvel", jax.random.PRNGKey(0))

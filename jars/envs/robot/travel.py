@@ -6,6 +6,7 @@ import mujoco
 import numpy as np
 
 from jars.errors import JarsError
+from jars.physics import support
 from jars.physics.data import Data
 
 
@@ -16,7 +17,7 @@ class Travel:
         if axes and (need := _unmet_need(model, axes)):
             raise JarsError(f"travel={axes} needs a model with {need}")
         self._axes = axes
-        fixed = (model.body_weldid == 0)[:, None]
+        fixed = ~_moves(model)[:, None]
         # A subtree with the robot in it has its centre near the robot.
         bare = fixed & ~np.isin(np.arange(model.nbody), [0, *model.body_rootid[model.jnt_bodyid]])[:, None]
         self._scenery = {
@@ -58,10 +59,48 @@ def _unmet_need(model: mujoco.MjModel, axes: int) -> str | None:
     if model.jnt_limited[leading].any() or model.jnt_stiffness[leading].any() or servos.any():
         return "no limit, spring or position servo on those joints"
 
+    if unknown := _unknown_ties(model, np.flatnonzero(leading)):
+        return f"nothing that may tie it to a place, and this one has {', '.join(unknown)}"
+
     hangs_from_world = model.body_weldid[model.body_parentid[model.jnt_bodyid]] == 0
     if np.any(hangs_from_world & (model.jnt_bodyid != robot)):
         return "one robot, and no other moving body"
 
-    solid = (model.body_weldid[model.geom_bodyid] == 0) & ((model.geom_contype | model.geom_conaffinity) != 0)
-    level = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & np.isclose(data.geom_xmat[:, 8], 1)
+    paired = np.isin(np.arange(model.ngeom), [*model.pair_geom1, *model.pair_geom2])
+    solid = ~_moves(model)[model.geom_bodyid] & (
+        paired | ((model.geom_contype | model.geom_conaffinity) != 0)
+    )
+    level = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (
+        np.abs(data.geom_xmat[:, [2, 5]]).max(1) < 1e-12
+    )
     return "nothing to touch but a level floor" if np.any(solid & ~level) else None
+
+
+def _moves(model: mujoco.MjModel) -> np.ndarray:
+    return model.body_dofnum[model.body_weldid] > 0
+
+
+def _unknown_ties(model: mujoco.MjModel, leading: np.ndarray) -> list[str]:
+    """Every feature but those that are known to act the same anywhere, as between a robot's own parts."""
+    inner = ~np.isin(np.arange(model.njnt), leading)
+    wraps = [support.enum_name(mujoco.mjtWrap, kind) for kind in model.wrap_type]
+    parts = [*zip(wraps, model.wrap_objid, strict=True)]
+    for kind, *ends in zip(model.eq_objtype, model.eq_obj1id, model.eq_obj2id, strict=True):
+        parts += [(support.enum_name(mujoco.mjtObj, kind), end) for end in ends if end >= 0]
+    for index, kind in enumerate(model.actuator_trntype):
+        if support.enum_name(mujoco.mjtTrn, kind) in ("site", "slidercrank"):
+            parts += [("site", end) for end in model.actuator_trnid[index] if end >= 0]
+    parts += [("joint", joint) for joint in model.eq_obj1id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT]]
+    parts += [("joint", x) for x in model.eq_obj2id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT] if x >= 0]
+    moves = _moves(model)
+    owners = {"joint": inner, "body": moves, "site": moves[model.site_bodyid]}
+    owners |= dict.fromkeys(("sphere", "cylinder"), moves[model.geom_bodyid])
+    is_tied = any(kind in owners and not owners[kind][number] for kind, number in parts)
+    others = {
+        "a tendon, an equality or an actuator that holds on to the world": is_tied,
+        "mocap bodies": model.nmocap,
+        "flexes": model.nflex,
+        "plugins": model.nplugin,
+        "a floor that moves": np.any(getattr(model, "geom_surfacevel", 0)),
+    }
+    return [name for name, found in others.items() if found]

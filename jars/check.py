@@ -1,0 +1,49 @@
+"""`python -m jars.check MODEL`: says whether a physics takes a model, and how well it agrees with MuJoCo."""
+
+import sys
+from collections.abc import Sequence
+
+import numpy as np
+
+from jars.cli.command import Parser, command, flag_type
+from jars.cli.terminal import say
+from jars.envs.robot import engines, models
+from jars.runs import agreement
+from jars.settings import values
+
+
+@command
+def main(argv: Sequence[str] | None = None) -> int:
+    """Runs `jars check`, and returns 0 if the model agrees, 1 if it does not, and 2 if it is refused."""
+    parser = Parser(prog="jars check", description="Holds one step of a model against converged MuJoCo C.")
+    add = parser.add_argument
+    add("model", metavar="MODEL", help="an MJCF, URDF or MJB file")
+    add("--physics", choices=("native", "mjx"), type=str.lower, default="native", help="default: native")
+    add("--states", type=flag_type(values.count(1, 100_000)), default=500, metavar="N", help="default: 500")
+    add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")
+    arguments = parser.read(argv)
+    model = models.load(arguments.model)
+    found = agreement.measure(model, arguments.physics, states=arguments.states, seed=arguments.seed)
+
+    agrees, precision = found.typical < agreement.BAR, "float64" if found.in_float64 else "float32"
+    verdict = "agrees" if agrees else "DIFFERS"
+    say(f"{arguments.model} on {arguments.physics} physics, in {precision}: {verdict}")
+    say(
+        f"One step from {arguments.states:,} states with {found.contacts:.1f} contacts on average: "
+        f"{agreement.SHARE:.0%} within {found.typical:.0e}, and the worst {found.errors.max():.0e}. "
+        f"The bar is {agreement.BAR:.0e}."
+    )
+    if found.sensor_errors is not None:
+        typical = np.quantile(found.sensor_errors, agreement.SHARE, method="lower")
+        say(f"Sensors: {agreement.SHARE:.0%} within {typical:.0e}.")
+    elif lacking := ", ".join(engines.lacking_sensors(arguments.physics, model)):
+        say(f"No sensordata, for it lacks these sensors: {lacking}.")
+    if found.unsolved:
+        say(f"The solver reached its cap in {found.unsolved:,} states.")
+    if arguments.physics == "native" and model.opt.iterations < 20:
+        say(f"The model caps MuJoCo's solver at {model.opt.iterations} iterations, and jars does not.")
+    return 0 if agrees else 1
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,82 @@
+"""Runs one function in float64 within a float32 program.
+
+JAX's 64-bit mode must be on whenever such a function is traced again, as `vmap`, derivatives and lowering
+all do. So it sits in a primitive whose rules turn the mode on.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax.extend import core
+from jax.interpreters import ad, batching, mlir
+
+from jars.types import PyTree
+
+_wide_p = core.Primitive("in_float64")
+_wide_p.multiple_results = True
+
+
+def in_float64(f: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """`f` with its float32 arguments widened, and its results rounded back."""
+
+    def cast(tree: PyTree, old: Any, new: Any) -> PyTree:
+        return jax.tree.map(lambda x: x.astype(new) if x.dtype == old else x, tree)
+
+    def widened(*arguments: PyTree) -> PyTree:
+        return cast(f(*cast(arguments, jnp.float32, jnp.float64)), jnp.float64, jnp.float32)
+
+    return lambda *arguments: _call(widened, *jax.tree.map(jnp.asarray, arguments))
+
+
+def _call(f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:
+    with jax.enable_x64(True), jax.default_matmul_precision("highest"):
+        closed, shapes = jax.make_jaxpr(f, return_shape=True)(*arguments)
+        captured = {i: x for i, x in enumerate(closed.consts) if isinstance(x, jax.core.Tracer)}
+
+        def opened(captured: dict[int, Any], *leaves: Any) -> Any:
+            return jax.core.eval_jaxpr(
+                closed.jaxpr, [captured.get(i, x) for i, x in enumerate(consts)], *leaves
+            )
+
+        consts, operands = closed.consts, (captured, *jax.tree.leaves(arguments))
+        jaxpr = jax.make_jaxpr(opened)(*operands) if captured else closed
+    return jax.tree.unflatten(
+        jax.tree.structure(shapes), _wide_p.bind(*jax.tree.leaves(operands), jaxpr=jaxpr)
+    )
+
+
+def _batch(operands: Any, axes: Any, *, jaxpr: Any) -> Any:
+    results = _call(jax.vmap(core.jaxpr_as_fun(jaxpr), tuple(axes)), *operands)
+    return results, [0] * len(results)
+
+
+def _jvp(primals: Any, tangents: Any, *, jaxpr: Any) -> Any:
+    varied = {i: tangent for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)}
+
+    def both(primals: list[Any], varied: dict[int, Any]) -> Any:
+        def function(chosen: dict[int, Any]) -> Any:
+            return core.jaxpr_as_fun(jaxpr)(*(chosen.get(i, x) for i, x in enumerate(primals)))
+
+        return jax.jvp(function, ({i: primals[i] for i in varied},), (varied,))
+
+    return _call(both, list(primals), varied)
+
+
+def _lower(context: Any, *operands: Any, jaxpr: Any) -> Any:
+    with jax.enable_x64(True):
+        return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(context, *operands)
+
+
+def _run(*operands: Any, jaxpr: Any) -> Any:
+    with jax.disable_jit(False):
+        return jax.jit(functools.partial(_wide_p.bind, jaxpr=jaxpr))(*operands)
+
+
+_wide_p.def_impl(_run)
+_wide_p.def_abstract_eval(lambda *operands, jaxpr: jaxpr.out_avals)
+batching.primitive_batchers[_wide_p] = _batch
+ad.primitive_jvps[_wide_p] = _jvp
+mlir.register_lowering(_wide_p, _lower)
