@@ -329,10 +329,10 @@ def test_the_noise_decays_linearly_and_then_holds():
 
 
 @pytest.mark.parametrize("strategy", jars.strategies.STRATEGIES)
-def test_a_resolved_config_reads_back_as_itself_whatever_the_preset(preset, file, strategy):
+def test_a_resolved_config_reads_back_as_itself_whatever_the_preset(preset, tmp_path, strategy):
     config = build.job(read(SLIDE, "--strategy", strategy, "--policy", "mlp", "--noise-std", "1e-7")).config
-    RunFolder(Path(), config.as_dict()).write_config()
-    assert read("config.yaml") == config
+    RunFolder(tmp_path, config.as_dict()).write_config()
+    assert read(tmp_path / "config.yaml") == config
 
 
 def test_a_new_strategy_is_one_row(monkeypatch):
