@@ -38,3 +38,10 @@ def bind_cpu_collectives(address: str) -> None:
 def is_argument(tracer: Any) -> bool:
     """Whether a traced value was passed to the function being compiled, and not computed within it."""
     return getattr(tracer, "parent", False) is None
+
+
+def forget_failed_callbacks() -> None:
+    """Keeps JAX from raising a callback's error a second time, as Python exits."""
+    from jax._src import dispatch
+
+    dispatch.runtime_tokens.clear()

@@ -56,13 +56,14 @@ def _batch(operands: Any, axes: Any, *, jaxpr: Any) -> Any:
 def _jvp(primals: Any, tangents: Any, *, jaxpr: Any) -> Any:
     varied = {i: tangent for i, tangent in enumerate(tangents) if not isinstance(tangent, ad.Zero)}
 
-    def both(primals: list[Any], varied: dict[int, Any]) -> Any:
+    def changes(primals: list[Any], varied: dict[int, Any]) -> Any:
         def function(chosen: dict[int, Any]) -> Any:
             return core.jaxpr_as_fun(jaxpr)(*(chosen.get(i, x) for i, x in enumerate(primals)))
 
-        return jax.jvp(function, ({i: primals[i] for i in varied},), (varied,))
+        return jax.jvp(function, ({i: primals[i] for i in varied},), (varied,))[1]
 
-    return _call(both, list(primals), varied)
+    # Apart, so that the results stay unbatched where only the tangents are batched, as in `jacfwd`.
+    return _wide_p.bind(*primals, jaxpr=jaxpr), _call(changes, list(primals), varied)
 
 
 def _lower(context: Any, *operands: Any, jaxpr: Any) -> Any:

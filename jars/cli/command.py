@@ -4,18 +4,20 @@ import argparse
 import contextlib
 import difflib
 import functools
+import logging
 import signal
 import sys
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from jars import variables
+from jars import jax_private, variables
 from jars.cli import interrupts, terminal
 from jars.envs import checker
 from jars.errors import JarsError, JarsWarning
 from jars.kernels import UnsupportedError
 from jars.machines import hardware, xla_cache
+from jars.runs import failures
 from jars.settings import values
 
 Main = Callable[[Sequence[str] | None], int]
@@ -73,7 +75,7 @@ def command(main: Main) -> Callable[..., int]:
         try:
             variables.check()
             # Without `argv` this is the program, and not a call from someone else's.
-            with _as_the_program() if argv is None else contextlib.nullcontext():
+            with _as_the_program() if argv is None else contextlib.nullcontext(), failures.explained():
                 return main(argv)
         except (JarsError, UnsupportedError) as error:
             terminal.complain("error", error)
@@ -94,6 +96,8 @@ def command(main: Main) -> Callable[..., int]:
 def _as_the_program() -> Iterator[None]:
     xla_cache.enable()
     hardware.prepare()
+    # JAX logs an error in a callback, and then raises it too.
+    logging.getLogger(jax_private.CALLBACK_LOGGER).disabled = True
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *place: Any) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 import jax
 
+from jars import jax_private
 from jars.envs import checker
 from jars.errors import JarsError
 
@@ -20,6 +21,8 @@ def explained() -> Iterator[None]:
     except JarsError:
         raise
     except (jax.errors.JaxRuntimeError, ValueError) as error:
+        if "Callback error" in str(error):
+            jax_private.forget_failed_callbacks()
         # An error in a host callback crosses XLA as the text of its traceback.
         if causes := re.findall(r"^(?:jars\.errors\.)?JarsError: (.+)", str(error), re.MULTILINE):
             raise JarsError(causes[-1]) from None

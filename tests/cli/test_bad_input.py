@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import subprocess
 import sys
 import zipfile
 
@@ -41,10 +42,13 @@ class Env(tiny.Slide):
 """
 
 
-def test_a_fault_in_a_users_callback_is_named(jars_command, tmp_path):
+@pytest.mark.slow
+def test_a_fault_in_a_users_callback_is_one_line(tmp_path):
     (tmp_path / "host.py").write_text(CALLING_BACK)
-    result = jars_command("train", f"{tmp_path}/host.py:Env", "--out", tmp_path / "run", status=2)
-    assert result.err == "error: simulate raised KeyError: 'gearbox' (host.py, line 5)\n"
+    command = [sys.executable, "-m", "jars.train", f"{tmp_path}/host.py:Env", "--out", tmp_path / "run"]
+    result = subprocess.run(command, cwd=TINY.parent, capture_output=True, text=True)
+    assert result.stderr == "error: simulate raised KeyError: 'gearbox' (host.py, line 5)\n"
+    assert result.returncode == 2
 
 
 class Terminal(io.TextIOWrapper):

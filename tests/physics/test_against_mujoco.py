@@ -53,7 +53,8 @@ def both_ends(task, qvel, action, *, physics="native", lanes=True, steps=10, moc
             state = state.replace(
                 pipeline_state=world._replace(data=world.data._replace(mocap_pos=np.float32(mocap)))
             )
-        mujoco.mj_step(env.mj_model, data, 20 * steps)
+        contacts = [mujoco.mj_step(env.mj_model, data) or data.ncon for _ in range(20 * steps)]
+    assert any(contacts)
     for _ in range(steps):
         state = env.step(state, np.float32([action]))
     return state.obs, data
@@ -83,7 +84,6 @@ HARD = {
 @pytest.mark.parametrize(("name", "lanes"), [*((name, True) for name in HARD), ("slippery and hard", False)])
 def test_a_hard_case_ends_where_mujoco_does(name, lanes):
     ours, data = both_ends(task_of(HARD[name][0]), HARD[name][1], 0.5, lanes=lanes)
-    assert data.ncon
     np.testing.assert_allclose(ours, data.qpos, atol=1e-3)
 
 
