@@ -16,7 +16,7 @@ from jars.goals.replay import Transitions
 
 def no_range() -> jax.Array:
     """The least and the most worth, before any step."""
-    return jnp.array([jnp.inf, -jnp.inf], jnp.float32)
+    return jnp.array([1, -1], jnp.float32) * jnp.finfo(jnp.float32).max
 
 
 def widened(known: jax.Array, batch: Transitions, env: GoalEnv, discount: float) -> jax.Array:
