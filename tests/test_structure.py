@@ -26,7 +26,7 @@ ROWS = [
     "envs",
     "physics",
     "kernels",
-    "spaces space_maps keys errors types variables precision varying streams jax_private",
+    "spaces space_maps keys errors types variables precision varying buffers streams jax_private",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
@@ -61,7 +61,7 @@ def test_no_modules_import_each_other_in_a_circle():
 @pytest.mark.parametrize("part", ["kernels", "physics", "strategies"])
 def test_the_lowest_parts_stand_alone(part):
     used = {part_of(other) for module in MODULES if part_of(module) == part for other in imports(module)}
-    assert part in used and used <= {part, *ROWS[-1].split()}
+    assert part in used and used <= {part, *ROWS[-1].split(), *["kernels"] * (part == "physics")}
 
 
 def test_one_module_knows_the_private_names_of_jax():

@@ -76,6 +76,8 @@ class Graph:
             return lambda index: entries[0]
         dtype = entries[0].dtype
         stored = I32 if dtype == BOOL else dtype
+        if all(entry.op == "const" for entry in entries):
+            return self.lookup(np.array([entry.detail for entry in entries], dtype))
         table = self.node("table", stored, tuple(entry.to(stored) for entry in entries))
 
         def take(index: Node) -> Node:
@@ -85,13 +87,29 @@ class Graph:
 
         return take
 
+    def lookup(self, values: np.ndarray) -> Callable[[Node], Node]:
+        """`table` for constants, which need no nodes of their own."""
+        if np.all(values == values[0]):
+            return lambda index: self.const(values[0].item(), values.dtype)
+        stored = I32 if values.dtype == BOOL else values.dtype
+        table = self.node("table", stored, (), values.astype(stored).tobytes())
+        table.uniform = True
+
+        def take(index: Node) -> Node:
+            if index.number is not None:
+                return self.const(values[index.number].item(), values.dtype)
+            return self.node("take", stored, (table, index.to(I32))).to(values.dtype)
+
+        return take
+
     def node(self, op: str, dtype: np.dtype, args: tuple[Node, ...], detail: Any = None) -> Node:
         """Finds or makes a node as given, in the outermost scope that can hold it."""
         key = (op, dtype, detail, *args)
         node = self._known.get(key)
         if node is not None and node.scope.is_open:
             return node
-        scope, uniform = self.scope.floor, bool(args)
+        # A table leaves branches too, or a branch within a loop would fill it on every trip.
+        scope, uniform = self.root if op == "table" else self.scope.floor, bool(args)
         for arg in args:
             uniform = uniform and arg.uniform
             if arg.scope.depth > scope.depth:
@@ -114,7 +132,7 @@ class Graph:
         """Opens the body of a branch, or with no predicate that of a loop."""
         outer = self.scope
         self.scope = body = Scope(self, outer, is_loop=predicate is None)
-        body.predicate = predicate
+        body.predicate = body.condition = predicate
         yield body
         body.is_open, self.scope = False, outer
         outer.size += body.size

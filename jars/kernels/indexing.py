@@ -17,6 +17,7 @@ from jars.kernels.elementary import clamp
 from jars.kernels.graph import Graph
 from jars.kernels.ir import BOOL, I32, Node
 from jars.kernels.jaxprs import Type
+from jars.kernels.memory import Constant
 
 
 def dynamic_slice(
@@ -107,9 +108,11 @@ def _corner(
 class _Windows:
     """The windows of one size in one array."""
 
-    def __init__(self, graph: Graph, operand: Array, sizes: Sequence[int]) -> None:
-        self.graph, self.operand, self.sizes = graph, operand, tuple(sizes)
+    def __init__(self, graph: Graph, operand: Array | Constant, sizes: Sequence[int]) -> None:
+        self.graph, self.sizes = graph, tuple(sizes)
         self.last = [length - size for length, size in zip(operand.shape, sizes, strict=True)]
+        self.operand = operand.values if isinstance(operand, Constant) else operand
+        self._takes: dict[Any, Any] = operand.takes if isinstance(operand, Constant) else {}
 
     def inside(self, corner: list[Node]) -> Node:
         inside = self.graph.const(True, BOOL)
@@ -120,12 +123,17 @@ class _Windows:
     def read(self, corner: list[Node]) -> Array:
         corner = self._clamped(corner)
         if all(start.number is not None for start in corner):
-            return self.operand[self._slices([start.number for start in corner])]
+            window = self.operand[self._slices([start.number for start in corner])]
+            return window if window.dtype == object else arrays.constant(self.graph, window)
+        if all(start.number is not None for start in corner[1:]) and self.sizes[0] == 1:
+            # A table for each column, so that they share the index and a constant one folds.
+            takes = self._columns(tuple(start.number for start in corner[1:]))
+            return arrays.build((take(corner[0]) for take in takes), self.sizes)
         first = self.graph.const(0, I32)
         for start, length in zip(corner, self.operand.shape, strict=True):
             first = first * length + start.to(I32)
         offsets = np.arange(self.operand.size).reshape(self.operand.shape)[self._slices([0] * len(corner))]
-        return arrays.build((self._take(first + offset) for offset in offsets.ravel().tolist()), self.sizes)
+        return arrays.build((self._flat()(first + offset) for offset in offsets.ravel().tolist()), self.sizes)
 
     def write(
         self, corner: list[Node], update: Array, combine: Callable[[Node, Node], Node], clip: bool
@@ -143,9 +151,21 @@ class _Windows:
             old = self.operand[self._slices(places)]
             old[...] = arrays.each(hit.choose, arrays.each(combine, old, update), old)
 
-    @functools.cached_property
-    def _take(self) -> Callable[[Node], Node]:
-        return self.graph.table(list(self.operand.flat))
+    def _columns(self, starts: tuple[int, ...]) -> list[Callable[[Node], Node]]:
+        if (key := (starts, self.sizes)) not in self._takes:
+            rows = self.operand[(slice(None), *self._slices([0, *starts])[1:])]
+            self._takes[key] = list(map(self._table, rows.reshape(len(rows), -1).T))
+        return self._takes[key]
+
+    def _flat(self) -> Callable[[Node], Node]:
+        if None not in self._takes:
+            self._takes[None] = self._table(self.operand.ravel())
+        return self._takes[None]
+
+    def _table(self, entries: np.ndarray) -> Callable[[Node], Node]:
+        if entries.dtype == object:
+            return self.graph.table(entries.tolist())
+        return self.graph.lookup(entries)
 
     def _clamped(self, corner: list[Node]) -> list[Node]:
         return [

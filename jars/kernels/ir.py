@@ -12,7 +12,9 @@ Operations:
     and or xor not shl shr popcount clz  `shr` follows the type's sign; counts are below the type's width
     lt le eq select convert bitcast copy
     libm                                 `detail` names a function of C's maths library
-    table, take                          a row of values, and its entry at an index that is in range
+    table, take                          a row of values, and its entry at an index that is in range;
+                                         a table of constants has no arguments, and their bytes as `detail`
+    space, put                           `detail` entries of memory, and a write to one; see `memory`
     variable, final                      a variable's value inside its region, and after it
 """
 
@@ -41,6 +43,7 @@ class Scope:
         # Work moves out of loops freely, but never out of a branch, which would run it always.
         self.floor: Scope = parent.floor if parent is not None and is_loop else self
         self.predicate: Node | None = None  # of a branch
+        self.condition: Node | None = None  # of a branch or a `while` loop: true in the worlds that run it
         self.is_open = True
         self.size = 0
 
@@ -122,15 +125,25 @@ class Node:
 class Region(Node):
     """A branch, which runs where `condition` holds, or a loop, which runs while it does.
 
-    A loop's condition is one of its variables. A counted loop also has `trips` and a `counter`.
+    A loop's condition is one of its variables. A counted loop also has `trips` and a `counter`. A loop that
+    is `in_step` relies on all its worlds having entered it together.
     """
 
-    __slots__ = ("body", "condition", "counter", "trips")
+    __slots__ = ("body", "condition", "counter", "in_step", "trips")
 
-    def __init__(self, body: Scope, condition: Node, trips: int = 0, counter: Node | None = None) -> None:
+    def __init__(
+        self,
+        body: Scope,
+        condition: Node,
+        trips: int = 0,
+        counter: Node | None = None,
+        *,
+        in_step: bool = True,
+    ) -> None:
         assert body.parent is not None
         super().__init__("loop" if body.is_loop else "branch", BOOL, (), body.parent)
         self.body, self.condition, self.trips, self.counter = body, condition, trips, counter
+        self.in_step = in_step
 
 
 class Variable(Node):
@@ -149,9 +162,16 @@ class Variable(Node):
         self.initial, self.length = initial, length
 
 
+def entries(node: Node) -> int:
+    """How many values a table of computed values or a space holds; 0 for any other node."""
+    if isinstance(node, Variable):
+        return node.length
+    return node.detail if node.op == "space" else len(node.args) * (node.op == "table")
+
+
 def is_constant_table(node: Node) -> bool:
     """Whether a node is a table that holds only constants, and so can live in the code."""
-    return node.op == "table" and all(arg.op == "const" for arg in node.args)
+    return node.op == "table" and not node.args
 
 
 class Function(NamedTuple):

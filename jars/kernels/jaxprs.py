@@ -62,7 +62,9 @@ _CALLS = {
     "checkpoint": "jaxpr",
 }
 # These say where a value lives, or repeat its type. Their text differs between otherwise equal programs.
-_IGNORED = frozenset({"sharding", "out_sharding", "devices", "srcs", "copy_semantics", "impl"})
+_IGNORED = frozenset(
+    {"sharding", "out_sharding", "dst_sharding", "devices", "srcs", "copy_semantics", "impl"}
+)
 
 
 def read(jaxpr: Any) -> Program:

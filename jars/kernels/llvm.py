@@ -70,8 +70,8 @@ def number(constant: Node) -> str:
 
 def constant_array(table: Node) -> str:
     """The type and value of a table whose entries are all constants."""
-    kind = scalar_type(table.dtype)
-    return f"[{len(table.args)} x {kind}] [{', '.join(f'{kind} {number(x)}' for x in table.args)}]"
+    escaped = table.detail.hex("\\")
+    return f'[{len(table.detail)} x i8] c"\\{escaped}", align 8'
 
 
 def c_name(function: str, dtype: np.dtype) -> str:
@@ -101,6 +101,8 @@ class Writer(abc.ABC):
             "libm": self._libm,
             "table": self._table,
             "take": self._take,
+            "space": lambda node: "",
+            "put": self._put,
         }
 
     @abc.abstractmethod
@@ -123,6 +125,9 @@ class Writer(abc.ABC):
 
     @abc.abstractmethod
     def _take(self, node: Node) -> str: ...
+
+    @abc.abstractmethod
+    def _put(self, node: Node) -> str: ...
 
     def compute(self, node: Node) -> str:
         """Writes one node's operation, and returns the name of its result."""

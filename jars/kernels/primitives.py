@@ -287,11 +287,13 @@ def _platform_index(graph: Graph, *, platforms: Any, **_: Any) -> Node:
     return graph.const(matches[0], I32)
 
 
-_IDENTITIES = ("copy", "copy_p", "device_put", "name", "optimization_barrier", "pvary", "stop_gradient")
+IDENTITIES = (
+    *("copy", "copy_p", "device_put", "name", "optimization_barrier", "pvary", "reshard", "stop_gradient"),
+)
 
 RULES: dict[str, Rule] = {
     **{name: _elementwise(function) for name, function in _ELEMENTWISE.items()},
-    **dict.fromkeys(_IDENTITIES, lambda graph, *operands, **_: list(operands)),
+    **dict.fromkeys(IDENTITIES, lambda graph, *operands, **_: list(operands)),
     **{
         f"cum{name}": _cumulative(op)
         for name, op in {"sum": "add", "prod": "mul", "max": "max", "min": "min"}.items()

@@ -12,12 +12,17 @@ from typing import Any
 
 import numpy as np
 
-from jars.kernels import arrays, indexing
+from jars import buffers
+from jars.kernels import arrays, indexing, memory
 from jars.kernels.arrays import Array
 from jars.kernels.graph import Graph
 from jars.kernels.ir import BOOL, I32, U8, Function, Node, Region, Scope, UnsupportedError, Variable
 from jars.kernels.jaxprs import Atom, Equation, Program
-from jars.kernels.primitives import RULES
+from jars.kernels.primitives import IDENTITIES, RULES
+from jars.kernels.pruning import prune
+
+# Past this many elements, a constant becomes nodes only when something needs all of it.
+_LARGE = 2048
 
 
 def scalarize(program: Program, platform: str) -> Function:
@@ -29,7 +34,7 @@ def scalarize(program: Program, platform: str) -> Function:
         stored = U8 if dtype == BOOL else dtype
         operands.append([graph.node("input", stored, (), (number, i)) for i in range(int(np.prod(shape)))])
         inputs.append(arrays.build((node.to(dtype) for node in operands[-1]), shape))
-    outputs = _Interpreter(graph).run(program, inputs)
+    outputs = map(memory.unrolled, _Interpreter(graph).run(prune(program), inputs))
     results = [[node.to(U8) if node.dtype == BOOL else node for node in output.flat] for output in outputs]
     return Function(graph.root, operands, results)
 
@@ -37,7 +42,7 @@ def scalarize(program: Program, platform: str) -> Function:
 class _Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._constants: dict[int, Array] = {}
+        self._constants: dict[int, Any] = {}
         # The equations being run, outermost first; and for each loop, the carries known to change.
         self._path: tuple[int, ...] = ()
         self._changing: dict[tuple[int, ...], set[int]] = {}
@@ -57,26 +62,60 @@ class _Interpreter:
             if isinstance(atom, int):
                 return values[atom]
             if id(atom) not in self._constants:
-                self._constants[id(atom)] = arrays.constant(self.graph, atom)
+                self._constants[id(atom)] = self._constant(atom)
             return self._constants[id(atom)]
 
         for equation in program.equations:
-            operands = map(value, equation.inputs)
-            for out in equation.types:
-                arrays.check_size(out.shape)
-            if equation.name in RULES:
+            operands = list(map(value, equation.inputs))
+            if (results := self._in_memory(equation, operands)) is not None:
+                pass
+            elif equation.name in RULES:
+                for out in equation.types:
+                    arrays.check_size(out.shape)
                 results = RULES[equation.name](
-                    self.graph, *operands, out=equation.types[0], **equation.params
+                    self.graph, *map(memory.unrolled, operands), out=equation.types[0], **equation.params
                 )
             elif equation.name in self._control:
+                for out in equation.types * (equation.name != "call"):
+                    arrays.check_size(out.shape)
                 self._path = (*path, id(equation))
                 results = self._control[equation.name](equation, *operands, **equation.params)
             else:
                 raise UnsupportedError(f"it uses the primitive {equation.name}")
             results = results if isinstance(results, list) else [results]
-            values.update(zip(equation.outputs, map(arrays.wrap, results), strict=True))
+            results = [arrays.wrap(x) if isinstance(x, Node) else x for x in results]
+            values.update(zip(equation.outputs, results, strict=True))
         self._path = path
         return [value(atom) for atom in program.outputs]
+
+    def _constant(self, values: np.ndarray) -> Any:
+        return (memory.Constant if values.size > _LARGE else arrays.constant)(self.graph, values)
+
+    def _in_memory(self, equation: Equation, operands: list[Any]) -> Any:
+        """The result of an equation that leaves its array in memory. None for any other."""
+        if equation.name == "name" and equation.params["name"] == buffers.NAME and 0 not in operands[0].shape:
+            return memory.Buffer.blank(self.graph, *equation.types[0])
+        if operands and isinstance(constant := operands[0], memory.Constant):
+            if equation.name in ("dynamic_slice", "gather"):
+                indices = map(memory.unrolled, operands[1:])
+                return RULES[equation.name](
+                    self.graph, constant, *indices, out=equation.types[0], **equation.params
+                )
+            if equation.name in ("slice", "reshape", "squeeze", "transpose"):
+                rule = RULES[equation.name]
+                return self._constant(
+                    rule(self.graph, constant.values, out=equation.types[0], **equation.params)
+                )
+            if equation.name == "convert_element_type" and equation.types[0].dtype.kind == "f":
+                return memory.Constant(self.graph, constant.values.astype(equation.types[0].dtype))
+            return operands if equation.name in IDENTITIES else None
+        if not operands or not isinstance(buffer := operands[0], memory.Buffer):
+            return None
+        if equation.name == "dynamic_slice" and buffer.holds_rows(equation.params["slice_sizes"]):
+            return buffer.read(operands[1].item())
+        if equation.name == "dynamic_update_slice" and buffer.holds_rows(operands[1].shape):
+            return buffer.write(operands[2].item(), memory.unrolled(operands[1]))
+        return operands if equation.name in IDENTITIES else None
 
     def _map(
         self, equation: Equation, *operands: Array, jaxpr: Program, batched: Any, **_: Any
@@ -84,6 +123,7 @@ class _Interpreter:
         """A lane function within a lane function is plain code."""
         if not any(batched):
             return self.run(jaxpr, operands)
+        operands = tuple(map(memory.unrolled, operands))
         rows = [
             self.run(jaxpr, [x[i, ...] if mapped else x for x, mapped in zip(operands, batched, strict=True)])
             for i in range(len(operands[batched.index(True)]))
@@ -100,22 +140,24 @@ class _Interpreter:
 
         if params["update_consts"]:
             raise UnsupportedError("it scatters with a function that captures arrays")
-        return indexing.scatter(combine, self.graph, *operands, **params)
+        return indexing.scatter(combine, self.graph, *map(memory.unrolled, operands), **params)
 
     def _cond(
         self, equation: Equation, index: Array, *operands: Array, branches: Any, **_: Any
     ) -> list[Array]:
         predicates = [index.item().equals(number) for number in range(len(branches) - 1)]
         predicates.append(~functools.reduce(operator.or_, predicates, self.graph.const(False, BOOL)))
-        arms = []
+        arms, outputs = [], []
         for predicate, branch in zip(predicates, branches, strict=True):
             if predicate.number is True:
                 return self.run(branch, operands)
             if predicate.number is None:
                 with self.graph.body(predicate) as body:
-                    known = [arrays.each(functools.partial(_given, predicate), x) for x in operands]
-                    values = arrays.flatten(self.run(branch, known))
-                arms.append((Region(body, predicate), values))
+                    given = functools.partial(_given, predicate)
+                    known = [arrays.each(given, x) if isinstance(x, np.ndarray) else x for x in operands]
+                    outputs.append(self.run(branch, known))
+                memory.check_same(outputs[0], outputs[-1])
+                arms.append((Region(body, predicate), arrays.flatten(memory.tokens(outputs[-1]))))
 
         # One arm needs no test of its own if it computes nothing: its values are the defaults.
         arms.sort(key=lambda arm: any(value.scope is arm[0].body for value in arm[1]))
@@ -123,7 +165,8 @@ class _Interpreter:
         merged = {
             column: self._merge([region for region, _ in arms], column) for column in dict.fromkeys(columns)
         }
-        return arrays.unflatten(map(merged.get, columns), equation.types)  # type: ignore[arg-type]
+        results = arrays.unflatten((merged[column] for column in columns), memory.tokens(outputs[0]))
+        return memory.restored(results, outputs[0])
 
     def _merge(self, regions: list[Region], values: tuple[Node, ...]) -> Node:
         """One result of a `cond`: each arm overwrites it where that arm is taken."""
@@ -147,7 +190,7 @@ class _Interpreter:
         test_consts, consts, start = operands[:cond_nconsts], operands[cond_nconsts:count], operands[count:]
 
         def wanted(carries: Sequence[Array]) -> Array:
-            return self.run(cond_jaxpr, [*test_consts, *carries])[0]
+            return memory.unrolled(self.run(cond_jaxpr, [*test_consts, *carries])[0])
 
         def any_wanted(carries: Sequence[Array]) -> Node:
             return functools.reduce(operator.or_, wanted(carries).flat, self.graph.const(False, BOOL))
@@ -157,18 +200,33 @@ class _Interpreter:
             return list(start)
 
         def trip(body: Scope, before: list[Array]) -> tuple[list[Array], Any]:
-            running, after = Variable(BOOL, body, first), self.run(body_jaxpr, [*consts, *before])
+            body.condition = running = Variable(BOOL, body, first)
+            # Worlds that are still in the loop have made as many trips, so one counter serves them all.
+            shared = {i: Variable(start[i].item().dtype, body, start[i].item()) for i in counters}
+            for counter in shared.values():
+                counter.uniform = True
+            before = [arrays.wrap(shared[i]) if i in shared else x for i, x in enumerate(before)]
+            after = self.run(body_jaxpr, [*consts, *before])
             # A `vmap` inside the function leaves a test for each row, and rows that fail it stand still.
             if (rows := wanted(before)).ndim:
                 after = [
-                    arrays.each(Node.choose, rows.T, x.T, old.T).T
+                    arrays.each(Node.choose, rows.T, memory.unrolled(x).T, old.T).T
                     for x, old in zip(after, before, strict=True)
                 ]
-            return after, (running, running & any_wanted(after))
+            moved = [(counter, after[i].item()) for i, counter in shared.items()]
+            return after, [(running, running & any_wanted(after)), *moved]
 
-        body, (running, again), finish = self._loop(start, trip)
-        region = Region(body, running)
-        self.graph.final(running, region, again)
+        # Lanes take new worlds in the middle of an outermost loop, unless it has a buffer.
+        in_step = self.graph.scope.parent is not None or any(isinstance(x, memory.Buffer) for x in operands)
+        counters = [
+            i
+            for i in _counters(body_jaxpr, body_nconsts)
+            if in_step and start[i].item().uniform and not wanted(start).ndim
+        ]
+        body, updates, finish = self._loop(start, trip)
+        region = Region(body, updates[0][0], in_step=in_step)
+        for variable, update in updates:
+            self.graph.final(variable, region, update)
         return finish(region)
 
     def _scan(
@@ -184,7 +242,7 @@ class _Interpreter:
     ) -> list[Array]:
         graph, step = self.graph, -1 if reverse else 1
         shared, start = operands[:consts], list(operands[consts : consts + carries])
-        xs = [x[::step] for x in operands[consts + carries :]]
+        xs = [memory.unrolled(x)[::step] for x in operands[consts + carries :]]
         if unrolled:
             rows = []
             for i in range(length):
@@ -200,7 +258,8 @@ class _Interpreter:
             counter.uniform = True
             row = arrays.unflatten((take(counter) for take in tables), body.types[consts + carries :])
             outputs = self.run(body, [*shared, *now, *row])
-            ys = [(y.dtype, y.to(I32) if y.dtype == BOOL else y) for y in arrays.flatten(outputs[carries:])]
+            flat = arrays.flatten(map(memory.unrolled, outputs[carries:]))
+            ys = [(y.dtype, y.to(I32) if y.dtype == BOOL else y) for y in flat]
             return outputs[:carries], (counter, counter + 1, counter + 1 < length, ys)
 
         scope, (counter, count, again, ys), finish = self._loop(start, trip)
@@ -228,6 +287,7 @@ class _Interpreter:
 
         Returns the body, whatever else `trip` returned, and a function that gives the final carries.
         """
+        given, start = start, memory.tokens(start)
         initial = arrays.flatten(start)
         # Remembered between visits, or nested loops would multiply their attempts.
         changing = self._changing.setdefault(self._path, set())
@@ -237,8 +297,9 @@ class _Interpreter:
         while True:
             with self.graph.body() as body:
                 now = [Variable(x.dtype, body, x) if i in changing else x for i, x in enumerate(initial)]
-                carries, extra = trip(body, arrays.unflatten(now, start))
-            updates = arrays.flatten(carries)
+                carries, extra = trip(body, memory.restored(arrays.unflatten(now, start), given))
+            memory.check_same(given, carries)
+            updates = arrays.flatten(memory.tokens(carries))
             changed = {
                 i for i, update in enumerate(updates) if i not in changing and update is not initial[i]
             }
@@ -252,9 +313,25 @@ class _Interpreter:
                 self.graph.final(x, region, update) if x is not first and isinstance(x, Variable) else first
                 for first, x, update in zip(initial, now, updates, strict=True)
             ]
-            return arrays.unflatten(finals, start)
+            return memory.restored(arrays.unflatten(finals, start), given)
 
         return body, extra, finish
+
+
+def _counters(body: Program, consts: int) -> list[int]:
+    """The carries of a loop that are integers to which each trip adds a constant."""
+    sums = {x.outputs[0]: x for x in body.equations if x.name == "add"}
+    return [
+        carry
+        for carry, output in enumerate(body.outputs)
+        if isinstance(output, int)
+        and (equation := sums.get(output))
+        and equation.types[0].shape == ()
+        and equation.types[0].dtype.kind == "i"
+        and isinstance(equation.inputs[0], int)
+        and equation.inputs[0] == consts + carry
+        and isinstance(equation.inputs[1], np.ndarray)
+    ]
 
 
 def _will_change(carry: Array) -> list[bool]:
@@ -275,6 +352,6 @@ def _given(predicate: Node, node: Node) -> Node:
 
 def _stacked(rows: list[list[Array]], types: Sequence[Any]) -> list[Array]:
     return [
-        arrays.build(arrays.flatten(row[column] for row in rows), out.shape)
+        arrays.build(arrays.flatten(memory.unrolled(row[column]) for row in rows), out.shape)
         for column, out in enumerate(types)
     ]

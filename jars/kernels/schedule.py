@@ -111,9 +111,7 @@ class _Scheduler:
         for region in sorted(regions, key=lambda region: -region.body.depth):
             trips = (region.trips or _GUESSED_TRIPS) if region.body.is_loop else 1
             cost[region.scope] += trips * cost[region.body]
-        loops = [
-            region for region in regions if region.scope is root and region.body.is_loop and not region.trips
-        ]
+        loops = [region for region in regions if not region.in_step]
         if not loops or not self.lockstep:
             return cost[root], None
         main = max(loops, key=lambda region: cost[region.body])

@@ -10,7 +10,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from jars.kernels.cpu.target import Target
-from jars.kernels.ir import Node, Region, Variable, is_constant_table
+from jars.kernels.ir import Node, Region, Variable, entries
 from jars.kernels.lifetimes import Clock, Slot, assign_offsets
 from jars.kernels.schedule import Control, Schedule, Step, Store
 
@@ -83,7 +83,7 @@ class _Allocator:
             else:
                 self._read(step.args, run)
                 self.born[step] = self.clock.time, run
-                if step.op == "table" and not is_constant_table(step):
+                if entries(step):
                     self._slot(step)
         return blocks
 
@@ -114,7 +114,7 @@ class _Allocator:
                 continue
             if node.op == "table" and node not in self.slots:
                 continue
-            if node.op != "table" and node in self.born and self.born[node][1] is run:
+            if not entries(node) and node in self.born and self.born[node][1] is run:
                 continue
             self.clock.read(self._slot(node))
 
@@ -123,12 +123,13 @@ class _Allocator:
             self.slots[node] = self._slot(node.args[0])
         elif node not in self.slots:
             now = self.clock.time
-            length, start, end = 1, self.born[node][0] if node in self.born else now, float(now)
-            if isinstance(node, Variable):
-                length = node.length or 1
-                if self.program.refill is not None and node.region is self.program.refill.region:
-                    start, end = -1, math.inf
-            elif node.op == "table":
-                length = len(node.args)
+            length, start, end = (
+                entries(node) or 1,
+                self.born[node][0] if node in self.born else now,
+                float(now),
+            )
+            refill = self.program.refill
+            if isinstance(node, Variable) and refill is not None and node.region is refill.region:
+                start, end = -1, math.inf
             self.slots[node] = Slot(length * self.target.slot_size(node.dtype), start, end)
         return self.slots[node]

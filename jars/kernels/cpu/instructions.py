@@ -1,13 +1,14 @@
 """Writes straight code as LLVM vector instructions, with one world on each lane."""
 
 from collections import Counter
+from collections.abc import Iterator
 
 import numpy as np
 
 from jars.kernels import llvm
 from jars.kernels.cpu.frame import Run
 from jars.kernels.cpu.target import Target
-from jars.kernels.ir import BOOL, I32, Node, is_constant_table
+from jars.kernels.ir import BOOL, I32, Node, entries, is_constant_table
 from jars.kernels.llvm import scalar_type
 from jars.kernels.schedule import Store
 
@@ -20,11 +21,12 @@ class VectorWriter(llvm.Writer):
         self.target, self.offsets, self.width = target, offsets, target.width
         self._tables: dict[Node, str] = {}
         self._held: dict[Node, str] = {}
+        self._lanes: dict[Node, list[str]] = {}
         self._selected: set[str] = set()
 
     def write(self, run: Run) -> None:
         """Writes the instructions of one step."""
-        self._held = {}
+        self._held, self._lanes = {}, {}
         for step in run.steps:
             if isinstance(step, Store):
                 address = self.address(step.variable)
@@ -33,7 +35,7 @@ class VectorWriter(llvm.Writer):
                 self.store(self.value(step.value), step.value.dtype, address)
                 continue
             self._held[step] = self.compute(step)
-            if step in self.offsets and step.op != "table":
+            if step in self.offsets and not entries(step):
                 self.store(self._held[step], step.dtype, self.address(step))
         self._held = {}
 
@@ -131,28 +133,48 @@ class VectorWriter(llvm.Writer):
         return self.assign(f"getelementptr {self.type_of(dtype)}, ptr {start}, i32 {position}")
 
     def _take(self, node: Node) -> str:
-        (table, index), scalar, vector = node.args, scalar_type(node.dtype), self.type_of(node.dtype)
-        words = self.type_of(I32)
-        if table in self._tables:
-            start, positions = self._tables[table], self.value(index)
-            if index.uniform:
-                position = self.assign(f"extractelement {words} {positions}, i32 0")
-                address = self.assign(f"getelementptr {scalar}, ptr {start}, i32 {position}")
-                value = self.assign(f"load {scalar}, ptr {address}")
-                first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
-                return self.assign(
-                    f"shufflevector {vector} {first}, {vector} poison, {words} zeroinitializer"
-                )
-        elif index.uniform:
+        (table, index), scalar, vector = node.args[:2], scalar_type(node.dtype), self.type_of(node.dtype)
+        if index.uniform and table not in self._tables:
             return self._load(node.dtype, self._entry(self.address(table), node.dtype, index))
-        else:
-            start, lanes = self.address(table), ", ".join(f"i32 {lane}" for lane in range(self.width))
-            rows = self.assign(f"mul {self.typed(index)}, {self.literal(str(self.width), I32)}")
-            positions = self.assign(f"add {words} {rows}, <{lanes}>")
-        addresses = self.assign(f"getelementptr {scalar}, ptr {start}, {words} {positions}")
+        if index.uniform:
+            position = self.assign(f"extractelement {self.typed(index)}, i32 0")
+            address = self.assign(f"getelementptr {scalar}, ptr {self._tables[table]}, i32 {position}")
+            value = self.assign(f"load {scalar}, ptr {address}")
+            first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
+            return self.assign(
+                f"shufflevector {vector} {first}, {vector} poison, {self.type_of(I32)} zeroinitializer"
+            )
         result = "poison"
-        for lane in range(self.width):
-            address = self.assign(f"extractelement <{self.width} x ptr> {addresses}, i32 {lane}")
+        for lane, address in enumerate(self._addresses(table, index)):
             value = self.assign(f"load {scalar}, ptr {address}")
             result = self.assign(f"insertelement {vector} {result}, {scalar} {value}, i32 {lane}")
         return result
+
+    def _put(self, node: Node) -> str:
+        value, space, index, token = node.args
+        if index.uniform:
+            self.store(self.value(value), value.dtype, self._entry(self.address(space), value.dtype, index))
+        else:
+            for lane, address in enumerate(self._addresses(space, index)):
+                scalar = self.assign(f"extractelement {self.typed(value)}, i32 {lane}")
+                self.lines.append(f"store {scalar_type(value.dtype)} {scalar}, ptr {address}")
+        return self.value(token)
+
+    def _addresses(self, table: Node, index: Node) -> Iterator[str]:
+        """Each lane's own address in a table. Tables that share an index share its extraction."""
+        is_constant, scalar = table in self._tables, scalar_type(table.dtype)
+        start = self._tables[table] if is_constant else self.address(table)
+        if index not in self._lanes:
+            self._lanes[index] = [
+                self.assign(
+                    f"zext i32 {self.assign(f'extractelement {self.typed(index)}, i32 {lane}')} to i64"
+                )
+                for lane in range(self.width)
+            ]
+        for lane, row in enumerate(self._lanes[index]):
+            if is_constant:
+                yield self.assign(f"getelementptr {scalar}, ptr {start}, i64 {row}")
+            else:
+                yield self.assign(
+                    f"getelementptr [{self.width} x {scalar}], ptr {start}, i64 {row}, i64 {lane}"
+                )

@@ -12,7 +12,7 @@ from jars.kernels import llvm
 from jars.kernels.cuda import tiles
 from jars.kernels.cuda.frame import Layout
 from jars.kernels.cuda.tiles import TILE
-from jars.kernels.ir import Node, Variable, is_constant_table
+from jars.kernels.ir import Node, Variable, entries, is_constant_table
 from jars.kernels.llvm import scalar_type
 from jars.kernels.schedule import Control, Schedule, Step, Store
 
@@ -96,7 +96,7 @@ class _ScalarWriter(llvm.Writer):
                 self._control(step)
             elif isinstance(step, Store):
                 self._store(*step)
-            elif step in self.offsets and step.op != "table":
+            elif step in self.offsets and not entries(step):
                 self._keep(step, self.compute(step))
             else:
                 self._values[step] = self.compute(step)
@@ -159,6 +159,11 @@ class _ScalarWriter(llvm.Writer):
 
     def _take(self, node: Node) -> str:
         return self._load(node.dtype, self._entry(node.args[0], self.value(node.args[1])))
+
+    def _put(self, node: Node) -> str:
+        value, space, index, token = node.args
+        self.lines.append(f"store {self.typed(value)}, {self._entry(space, self.value(index))}")
+        return self.value(token)
 
     def _ordinary(self, node: Node) -> str:
         # LLVM's own remainder for a GPU goes through a rounded quotient, and is not exact.

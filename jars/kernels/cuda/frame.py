@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jars.kernels.ir import Node, Variable, is_constant_table
+from jars.kernels.ir import Node, entries, is_constant_table
 from jars.kernels.lifetimes import Clock, Slot, assign_offsets
 from jars.kernels.schedule import Control, Schedule, Step, Store
 
@@ -102,7 +102,7 @@ class _Usage:
     def _slot(self, node: Node) -> Slot:
         node = node.args[0] if node.op == "final" else node
         if node not in self.slots:
-            length = node.length if isinstance(node, Variable) else len(node.args) * (node.op == "table")
+            length = entries(node)
             size = max(node.dtype.itemsize, _WORD) * max(length, 1)
             self.slots[node] = Slot(size, self.clock.time, self.clock.time)
             if length:
