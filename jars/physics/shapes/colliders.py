@@ -1,0 +1,28 @@
+"""Which collider serves each pair of shapes."""
+
+import mujoco
+
+from jars.physics import support
+from jars.physics.shapes import boxes, convex, floors, rounds, terrain
+from jars.physics.shapes.base import Collider
+
+# MuJoCo keeps only this many of a pair's contacts. Only a height field can make more.
+MOST_OF_A_PAIR = 50
+
+
+def find(model: mujoco.MjModel, shapes: tuple[str, str]) -> Collider | None:
+    """None if no family has one."""
+    found = (family.collider(model, shapes) for family in (floors, rounds, boxes, terrain, convex))
+    return next(filter(None, found), None)
+
+
+def parts(model: mujoco.MjModel, shapes: tuple[str, str], geoms: tuple[int, int]) -> int:
+    """How often a pair's collider is called."""
+    return terrain.parts(model, *geoms) if shapes[0] == "hfield" else 1
+
+
+def lacking(model: mujoco.MjModel, shapes: tuple[str, str], geoms: set[int]) -> list[str]:
+    """What keeps these geoms from colliding as in MuJoCo, though their shapes have a collider."""
+    has_closed_form = shapes[0] == "plane" or rounds.collider(model, shapes) or boxes.collider(model, shapes)
+    found = [] if has_closed_form or support.is_on(model, "NATIVECCD") else ["the nativeccd flag turned off"]
+    return found + convex.lacking(model, geoms)
