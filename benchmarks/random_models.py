@@ -13,14 +13,20 @@ from jars.errors import JarsError
 from jars.physics import model as native_model
 from jars.runs import agreement
 
+ALL_OF_A_CONTACT = "found force torque dist pos normal tangent"
+
 
 class Maker:
     """Writes one model. An odd seed takes some numbers to extremes."""
 
     def __init__(self, seed: int) -> None:
         self.random, self.is_extreme = np.random.default_rng(seed), seed % 2 == 1
+        # Of every four seeds two have any shapes, and a list of contacts; the others are unrolled.
+        self.has_any_shape = seed % 4 >= 2
         self.joints: list[str] = []
+        self.balls: list[str] = []
         self.bodies: list[str] = []
+        self.limited: list[str] = []
 
     def pick(self, *options: Any) -> Any:
         return options[self.random.integers(len(options))]
@@ -45,11 +51,13 @@ class Maker:
         friction = self.either(self.numbers(0.4, 1.5), "0", "0.006", "0.05", "4")
         margin = self.maybe(f'margin="{self.numbers(0, 0.01)}" gap="{self.numbers(0, 0.005)}"')
         mixing = self.maybe('priority="1"') + self.maybe(' solmix="3"')
-        return f'friction="{friction}" condim="{self.pick(1, 3, 3)}" {margin} {mixing} {self.softness()}'
+        condim = self.pick(1, 3, 3, 3, 4, 6)
+        return f'friction="{friction} 0.02 0.005" condim="{condim}" {margin} {mixing} {self.softness()}'
 
     def joint(self, kind: str) -> str:
         name = f"j{len(self.joints)}" if kind != "ball" else f"ball{len(self.bodies)}"
         self.joints += [name] * (kind != "ball")
+        self.balls += [name] * (kind == "ball")
         ends = {"ball": "0 40", "slide": "-0.1 0.15", "hinge": "-50 30"}[kind]
         options = (
             f'range="{ends}" {self.softness("limit")}' if kind == "slide" or self.maybe("y", 0.5) else "",
@@ -58,17 +66,20 @@ class Maker:
             self.maybe('actuatorfrcrange="-1 2"') * (kind != "ball"),
             f'armature="{self.either("0.01", "0.001")}" damping="{self.numbers(0.02, 0.2)}"',
         )
+        self.limited += [name] * bool(options[0])
         return f'<joint name="{name}" type="{kind}" axis="{self.numbers(-1, 1, 3)}" {" ".join(options)}/>'
 
     def body(self, joints: str, position: str, children: int) -> str:
         self.bodies.append(name := f"b{len(self.bodies)}")
-        shape = self.pick("sphere", "capsule", "capsule", "box", "cylinder")
-        # Boxes and cylinders touch only the floor.
-        kinds = 'contype="2" conaffinity="0"' if shape in ("box", "cylinder") else ""
+        shape = self.pick("sphere", "capsule", "box", "cylinder", *["ellipsoid", "mesh"] * self.has_any_shape)
+        is_apart = shape in ("box", "cylinder") and not self.has_any_shape
+        kinds = 'contype="2" conaffinity="0"' * is_apart + 'mesh="stone"' * (shape == "mesh")
         lightened = self.maybe('gravcomp="0.6"', 0.15)
         text = (
             f'<body name="{name}" pos="{position}" euler="{self.numbers(-60, 60, 3)}" {lightened}>{joints}'
-            f'<site name="{name}" pos="{self.numbers(-0.1, 0.1, 3)}" euler="{self.numbers(-90, 90, 3)}"/>'
+            f'<site name="{name}" pos="{self.numbers(-0.1, 0.1, 3)}" euler="{self.numbers(-90, 90, 3)}" '
+            f'type="{self.pick("sphere", "capsule", "ellipsoid", "cylinder", "box")}" '
+            f'size="{self.numbers(0.05, 0.12, 3)}"/>'
             f'<geom name="{name}" type="{shape}" size="{self.numbers(0.04, 0.09, 3)}" {kinds} '
             f'{self.surface()} pos="{self.numbers(-0.04, 0.04, 3)}" '
             f'density="{self.either("700", "20", "1e5")}"/>'
@@ -82,7 +93,7 @@ class Maker:
             children -= below + 1
         return text + "</body>"
 
-    def actuator(self, target: str) -> str:
+    def actuator(self, target: str, name: str = "") -> str:
         kinds = (
             'motor gear="2"',
             'position kp="8" kv="0.3"',
@@ -95,7 +106,59 @@ class Maker:
         )
         kind = self.pick(*kinds, *lagging, 'general gaintype="affine" gainprm="1 0.3 -0.02"')
         bound = self.maybe('forcerange="-1.5 1"')
-        return f'<{kind} name="a{target.split(chr(34))[1]}" {target} ctrlrange="-1 1" {bound}/>'
+        kind = kind.replace(' gear="2"', "") if "gear" in target else kind
+        name = name or target.split('"')[1]
+        return f'<{kind} name="a{name}" {target} ctrlrange="-1 1" {bound}/>'
+
+    def tendon(self, reach: str) -> str:
+        """The attributes of a tendon whose length is about within `reach`."""
+        options = (
+            f'range="{reach}" margin="{self.pick(0, 0.01)}" {self.softness("limit")}',
+            f'stiffness="{self.numbers(1, 20)}" ' + self.maybe(f'springlength="{reach}"', 0.5),
+            f'damping="{self.numbers(0.1, 1)}"',
+            f'frictionloss="{self.numbers(0.05, 1)}" {self.softness("friction")}',
+            f'armature="{self.numbers(0.01, 0.1)}"',
+            'actuatorfrclimited="true" actuatorfrcrange="-1 0.7"',
+        )
+        return " ".join(map(self.maybe, options))
+
+    def mechanisms(self, is_free: bool) -> str:
+        """Elements that add spatial tendons, equalities, more transmissions, and the sensors of those."""
+        first, last = self.bodies[0], self.bodies[-1]
+        branch = self.maybe(f'<pulley divisor="2"/><site site="{first}"/><site site="post"/>')
+        rope = f'<site site="{self.pick("post", first)}"/><site site="{last}"/>{branch}'
+        rope = f'<spatial name="rope" {self.tendon("0.2 0.6")}>{rope}</spatial>'
+        bodies = self.pick('body1="load"', f'body1="{last}" body2="{first}"', 'body1="load" body2="hand"')
+        ends = self.pick(f'{bodies} anchor="{self.numbers(-0.1, 0.1, 3)}"', f'site1="{last}" site2="{first}"')
+        ties = (f"connect {ends}", f'weld {ends} torquescale="{self.pick(1, 0.1, 3)}"')
+        ties += ('tendon tendon1="rope" tendon2="t" polycoef="0 0.2 0.1 0 0"', 'tendon tendon1="t"')
+        tie = self.maybe(f"<{self.pick(*ties)} {self.softness()}/>", 0.5)
+        # The robot itself is never tied to the world, or it would hang clear of the floor.
+        if "rope" in tie:
+            rope = rope.replace(branch, "").replace('site="post"', f'site="{first}"')
+        load = '<body name="load" pos="0.3 0.2 0.1"><freejoint/><geom size="0.05"/></body>' * ("load" in tie)
+
+        def gear(has_force: bool = True) -> str:
+            return f'gear="{self.numbers(-1, 1, 3) if has_force else "0 0 0"} {self.numbers(-0.3, 0.3, 3)}"'
+
+        targets = ['tendon="rope"', f'site="{last}" {gear()}']
+        targets.append(f'site="{last}" refsite="{self.pick(first, "post")}" {gear(self.pick(True, False))}')
+        targets += [
+            f'{self.pick("joint", "jointinparent")}="{x}" {gear()}' for x in self.balls + ["root"] * is_free
+        ]
+        motors = "".join(self.maybe(self.actuator(x, f"more{i}"), 0.4) for i, x in enumerate(targets))
+
+        found = [f'tendon{kind} tendon="{self.pick("t", "rope")}"' for kind in ("pos", "vel", "actuatorfrc")]
+        found += [f'frame{kind}acc objtype="site" objname="{last}"' for kind in ("lin", "ang")]
+        found += [f'magnetometer site="{last}"', f'subtreeangmom body="{self.pick("world", *self.bodies)}"']
+        found += [f'ball{kind} joint="{x}"' for x in self.balls[:1] for kind in ("quat", "angvel")]
+        for kind in ("pos", "vel", "frc"):
+            found += [f'jointlimit{kind} joint="{x}"' for x in self.limited[:1]]
+            found += [f'tendonlimit{kind} tendon="rope"'] * (" range=" in rope)
+        return f"""<worldbody><site name="post" pos="0.1 0 0.8" euler="{self.numbers(-90, 90, 3)}"/>
+<body name="hand" mocap="true" pos="0 0.2 0.5"/>{load}</worldbody>
+<tendon>{rope}</tendon><equality>{tie}</equality>
+<actuator>{motors}</actuator><sensor>{"".join(f"<{sensor}/>" for sensor in found)}</sensor>"""
 
     def sensors(self) -> str:
         def frame(prefix: str) -> str:
@@ -112,12 +175,15 @@ class Maker:
         found += [f'actuator{kind} actuator="aj0"' for kind in ("pos", "vel", "frc")]
         found += [f'subtree{kind} body="{self.pick(*self.bodies)}"' for kind in ("com", "linvel")]
         found.append(f'contact geom1="floor" geom2="{self.pick(*self.bodies)}" data="found"')
+        found += [f'touch site="{name}"' for name in self.bodies]
+        owner = f'{self.pick("body", "subtree")}{self.pick(1, 2)}="{self.pick(*self.bodies)}"'
+        found.append(f'contact {owner} reduce="netforce" data="found force"')
+        found.append(f'contact {owner} reduce="{self.pick("mindist", "maxforce")}" data="{ALL_OF_A_CONTACT}"')
         return "".join(f"<{sensor}/>" for sensor in found)
 
     def model(self, limbs: int) -> str:
-        root = self.pick(
-            "<freejoint/>", "<freejoint/>", '<joint type="slide" axis="1 0 0"/><joint type="slide"/>'
-        )
+        free = '<freejoint name="root"/>'
+        root = self.pick(free, free, '<joint type="slide" axis="1 0 0"/><joint type="slide"/>')
         world = self.body(root, "0 0 0.35", limbs)
         world += self.maybe(
             f'<body pos="0.1 0.1 0.02" mocap="true"><geom size="0.1" {self.surface()}/></body>'
@@ -127,7 +193,7 @@ class Maker:
         )
         tilt = self.maybe(f'euler="{self.numbers(-10, 10, 3)}"')
         integrator = self.pick("Euler", "RK4", "implicitfast")
-        fluid = self.maybe('density="20" viscosity="0.1" wind="1 0 0"') * (integrator != "implicitfast")
+        fluid = self.maybe('density="20" viscosity="0.1" wind="1 0 0"')
         flags = " ".join(
             self.maybe(f'{x}="disable"', 0.1) for x in ("eulerdamp", "filterparent", "frictionloss")
         )
@@ -140,14 +206,23 @@ class Maker:
         coupling = self.maybe(
             f'<joint joint1="j0" {leader} polycoef="0.1 -0.5 0.3 0.1 0" {self.softness()}/>'
         )
-        return f"""<mujoco>
-<option timestep="0.004" integrator="{integrator}" impratio="{self.either("1", "10", "100")}" {fluid}>
+        impratio = self.either("1", "10", "100")
+        floor = self.surface()
+        motors, sensors = "".join(map(self.actuator, targets)), self.sensors()
+        more = ("spring", "damper", "actuation", "clampctrl")
+        flags += " ".join(self.maybe(f' {x}="disable"', 0.08) for x in more)
+        world += (
+            f'<geom type="box" size="0.3 0.2 0.06" euler="0 {self.numbers(-9, 9)} 0"/>' * self.has_any_shape
+        )
+        return f"""<mujoco><asset><mesh name="stone" vertex="{self.numbers(-0.08, 0.08, 60)}"/></asset>
+<option timestep="0.004" cone="{self.pick("pyramidal", "pyramidal", "elliptic")}"
+  integrator="{integrator}" impratio="{impratio}" {fluid}>
 <flag {flags}/></option>
-<worldbody><geom name="floor" type="plane" size="1 1 1" conaffinity="3" {tilt} {self.surface()}/>
+<worldbody><geom name="floor" type="plane" size="1 1 1" conaffinity="3" {tilt} {floor}/>
 {world}</worldbody>
 <contact>{pair}</contact><equality>{coupling}</equality>
-<tendon><fixed name="t">{tendon}</fixed></tendon>
-<actuator>{"".join(map(self.actuator, targets))}</actuator><sensor>{self.sensors()}</sensor></mujoco>"""
+<tendon><fixed name="t" {self.tendon("-0.2 0.3")}>{tendon}</fixed></tendon>
+<actuator>{motors}</actuator><sensor>{sensors}</sensor>{self.mechanisms(root == free)}</mujoco>"""
 
 
 def random_model(seed: int) -> str:

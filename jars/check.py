@@ -8,6 +8,7 @@ import numpy as np
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.terminal import say
 from jars.envs.robot import engines, models
+from jars.errors import JarsError
 from jars.runs import agreement
 from jars.settings import values
 
@@ -21,9 +22,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     add("--physics", choices=("native", "mjx"), type=str.lower, default="native", help="default: native")
     add("--states", type=flag_type(values.count(1, 100_000)), default=500, metavar="N", help="default: 500")
     add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")
+    add("--simplify", type=flag_type(values.names), default=(), metavar="WAYS", help="as for jars train")
     arguments = parser.read(argv)
+    if arguments.simplify and arguments.physics != "native":
+        raise JarsError("--simplify needs native physics")
     model = models.load(arguments.model)
-    found = agreement.measure(model, arguments.physics, states=arguments.states, seed=arguments.seed)
+    found = agreement.measure(
+        model, arguments.physics, states=arguments.states, seed=arguments.seed, simplify=arguments.simplify
+    )
 
     agrees, precision = found.typical < agreement.BAR, "float64" if found.in_float64 else "float32"
     verdict = "agrees" if agrees else "DIFFERS"
@@ -36,8 +42,12 @@ def main(argv: Sequence[str] | None = None) -> int:
     if found.sensor_errors is not None:
         typical = np.quantile(found.sensor_errors, agreement.SHARE, method="lower")
         say(f"Sensors: {agreement.SHARE:.0%} within {typical:.0e}.")
-    elif lacking := ", ".join(engines.lacking_sensors(arguments.physics, model)):
-        say(f"No sensordata, for it lacks these sensors: {lacking}.")
+    if lacking := ", ".join(dict.fromkeys(engines.lacking_sensors(arguments.physics, model).values())):
+        say(f"It lacks these sensors, so the others are read by name only: {lacking}.")
+    if found.overflowed:
+        say(
+            f'The list of contacts was full in {found.overflowed:,} states; <size nconmax="200"/> makes room.'
+        )
     if found.unsolved:
         say(f"The solver reached its cap in {found.unsolved:,} states.")
     if arguments.physics == "native" and model.opt.iterations < 20:

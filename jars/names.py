@@ -2,7 +2,7 @@
 
 import re
 import sys
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jars import streams
@@ -38,6 +38,7 @@ def make(
     physics: str = "native",
     lanes: bool = True,
     randomize: Mapping[str, tuple[float, float]] | None = None,
+    simplify: str | Sequence[str] = (),
 ) -> Env:
     """Makes an environment with Brax's interface.
 
@@ -51,6 +52,8 @@ def make(
         lanes: False runs batches by plain `vmap`, as a TPU does.
         randomize: for properties of the model, the range of a factor that each episode draws anew.
             Native physics only.
+        simplify: any of "feet_only", "no_self_collision", "plain_friction" and "no_dry_friction". A
+            warning says what each dropped from the model. Native physics only.
     """
     physics = physics_name(physics)
     found: Any = task
@@ -62,12 +65,12 @@ def make(
         elif task in GOAL_ROBOTS or (task in TASKS and physics in MUJOCO_PHYSICS):
             found = built_in(task)
 
-    if randomize and not (isinstance(found, Task) and physics == "native"):
-        raise JarsError("randomize needs a built-in robot or a jars.Task, on native physics")
+    options = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
+    if options and not (isinstance(found, Task) and physics == "native"):
+        raise JarsError(f"{next(iter(options))} needs a built-in robot or a jars.Task, on native physics")
     if isinstance(found, Task):
         if physics in BRAX_PHYSICS:
             raise JarsError(f"a jars.Task runs on {', '.join(MUJOCO_PHYSICS)} physics, not on {physics}")
-        options: dict[str, Any] = {"randomize": randomize} if randomize else {}
         return found.environment(physics, lanes=lanes, **options)
     if isinstance(found, str):
         return _adapted(found, physics, lanes)

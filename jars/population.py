@@ -128,8 +128,8 @@ class Population(NamedTuple):
         """A generation's info, with any further metrics."""
         returns, steps = results.returns, results.steps
         outcomes = dict(results.outcomes)
-        if (capped := outcomes.pop(rollout.SOLVER_CAPPED, None)) is not None:
-            metrics[rollout.SOLVER_CAPPED] = jnp.nansum(capped) * self.episodes
+        for name in filter(outcomes.__contains__, rollout.SHORTFALLS):
+            metrics[name] = jnp.nansum(outcomes.pop(name)) * self.episodes
         means = {f"population_{name}": jnp.nanmean(values) for name, values in outcomes.items()}
         lengths, diverged = steps.astype(jnp.float32) / self.episodes, jnp.isnan(returns).sum(dtype=jnp.int32)
         return SearchInfo(returns, lengths, steps.sum(dtype=jnp.int32), diverged, means | metrics)
@@ -165,9 +165,16 @@ def evaluator_for(env: Env, controller: Controller, **options: Any) -> rollout.E
 
 
 def scores_of(
-    run: rollout.Evaluate, actor: Actor, key: jax.Array, episodes: int, horizon: int, mesh: Mesh | None = None
+    run: rollout.Evaluate,
+    actor: Actor,
+    key: jax.Array,
+    episodes: int,
+    horizon: int,
+    mesh: Mesh | None = None,
+    *,
+    shortfalls: bool = False,
 ) -> Scores:
-    """Plays episodes of one unperturbed policy."""
+    """Plays episodes of one unperturbed policy. `shortfalls` adds the physics' own to the outcomes."""
     check_count("episodes", episodes)
 
     def draw(params: PyTree, numbers: jax.Array) -> tuple[PyTree, None]:
@@ -175,4 +182,7 @@ def scores_of(
 
     copies = Population(episodes, horizon, mesh=mesh)
     _, results = copies.play(draw, run, (actor.params,), actor.scaling, key)
-    return Scores(results.returns, {k: v for k, v in results.outcomes.items() if k != rollout.SOLVER_CAPPED})
+    return Scores(
+        results.returns,
+        {k: v for k, v in results.outcomes.items() if shortfalls or k not in rollout.SHORTFALLS},
+    )

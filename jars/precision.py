@@ -66,6 +66,25 @@ def _jvp(primals: Any, tangents: Any, *, jaxpr: Any) -> Any:
     return _wide_p.bind(*primals, jaxpr=jaxpr), _call(changes, list(primals), varied)
 
 
+def _transpose(cotangents: Any, *operands: Any, jaxpr: Any) -> Any:
+    linear = {i: x.aval for i, x in enumerate(operands) if ad.is_undefined_primal(x)}
+    real = {
+        i: ad.instantiate_zeros(x) for i, x in enumerate(cotangents) if jaxpr.out_avals[i].dtype.kind == "f"
+    }
+
+    def pulled_back(known: dict[int, Any], cotangents: dict[int, Any]) -> Any:
+        def function(chosen: dict[int, Any]) -> Any:
+            results = core.jaxpr_as_fun(jaxpr)(*(x for _, x in sorted((known | chosen).items())))
+            return {i: results[i] for i in cotangents}
+
+        return jax.vjp(function, {i: jnp.zeros(x.shape, x.dtype) for i, x in linear.items()})[1](cotangents)[
+            0
+        ]
+
+    results = _call(pulled_back, {i: x for i, x in enumerate(operands) if i not in linear}, real)
+    return [results.get(i) for i in range(len(operands))]
+
+
 def _lower(context: Any, *operands: Any, jaxpr: Any) -> Any:
     with jax.enable_x64(True):
         return mlir.lower_fun(core.jaxpr_as_fun(jaxpr), multiple_results=True)(context, *operands)
@@ -80,4 +99,5 @@ _wide_p.def_impl(_run)
 _wide_p.def_abstract_eval(lambda *operands, jaxpr: jaxpr.out_avals)
 batching.primitive_batchers[_wide_p] = _batch
 ad.primitive_jvps[_wide_p] = _jvp
+ad.primitive_transposes[_wide_p] = _transpose
 mlir.register_lowering(_wide_p, _lower)

@@ -14,8 +14,8 @@ from jars.kernels import UnsupportedError, lanes, paths
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
 from jars.types import Env, PyTree
 
-# It travels among an episode's outcomes, and a generation reports its sum.
-SOLVER_CAPPED = "solver_capped"
+# How often the physics fell short. These travel among an episode's outcomes, and a generation reports sums.
+SHORTFALLS = ("solver_capped", "contacts_full")
 
 
 class Recording(NamedTuple):
@@ -138,7 +138,7 @@ def _loop(
         episode = progress.episode._replace(moments=moments._replace(mean=moments.mean + origin))
         spec = spec_of(env)
         outcomes = dict(spec.outcomes(progress.world)) if spec.outcomes else {}
-        outcomes |= {SOLVER_CAPPED: spec.solver_capped(progress.world)} if spec.solver_capped else {}
+        outcomes |= spec.shortfalls(progress.world) if spec.shortfalls else {}
         return episode._replace(
             outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes.items()} or None
         )

@@ -27,7 +27,7 @@ _ADVICE = {
 }
 _LOGGED = (
     *("iteration", "episodes", "env_steps", "seconds", "diverged", "eval_diverged", "loss"),
-    *("task", "physics", "returns", "entrant", "entrant_returns", "solver_capped"),
+    *("task", "physics", "returns", "entrant", "entrant_returns", "solver_capped", "contacts_full"),
     *(f"{kind}_return" for kind in ("mean", "min", "max", "std", "eval")),
 )
 _NOT_THE_USERS = (

@@ -45,7 +45,7 @@ class Spec:
     horizon: int
     reward_shift: float
     outcomes: Callable[[Any], dict[str, jax.Array]] | None
-    solver_capped: Callable[[Any], jax.Array] | None  # state -> how often its physics has given up
+    shortfalls: Callable[[Any], dict[str, jax.Array]] | None  # state -> how often its physics fell short
     goal: Goal
 
     # How a batch of episodes runs.
@@ -108,7 +108,7 @@ def spec_of(env: Env) -> Spec:
         horizon=int(horizon),
         reward_shift=shift,
         outcomes=optional("outcomes"),
-        solver_capped=optional("solver_capped") if optional("backend") == "native" else None,
+        shortfalls=optional("shortfalls") if optional("backend") == "native" else None,
         goal=Goal(optional("is_success"), optional("compute_reward"), optional("ends_on_success", False)),
         use_lanes=optional("use_lanes", True),
         evaluator=optional("evaluator"),

@@ -112,7 +112,8 @@ class RunFolder:
 
     def write_policy(self, actor: Actor, model: Fingerprint | None) -> None:
         """Saves a policy, with the task that it was trained on."""
-        where = {name: self._settings[name] for name in ("task", "physics", "horizon", "action_repeat")}
+        names = ("task", "physics", "simplify", "horizon", "action_repeat")
+        where = {name: self._settings[name] for name in names}
         policy_file.save(self.path / POLICY, actor, model=model, **where)
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -30,6 +30,7 @@ class SavedPolicy(NamedTuple):
     horizon: int | None = None
     action_repeat: int = 1
     model: dict[str, Any] | None = None  # its fingerprint
+    simplify: tuple[str, ...] = ()
 
 
 def save(
@@ -41,6 +42,7 @@ def save(
     horizon: int | None = None,
     action_repeat: int = 1,
     model: Mapping[str, Any] | None = None,
+    simplify: Sequence[str] = (),
 ) -> None:
     """Writes `actor` to exactly this path, atomically. The other arguments are defaults for `jars.eval`."""
     controller, actions = actor.controller, actor.controller.actions
@@ -62,6 +64,7 @@ def save(
         "model": model,
         "task": task,
         "physics": physics,
+        "simplify": simplify,
         "horizon": horizon,
         "action_repeat": action_repeat,
     }
@@ -109,10 +112,11 @@ def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
         scaling = Scaling(*(archive.unflatten(name, arrays, vector, path) for name in ("mean", "scale")))
         task, physics = (None if header[name] is None else str(header[name]) for name in ("task", "physics"))
         horizon, action_repeat = header["horizon"], header["action_repeat"]
+        simplify = tuple(map(str, header.get("simplify", ())))
 
     shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
     actor = Actor(controller, archive.unflatten("params", arrays, shapes, path), scaling)
-    return SavedPolicy(actor, task, physics, horizon, action_repeat, model)
+    return SavedPolicy(actor, task, physics, horizon, action_repeat, model, simplify)
 
 
 def _with_maps(controller: Controller, header: archive.Header) -> Controller:

@@ -1,8 +1,9 @@
 """Work on just those rows of a table that are active, such as the contacts that touch.
 
-For one world each row is a `cond` in an unrolled loop: the lane compiler folds that row's constants, and
-skips it when no lane needs it. Under `vmap` nothing can be skipped, so there all rows are computed
-together and masked, which suits XLA. Both forms give the same values.
+`active` marks each row, or counts the rows at the head of a list. For one world a marked row is a `cond` in
+an unrolled loop: the lane compiler folds that row's constants, and skips it when no lane needs it. A list is
+a loop over `jars.buffers`, which runs as long as the longest lane's. Under `vmap` nothing can be skipped, so
+there all rows are computed together and masked, which suits XLA. All forms give the same values.
 
 `function(shared, row)` must take every traced value through its arguments.
 """
@@ -13,8 +14,9 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from jars import varying
+from jars import buffers, varying
 from jars.types import PyTree
 
 RowFunction = Callable[[PyTree, PyTree], PyTree]
@@ -33,8 +35,18 @@ def map_active(function: RowFunction, shared: PyTree, rows: PyTree, active: jax.
 
         return jax.lax.scan(visit, None, (rows, active), unroll=True)[1]
 
+    def in_a_loop(shared: PyTree, rows: PyTree, count: jax.Array) -> PyTree:
+        def visit(index: jax.Array, results: PyTree) -> PyTree:
+            return buffers.write(results, index, compute(shared, buffers.read(rows, index)))
+
+        row = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), rows)
+        blank = buffers.blank(_length(rows), jax.eval_shape(compute, shared, row))
+        return jax.lax.fori_loop(0, count, visit, varying.like(blank, shared, rows, count))
+
     compute = jax.jit(function)
-    return _either(one_by_one, functools.partial(_map_all, function))(shared, rows, active)
+    return either(one_by_one if active.ndim else in_a_loop, functools.partial(_map_all, function))(
+        shared, rows, active
+    )
 
 
 def add_active(
@@ -51,7 +63,15 @@ def add_active(
 
         return jax.lax.scan(visit, varying.like(total, shared, rows, active), (rows, active), unroll=True)[0]
 
-    return _either(one_by_one, functools.partial(add_all, function))(total, shared, rows, active)
+    def in_a_loop(total: PyTree, shared: PyTree, rows: PyTree, count: jax.Array) -> PyTree:
+        def visit(index: jax.Array, total: PyTree) -> PyTree:
+            return jax.tree.map(jnp.add, total, function(shared, buffers.read(rows, index)))
+
+        return jax.lax.fori_loop(0, count, visit, varying.like(total, shared, rows, count))
+
+    return either(one_by_one if active.ndim else in_a_loop, functools.partial(add_all, function))(
+        total, shared, rows, active
+    )
 
 
 def add_all(function: RowFunction, total: PyTree, shared: PyTree, rows: PyTree, active: jax.Array) -> PyTree:
@@ -60,15 +80,30 @@ def add_all(function: RowFunction, total: PyTree, shared: PyTree, rows: PyTree, 
     return jax.tree.map(lambda start, more: start + more.sum(0, dtype=start.dtype), total, terms)
 
 
+def marks(active: jax.Array, length: int) -> jax.Array:
+    """Which rows are active, whether `active` marks or counts them."""
+    return active if active.ndim else np.arange(length, dtype=np.int32) < active
+
+
 def _map_all(function: RowFunction, shared: PyTree, rows: PyTree, active: jax.Array) -> PyTree:
     def masked(row: PyTree, wanted: jax.Array) -> PyTree:
-        return jax.tree.map(lambda x: jnp.where(wanted, x, jnp.zeros_like(x)), function(shared, row))
+        arguments = shared, row
+        if not active.ndim:
+            # A list's unused rows may give NaN, which a zero in a reverse derivative would not cancel.
+            arguments = jax.tree.map(lambda x: jnp.where(wanted, x, jax.lax.stop_gradient(x)), arguments)
+        return jax.tree.map(lambda x: jnp.where(wanted, x, jnp.zeros_like(x)), function(*arguments))
 
-    return jax.vmap(masked)(rows, active)
+    return jax.vmap(masked)(rows, marks(active, _length(rows)))
 
 
-def _either(one_world: Callable[..., PyTree], many_worlds: Callable[..., PyTree]) -> Callable[..., PyTree]:
-    function = jax.custom_batching.custom_vmap(one_world)
+def _length(rows: PyTree) -> int:
+    return len(jax.tree.leaves(rows)[0])
+
+
+def either(one_world: Callable[..., PyTree], many_worlds: Callable[..., PyTree]) -> Callable[..., PyTree]:
+    """One function in two forms: the first for a kernel, and the second under `vmap` and derivatives."""
+    # The `jit` keeps constants inside, where a batched `cond` cannot hand them over as batched.
+    function = jax.custom_batching.custom_vmap(jax.jit(one_world))
 
     @function.def_vmap
     def batched(size: int, is_batched: Any, *args: PyTree) -> tuple[PyTree, PyTree]:

@@ -1,4 +1,7 @@
-"""Contacts between shapes. Each comes down to a sphere, or a point, against a plane or a sphere."""
+"""Finds the contacts of unrolled pairs, each of which is a sphere or a point against a plane or a sphere.
+
+Pairs of other shapes, and those of a model that has too many to unroll, go to `listing`.
+"""
 
 from typing import Any, NamedTuple
 
@@ -6,23 +9,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars.physics import spatial
+from jars.physics import contacts, listing, spatial
+from jars.physics.contacts import Contacts
 from jars.physics.kinematics import Pose
 from jars.physics.model import Model
 from jars.physics.pairs import Pairs
-
-# A direction that comes from a vector this short is only rounding.
-_ROUNDING = 1e-6
-
-
-class Contacts(NamedTuple):
-    """One row for each entry of a `Pairs`, whether it touches or not."""
-
-    touching: jax.Array  # [contacts], within the margin
-    distance: jax.Array  # [contacts], negative when they overlap
-    points: jax.Array  # [contacts, 2, 3]: the one point of contact, from each body's origin
-    frame: jax.Array  # [contacts, 1 or 3, 3]: the normal, and with friction two tangents
-    detected: jax.Array  # [contacts], within the margin and the gap
+from jars.physics.shapes.floors import EDGED, ROUNDING
 
 
 class _Shape(NamedTuple):
@@ -40,6 +32,8 @@ class _Shape(NamedTuple):
 
 def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     """Finds the distance, the point and the frame of each possible contact of one kind."""
+    if pairs.listing is not None:
+        return listing.collide(model, where, pairs)
     geoms = model.geoms
     rotation = where.rotation[geoms.body]
     centres = where.position[geoms.body] + spatial.rotate(rotation, geoms.position)
@@ -50,12 +44,10 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     first = first._replace(centre=first.centre + apart)
 
     counts: Any = True
-    if pairs.shapes[1] in _AGAINST_A_PLANE:
+    if pairs.shapes[1] in EDGED:
         solid, normal = pairs.geoms[:, 1], first.axis
         turned = rotation[solid] @ geoms.rotation[solid]
-        offset, counts = _AGAINST_A_PLANE[pairs.shapes[1]](
-            normal, turned, geoms.size[solid], pairs.end.astype(int)
-        )
+        offset, counts = EDGED[pairs.shapes[1]](normal, turned, geoms.size[solid], pairs.end.astype(int))
         centre, second = second.centre + offset, second._replace(radius=np.zeros_like(second.radius))
         distance = spatial.dot(centre - first.centre, normal)
         touching = counts & (distance < pairs.margin)
@@ -68,18 +60,18 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
         normal, length = spatial.unit(centre - start)
         # Where the axes cross, the line between the closest points is only rounding.
         across, _ = spatial.unit(jnp.cross(first.axis, second.axis))
-        normal = jnp.where(length[:, None] < _ROUNDING, across, normal)
+        normal = jnp.where(length[:, None] < ROUNDING, across, normal)
         distance, reach = length - (first.radius + second.radius), first.radius + second.radius + pairs.margin
         # By squares, so that only a pair that touches needs the root.
         touching = spatial.dot(centre - start, centre - start) < reach**2
 
     point = centre - normal * (second.radius + distance / 2)[:, None]
     frame = normal[:, None]
-    if pairs.has_friction:
+    if pairs.condim > 1:
         # Against a level floor the part of an axis that lies across the normal is exact, however short.
         is_level = not pairs.bodies[:, 0].any() and not geoms.rotation[pairs.geoms[:, 0], :2, 2].any()
         hint = second.axis if pairs.shapes == ("plane", "capsule") else None
-        frame = _frame(normal, hint, spatial.TINY if is_level else _ROUNDING)
+        frame = contacts.frames(normal, hint, spatial.TINY if is_level else ROUNDING)
     return Contacts(
         touching,
         distance,
@@ -87,30 +79,6 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
         frame,
         counts & (distance < pairs.margin + pairs.gap),
     )
-
-
-def _corners(
-    normal: jax.Array, rotation: jax.Array, size: np.ndarray, number: np.ndarray
-) -> tuple[jax.Array, Any]:
-    """A box's corners from its centre, and which count: those of its lower half."""
-    offset = spatial.rotate(rotation, size * np.float32(2 * (number[:, None] >> np.arange(3) & 1) - 1))
-    return offset, spatial.dot(offset, normal) <= 0
-
-
-def _rim_points(
-    normal: jax.Array, rotation: jax.Array, size: np.ndarray, number: np.ndarray
-) -> tuple[jax.Array, Any]:
-    """The lowest point of each rim of a cylinder, and two that make a triangle on the lower rim."""
-    axis = rotation[:, :, 2]
-    axis = jnp.where(spatial.dot(axis, normal)[:, None] > 0, -axis, axis)
-    down, length = spatial.unit(jnp.cross(axis, jnp.cross(axis, normal)))
-    down = jnp.where(length[:, None] < _ROUNDING, rotation[:, :, 0], down)
-    shares = np.array([[1, 1, 0], [-1, 1, 0], [1, -0.5, 0.75**0.5], [1, -0.5, -(0.75**0.5)]], np.float32)
-    along, across, sideways = (shares[number] * size[:, [1, 0, 0]]).T[..., None]
-    return along * axis + across * down + sideways * jnp.cross(down, axis), True
-
-
-_AGAINST_A_PLANE = {"box": _corners, "cylinder": _rim_points}
 
 
 def _closest_points(shapes: tuple[str, str], first: _Shape, second: _Shape) -> tuple[jax.Array, jax.Array]:
@@ -125,14 +93,3 @@ def _closest_points(shapes: tuple[str, str], first: _Shape, second: _Shape) -> t
     s = first.nearest((along_first - cosine * along_second) / jnp.maximum(1 - cosine**2, 1e-12))
     t = second.nearest(cosine * s - along_second)
     return first.at(first.nearest(along_first + cosine * t)), second.at(t)
-
-
-def _frame(normal: jax.Array, hint: jax.Array | None, least: float) -> jax.Array:
-    """MuJoCo's choice of tangents. It matters, since a friction pyramid is not round."""
-    if hint is None:
-        hint = jnp.where(
-            jnp.abs(normal[:, 1:2]) < 0.5, np.array([0, 1, 0], np.float32), np.array([0, 0, 1], np.float32)
-        )
-    across = hint - normal * spatial.dot(normal, hint)[:, None]
-    tangent, _ = spatial.unit(across, least)
-    return jnp.stack([normal, tangent, jnp.cross(normal, tangent)], 1)

@@ -5,14 +5,16 @@ A constraint has a few directions (a contact's normal and tangents), and a few e
 where a is the acceleration along that edge. Dry friction pushes both ways, up to a bound.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars import buffers
 from jars.physics import active, softness, spatial
-from jars.physics.collision import Contacts
+from jars.physics.cones import Cone
+from jars.physics.contacts import Contacts, directions
 from jars.physics.kinematics import Pose
 from jars.physics.model import Joint, Model
 from jars.physics.pairs import Pairs, edge_weight
@@ -99,8 +101,13 @@ class Friction(NamedTuple):
 class Group(NamedTuple):
     """Constraints of one shape."""
 
-    rows: Row | Friction
-    active: jax.Array  # [constraints]; the other rows count for nothing
+    rows: Row | Friction | Cone
+    active: jax.Array  # marks or counts the rows that matter, as `active` explains
+    couples: Any = 1.0  # [nv, nv]; for a list, 0 for two joints that none of its rows can share
+
+
+class Crossing(Group):
+    """A list whose rows join one limb or tree to another, and so fill in zeros of the mass matrix."""
 
 
 def add_over(groups: list[Group], function: active.RowFunction, total: PyTree, shared: PyTree) -> PyTree:
@@ -108,6 +115,11 @@ def add_over(groups: list[Group], function: active.RowFunction, total: PyTree, s
     for group in groups:
         total = active.add_active(function, total, shared, group.rows, group.active)
     return total
+
+
+def joint_force(groups: list[Group], qacc: jax.Array) -> jax.Array:
+    """`qfrc_constraint`"""
+    return add_over(groups, lambda qacc, row: row.force(qacc) @ row.jacobian, jnp.zeros_like(qacc), qacc)
 
 
 def limits(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
@@ -146,48 +158,46 @@ def dry_friction(model: Model, qvel: jax.Array) -> list[Group]:
     return [Group(Friction(jacobian, reference, stiffness, jnp.asarray(loss)), jnp.asarray(loss > 0))]
 
 
-def couplings(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
-    """No group or one. An equality is dry friction that never slips."""
-    places, dofs, has_second, polynomial, soft = model.couplings
-    if not dofs.size:
-        return []
-    first, second = (qpos - model.qpos0)[places].T
-    powers = jnp.stack([second**power for power in range(5)], 1)
-    shortfall = spatial.dot(polynomial, powers) - first
-    slope = spatial.dot(polynomial[:, 1:] * np.arange(1, 5, dtype=np.float32), powers[:, :4])
-    basis = np.eye(len(qvel), dtype=np.float32)[dofs]
-    # It points the way that lessens the violation.
-    jacobian = jnp.where(shortfall < 0, -1, 1)[:, None] * (basis[:, 0] - slope[:, None] * basis[:, 1])
-    weights = model.dofs.inverse_weight[dofs]
-    response = softness.response(
-        soft, jnp.abs(shortfall), jacobian @ qvel, weights[:, 0] + has_second * weights[:, 1]
-    )
-    endless = jnp.full(len(dofs), jnp.inf, qvel.dtype)
-    return [Group(Friction(jacobian[:, None], *response, endless), jnp.ones(len(dofs), bool))]
-
-
 def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Contacts) -> Group:
-    """Turns contacts into constraints: a Jacobian, the friction pyramid's edges, and their softness."""
-    weight = edge_weight(pairs, model.bodies.inverse_weight[pairs.bodies].sum(1), model.options.impratio)
-    edges = jnp.ones((len(weight), 1, 1), qvel.dtype)
-    if pairs.has_friction:
-        sides = np.array([[0, 1, 0], [0, -1, 0], [0, 0, 1], [0, 0, -1]], np.float32)
-        edges = np.array([1, 0, 0], np.float32) + pairs.friction[:, np.array([0, 0, 1, 1]), None] * sides
-    # Joints that move both bodies alike do not move them apart.
+    """Turns contacts into constraints: a Jacobian, a friction pyramid or cone, and their softness."""
+    options, condim, is_listed = model.options, pairs.condim, pairs.listing is not None
+    weight = edge_weight(pairs, model.bodies.inverse_weight[pairs.bodies].sum(1), options.impratio)
+    friction, normal = pairs.friction[:, : condim - 1], np.eye(condim, dtype=np.float32)[0]
+    if pairs.is_elliptic:
+        shape = jnp.concatenate([friction[:, :1] * options.impratio**-0.5, friction], 1)
+    elif condim > 1:
+        sides = np.kron(np.eye(condim, dtype=np.float32)[1:], np.float32([[1], [-1]]))
+        shape = normal + friction[:, np.arange(condim - 1).repeat(2), None] * sides
+    else:
+        shape = jnp.ones((len(weight), 1, 1), qvel.dtype)
     moved = model.bodies.dofs[pairs.bodies]
-    signs = moved * (1 - moved[:, ::-1]) * np.array([[-1], [1]], np.float32)
+    apart = np.abs(moved[:, 0] - moved[:, 1])
+    dofs = model.bodies.dofs * apart.any(0)
 
     def build(shared: PyTree, contact: PyTree) -> tuple[jax.Array, ...]:
-        (axes, qvel), (soft, depth, points, frame, signs, edges, weight) = shared, contact
-        forces = spatial.force_from(points[:, None], frame)
-        jacobian = (forces @ (signs[:, None] * axes.T)).sum(0)
-        return jacobian, *softness.response(
-            soft, depth, edges @ (jacobian @ qvel), weight, model.options.least_compliance
+        (axes, qvel), ((soft, margin, bodies, shape, weight), distance, points, frame) = shared, contact
+        # Joints that move both bodies alike do not move them apart.
+        moved = jnp.stack([buffers.read(dofs, body) for body in bodies])
+        signs = moved * (1 - moved[::-1]) * np.array([[-1], [1]], np.float32)
+        jacobian = (directions(points, frame, condim) @ (signs[:, None] * axes.T)).sum(0)
+        velocity, depth = (
+            jacobian @ qvel if pairs.is_elliptic else shape @ (jacobian @ qvel),
+            margin - distance,
         )
+        reference, stiffness = softness.response(soft, depth, velocity, weight, options.least_compliance)
+        if pairs.is_elliptic:
+            reference = jnp.where(normal > 0, reference, -soft.damper * velocity)
+            stiffness = stiffness / (max(options.impratio, 1) * shape[0] ** 2)
+        return jacobian, reference, jnp.where(depth > 0, stiffness, 0) if is_listed else stiffness
 
-    rows = (pairs.softness, pairs.margin - found.distance, found.points, found.frame, signs, edges, weight)
+    settings = found.of_entries((pairs.softness, pairs.margin, pairs.bodies, shape, weight))
+    rows = (settings, found.distance, found.points, found.frame)
     jacobian, reference, stiffness = active.map_active(build, (where.axes, qvel), rows, found.touching)
-    return Group(Row(jacobian, edges, reference, stiffness), found.touching)
+    built = (Cone if pairs.is_elliptic else Row)(jacobian, settings[3], reference, stiffness)
+    if not is_listed:
+        return Group(built, found.touching)
+    couples, ancestors = np.float32(apart.T @ apart > 0), model.dofs.ancestors
+    return (Crossing if np.any(couples > ancestors + ancestors.T) else Group)(built, found.touching, couples)
 
 
 def _nearer_limit(

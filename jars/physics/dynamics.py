@@ -1,38 +1,39 @@
-"""The stages in order, as in the Computation chapter of MuJoCo's documentation."""
+"""`mj_forward` and `mj_step`: solves each state's problem, integrates, and reads the results."""
 
 import functools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import mujoco
 
 from jars import precision, varying
 from jars.physics import (
     actuators,
-    collision,
     conditioning,
     constraints,
+    equalities,
     forces,
-    inertia,
     kinematics,
     readings,
     sensors,
     solver,
+    support,
+    tendons,
 )
 from jars.physics.data import Data
 from jars.physics.integrators import INTEGRATORS, Answer, Stage, Stepped
 from jars.physics.model import Model
+from jars.physics.problem import Problem, assemble
 
 
-class Problem(NamedTuple):
-    """All that the solver needs at one state, and what was found on the way."""
+class _Inputs(NamedTuple):
+    """What is held through a step."""
 
-    where: kinematics.Pose
-    mass: jax.Array  # [nv, nv]
-    force: jax.Array  # [nv], without the actuators
-    contacts: list[collision.Contacts]
-    groups: list[constraints.Group]  # those of the contacts, then of limits, dry friction and equalities
+    ctrl: jax.Array
+    qfrc_applied: Any
+    xfrc_applied: Any
 
 
 def forward(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
@@ -40,10 +41,10 @@ def forward(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
     return _precisely(model, lambda *state: Simulator(model).forward(*state))(qpos, qvel)
 
 
-def step(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
-    """As `steps` of `mj_step`, in the precision that the model needs, with mocap bodies where `data` says."""
+def advance(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
+    """`Simulator.step` in the precision that the model needs, with mocap bodies where `data` says."""
 
-    def advance(data: Data, ctrl: jax.Array) -> Data:
+    def run(data: Data, ctrl: jax.Array) -> Data:
         moved = (
             kinematics.with_mocap(model, data.mocap_pos, data.mocap_quat)
             if model.bodies.mocap.size
@@ -51,7 +52,14 @@ def step(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
         )
         return Simulator(moved).step(data, ctrl, steps)
 
-    return _precisely(model, advance)(data, ctrl)
+    return _precisely(model, run)(data, ctrl)
+
+
+def without_unknown(model: mujoco.MjModel, data: Data) -> Data:
+    """A state of MuJoCo's, less the fields that this engine leaves out for its model."""
+    return (
+        data._replace(ten_length=None, ten_velocity=None) if support.wrapping_tendons(model).any() else data
+    )
 
 
 def needs_float64(model: Model) -> bool:
@@ -68,7 +76,7 @@ class Simulator:
 
     def __init__(self, model: Model) -> None:
         self.model = model
-        self.problem = jax.jit(self._problem)
+        self.problem = jax.jit(functools.partial(assemble, model))
         self.accelerate = jax.jit(self._accelerate)
 
     @jax.default_matmul_precision("highest")
@@ -76,73 +84,80 @@ class Simulator:
         """The state as it is after a reset: no control, and no contact forces yet."""
         motors, (qpos, qvel) = self.model.actuators, varying.like((qpos, qvel), self.model)
         ctrl, act, rest = (jnp.zeros(len(x), qvel.dtype) for x in (motors.on_dofs, motors.owners, qvel))
-        answer = self.accelerate(ctrl, Stage(qpos, qvel, act, rest))
-        stage = Stage(qpos, qvel, act, answer.qacc)
-        data = self._read(Stepped(qpos, qvel, act, stage, stage, answer.unsolved), ctrl)
+        zero = jnp.zeros((), qvel.dtype)
+        state = {"qpos": qpos, "qvel": qvel, "act": act, "qacc_warmstart": rest}
+        state |= dict.fromkeys(("time", "unsolved", "overflowed"), zero)
+        data = self.step(Data(**dict.fromkeys(Data._fields) | state), ctrl, 0)  # type: ignore[arg-type]
         return data._replace(qacc_warmstart=rest, cfrc_ext=jnp.zeros_like(data.cfrc_ext))
 
     @jax.default_matmul_precision("highest")
     def step(self, data: Data, ctrl: jax.Array, steps: int = 1) -> Data:
-        """Holds `ctrl` for `steps` physics steps."""
-        integrate, dynamics = (
-            INTEGRATORS[self.model.options.integrator],
-            functools.partial(self.accelerate, ctrl),
+        """Holds `ctrl` for `steps` physics steps. With none, it is `mj_forward`."""
+        inputs, options = _Inputs(ctrl, data.qfrc_applied, data.xfrc_applied), self.model.options
+        integrate, dynamics = INTEGRATORS[options.integrator], functools.partial(self.accelerate, inputs)
+        stage, counts = (
+            Stage(data.qpos, data.qvel, data.act, data.qacc_warmstart),
+            (data.unsolved, data.overflowed),
         )
-        stage = Stage(data.qpos, data.qvel, data.act, data.qacc_warmstart)
-        start = varying.like(Stepped(*stage[:3], stage, stage, data.unsolved), ctrl, self.model)
-        end, _ = jax.lax.scan(
-            lambda now, _: (integrate(self.model, dynamics, now), None), start, length=steps
-        )
-        return self._read(end, ctrl)
-
-    def _problem(self, qpos: jax.Array, qvel: jax.Array) -> Problem:
-        model = self.model
-        with jax.named_scope("kinematics"):
-            where = kinematics.pose(model, qpos)
-            moving = kinematics.motion(model, where, qvel)
-        with jax.named_scope("inertia"):
-            bodies = inertia.of_bodies(model, where.rotation, where.centre)
-            # With only slides it is a constant, which would stay float32.
-            mass = inertia.mass_matrix(model, where, bodies).astype(qvel.dtype)
-        with jax.named_scope("forces"):
-            on_bodies = forces.fluid(model, where, moving) - forces.bias(model, moving, bodies)
-            if model.bodies.lightening.any():
-                on_bodies += forces.gravity_compensation(model, where)
-            force = forces.on_joints(model, where, on_bodies) + forces.springs_and_dampers(model, qpos, qvel)
-        with jax.named_scope("collision"):
-            contacts = [collision.collide(model, where, pairs) for pairs in model.pairs]
-        with jax.named_scope("constraints"):
-            groups = [
-                constraints.contacts(model, where, qvel, *x) for x in zip(model.pairs, contacts, strict=True)
-            ]
-            groups += constraints.limits(model, qpos, qvel) + constraints.dry_friction(model, qvel)
-            groups += constraints.couplings(model, qpos, qvel)
-            return Problem(where, mass, force, contacts, groups)
-
-    def _accelerate(self, ctrl: jax.Array, stage: Stage) -> Answer:
-        problem, drive = self.problem(*stage[:2]), actuators.drive(self.model.actuators, *stage[:3], ctrl)
-        with jax.named_scope("solver"):
-            qacc, unsolved = solver.solve(
-                problem.mass, problem.force + drive.on_joints, problem.groups, stage.qacc
+        if steps:
+            start = varying.like(Stepped(*stage[:3], stage, stage, jnp.stack(counts)), inputs, self.model)
+            end, _ = jax.lax.scan(
+                lambda now, _: (integrate(self.model, dynamics, now), None), start, length=steps
             )
-        return Answer(qacc, problem.mass, drive, unsolved.astype(qacc.dtype))
+        else:
+            answer = dynamics(stage)
+            stage = stage._replace(qacc=answer.qacc)
+            end = Stepped(*stage[:3], stage, stage, jnp.stack(counts) + answer.shortfalls)
+        return self._read(end, inputs)._replace(time=data.time + steps * options.timestep, **inputs._asdict())
 
-    def _read(self, now: Stepped, ctrl: jax.Array) -> Data:
+    def _drive(self, problem: Problem, stage: Stage, ctrl: jax.Array) -> actuators.Drive:
+        arms = problem.arms or actuators.constant_arms(self.model.actuators, stage.qpos)
+        return actuators.drive(self.model.actuators, arms, stage.qvel, stage.act, ctrl)
+
+    def _accelerate(self, inputs: _Inputs, stage: Stage) -> Answer:
+        problem = self.problem(*stage[:2])
+        drive = self._drive(problem, stage, inputs.ctrl)
+        force = problem.force + drive.on_joints
+        if inputs.qfrc_applied is not None:
+            applied = forces.applied(problem.where.centre, inputs.xfrc_applied)
+            force += inputs.qfrc_applied + forces.on_joints(self.model, problem.where, applied)
+        with jax.named_scope("solver"):
+            qacc, unsolved = solver.solve(problem.mass, force, problem.groups, stage.qacc)
+        is_full = functools.reduce(jnp.logical_or, (found.is_full for found in problem.contacts), False)
+        return Answer(qacc, problem.mass, drive, problem.slopes, jnp.array([unsolved, is_full], qacc.dtype))
+
+    def _effects(self, stage: Stage, inputs: _Inputs) -> tuple[Problem, actuators.Drive, jax.Array]:
+        """A solved stage's problem, what its actuators do, and its `cfrc_ext`."""
+        model, problem = self.model, self.problem(*stage[:2])
+        where, contacts, drive = problem.where, problem.contacts, self._drive(problem, stage, inputs.ctrl)
+        external = readings.contact_forces(
+            model, where, contacts, problem.groups[: len(contacts)], stage.qacc
+        )
+        if inputs.xfrc_applied is not None:
+            levers = where.centre - readings.subtree_centres(model, where)[model.bodies.root]
+            external += forces.applied(levers, inputs.xfrc_applied).at[0].set(0)
+        if model.links:
+            external += equalities.on_bodies(model, where, problem.holds, stage.qacc)
+        if model.tendons.segments.size:
+            driven = model.actuators.on_tendons @ (model.actuators.gear * drive.force)
+            external += tendons.on_bodies(
+                model, where, problem.paths, problem.pulls, driven, stage.qvel, stage.qacc
+            )
+        return problem, drive, external
+
+    def _read(self, now: Stepped, inputs: _Inputs) -> Data:
         """Derived values are worked out once, from the last stage, in place of being carried through each."""
         model, bodies = self.model, self.model.bodies
 
-        def effects(stage: Stage) -> tuple[Problem, actuators.Drive, jax.Array]:
-            where, _, _, contacts, groups = problem = self.problem(*stage[:2])
-            external = readings.contact_forces(model, where, contacts, groups[: len(contacts)], stage.qacc)
-            return problem, actuators.drive(model.actuators, *stage[:3], ctrl), external
-
-        problem, drive, external = last = effects(now.last)
-        sensordata = None if model.sensors is None else jnp.zeros(0, now.qvel.dtype)
+        problem, drive, external = last = self._effects(now.last, inputs)
+        sensordata = jnp.zeros(0, now.qvel.dtype)
         if model.sensors:
             # MuJoCo reads its sensors in the first stage of a Runge-Kutta step.
             is_apart = model.options.integrator == "rk4" and now.first is not now.last
-            stage, (sensed, *rest) = (now.first, effects(now.first)) if is_apart else (now.last, last)
-            sensordata = sensors.sense(model, stage, sensed.where, sensed.contacts, *rest)  # type: ignore[arg-type]
+            stage, (sensed, *rest) = (
+                (now.first, self._effects(now.first, inputs)) if is_apart else (now.last, last)
+            )
+            sensordata = sensors.sense(model, stage, sensed, *rest)  # type: ignore[arg-type]
         return Data(
             qpos=now.qpos,
             qvel=now.qvel,
@@ -154,8 +169,14 @@ class Simulator:
             cfrc_ext=external,
             actuator_force=drive.force,
             qfrc_actuator=drive.on_joints,
-            qfrc_constraint=readings.constraint_force(problem.groups, now.last.qacc),
+            qfrc_constraint=constraints.joint_force(problem.groups, now.last.qacc),
             sensordata=sensordata,
-            unsolved=now.unsolved,
+            actuator_length=drive.length,
+            actuator_velocity=drive.speed,
+            ten_length=None if model.tendons.wraps else problem.paths.length,
+            ten_velocity=None if model.tendons.wraps else problem.paths.jacobian @ now.last.qvel,
+            xquat=kinematics.quaternions(model, now.last.qpos),
+            unsolved=now.shortfalls[0],
+            overflowed=now.shortfalls[1],
             **readings.of_bodies(model, problem.where, now.last.qvel),
         )

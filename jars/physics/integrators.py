@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import varying
-from jars.physics import actuators, inertia, kinematics
+from jars.physics import actuators, implicit, inertia, kinematics, versions
 from jars.physics.model import Model
 
 
@@ -27,7 +27,8 @@ class Answer(NamedTuple):
     qacc: jax.Array
     mass: jax.Array
     drive: actuators.Drive
-    unsolved: jax.Array  # [], 1 if the solver reached its cap
+    slopes: implicit.Slopes
+    shortfalls: jax.Array  # [2]: 1 if the solver reached its cap, and 1 if a list of contacts was full
 
 
 Dynamics = Callable[[Stage], Answer]
@@ -41,27 +42,25 @@ class Stepped(NamedTuple):
     act: jax.Array
     first: Stage
     last: Stage
-    unsolved: jax.Array  # [], a running count
+    shortfalls: jax.Array  # [2], running counts
 
 
 def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
-    """One step of semi-implicit Euler. Joint damping is implicit, and in `implicitfast` the servos' too."""
+    """One step of semi-implicit Euler. Joint damping is implicit, and under `implicitfast` more is."""
     timestep, stage = model.options.timestep, Stage(*now[:3], now.last.qacc)
-    qacc, mass, drive, unsolved = dynamics(stage)
+    qacc, mass, drive, slopes, shortfalls = dynamics(stage)
     applied = qacc
-    # Each solves (M + h D) applied = M qacc, by way of the small difference between the two.
     if model.options.integrator == "implicitfast":
-        # MuJoCo keeps only the entries of D that M has too.
-        related = np.maximum(model.dofs.ancestors, model.dofs.ancestors.T)
-        matrix = timestep * (drive.damping * related + np.diag(model.dofs.damping))
-        applied = qacc - inertia.solve(mass + matrix, matrix @ qacc)
+        applied = implicit.acceleration(model, mass, qacc, drive.damping, slopes)
     elif model.options.implicit_damping:
+        # This solves (M + h D) applied = M qacc, by way of the small difference between the two.
         damping = timestep * model.dofs.damping
         applied = qacc - inertia.solve(mass + np.diag(damping), damping * qacc)
     qvel, stage = now.qvel + timestep * applied, stage._replace(qacc=qacc)
     qpos = kinematics.advance(model, now.qpos, timestep * qvel)
     act = actuators.advance(model.actuators, now.act, drive.act_dot)
-    return Stepped(qpos, qvel, act, stage, stage, now.unsolved + unsolved)
+    act = actuators.rewound(model.actuators, act, drive.length)
+    return Stepped(qpos, qvel, act, stage, stage, now.shortfalls + shortfalls)
 
 
 def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
@@ -69,24 +68,34 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     timestep = model.options.timestep
     leads = jnp.array([0, 1 / 2, 1 / 2, 1], now.qvel.dtype) * timestep
     weights = jnp.array([1 / 6, 1 / 3, 1 / 3, 1 / 6], now.qvel.dtype) * timestep
+    # The last stage's lengths are carried out only where `rewound` reads them.
+    lengths = len(model.actuators.period) * bool(model.actuators.period[model.actuators.owners].any())
+    # Where the positions do not change at `qvel`, their rate is carried beside it.
+    corrects = versions.RK4_CORRECTS_TURNS and len(now.qpos) > len(now.qvel)
 
     def evaluate(carry: tuple, times: tuple[jax.Array, jax.Array]) -> tuple:
-        (last, act_dot, first_qacc, sums, unsolved), (lead, weight) = carry, times
-        qpos, qvel = kinematics.advance(model, now.qpos, lead * last.qvel), now.qvel + lead * last.qacc
+        (last, rate, (act_dot, _), first_qacc, sums, shortfalls), (lead, weight) = carry, times
+        ahead = lead * (rate if corrects else last.qvel)
+        qpos, qvel = kinematics.advance(model, now.qpos, ahead), now.qvel + lead * last.qacc
+        rate = kinematics.displacement_rate(model, ahead, qvel) if corrects else None
         stage = Stage(qpos, qvel, now.act + lead * act_dot, last.qacc)
-        qacc, _, drive, failed = dynamics(stage)
-        sums = tuple(total + weight * x for total, x in zip(sums, (qvel, qacc, drive.act_dot), strict=True))
+        qacc, _, drive, _, failed = dynamics(stage)
+        slopes = rate if corrects else qvel, qacc, drive.act_dot
+        sums = tuple(total + weight * x for total, x in zip(sums, slopes, strict=True))
         first_qacc = jnp.where(lead == 0, qacc, first_qacc)
-        return (stage._replace(qacc=qacc), drive.act_dot, first_qacc, sums, unsolved + failed), None
+        motors = drive.act_dot, drive.length[:lengths]
+        return (stage._replace(qacc=qacc), rate, motors, first_qacc, sums, shortfalls + failed), None
 
     zeros, still = jnp.zeros_like(now.qvel), jnp.zeros_like(now.act)
-    start = varying.like((now.last, still, zeros, (zeros, zeros, still), now.unsolved))
-    last, _, first_qacc, (displacement, change, act_change), unsolved = jax.lax.scan(
+    rate, motors = zeros if corrects else None, (still, jnp.zeros(lengths, zeros.dtype))
+    start = varying.like((now.last, rate, motors, zeros, (zeros, zeros, still), now.shortfalls))
+    last, _, (_, length), first_qacc, (displacement, change, act_change), shortfalls = jax.lax.scan(
         evaluate, start, (leads, weights)
     )[0]
     qpos = kinematics.advance(model, now.qpos, displacement)
     act = actuators.advance(model.actuators, now.act, act_change / timestep)
-    return Stepped(qpos, now.qvel + change, act, Stage(*now[:3], first_qacc), last, unsolved)
+    act = actuators.rewound(model.actuators, act, length)
+    return Stepped(qpos, now.qvel + change, act, Stage(*now[:3], first_qacc), last, shortfalls)
 
 
 INTEGRATORS = {"euler": euler, "implicitfast": euler, "rk4": rk4}

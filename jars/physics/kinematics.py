@@ -11,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars.physics import spatial
+from jars.physics.frames import Frame
 from jars.physics.model import Joint, Model
 
 _ZERO, _IDENTITY = np.zeros(3, np.float32), np.eye(3, dtype=np.float32)
@@ -24,6 +25,8 @@ class Pose(NamedTuple):
     rotation: jax.Array  # [nbody, 3, 3]
     centre: jax.Array  # [nbody, 3], of mass
     axes: jax.Array  # [nv, 6], the motion that a unit of each joint velocity gives
+    anchors: jax.Array  # [njnt, 3], in the world
+    directions: jax.Array  # [njnt, 3]
 
 
 class Motion(NamedTuple):
@@ -41,7 +44,7 @@ class _Frame(NamedTuple):
 
 def pose(model: Model, qpos: jax.Array) -> Pose:
     """Forward kinematics, as in `mj_kinematics`: places each body from its parent and its joints."""
-    bodies, frames, axes = model.bodies, [_Frame(_ZERO, _ZERO, _IDENTITY)], []
+    bodies, frames, axes, mounts = model.bodies, [_Frame(_ZERO, _ZERO, _IDENTITY)], [], []
     for body in range(1, len(bodies.parent)):
         if is_root := bodies.parent[body] == 0:
             frame = _Frame(bodies.position[body], _ZERO, bodies.rotation[body])
@@ -54,32 +57,78 @@ def pose(model: Model, qpos: jax.Array) -> Pose:
         for joint in joints:
             # A root's leading slides move the origin. After any turn the origin has to stay put.
             is_root = is_root and joint.kind == "slide"
-            frame, moved = _JOINTS[joint.kind](joint, frame, qpos, model.qpos0)
+            mount, (frame, moved) = frame, _JOINTS[joint.kind](joint, frame, qpos, model.qpos0)
+            mounts.append(frame._replace(rotation=_IDENTITY) if joint.kind == "free" else mount)
             if is_root:
                 frame = _Frame(frame.origin + frame.position, _ZERO, frame.rotation)
             axes.append(moved)
         frames.append(frame)
     origin, position, rotation = (jnp.stack(field) for field in zip(*frames, strict=True))
     centre = position + spatial.rotate(rotation, bodies.centre)
-    return Pose(origin, position, rotation, centre, jnp.concatenate(axes))
+    mount = _Frame(*(jnp.stack(field).astype(qpos.dtype) for field in zip(*mounts, strict=True)))
+    pivots, lines = (
+        np.stack(field) for field in zip(*((x.position, x.axis) for x in model.joints), strict=True)
+    )
+    anchors = mount.origin + mount.position + spatial.rotate(mount.rotation, pivots)
+    return Pose(
+        origin,
+        position,
+        rotation,
+        centre,
+        jnp.concatenate(axes),
+        anchors,
+        spatial.rotate(mount.rotation, lines),
+    )
+
+
+def quaternions(model: Model, qpos: jax.Array, bodies: np.ndarray | None = None) -> jax.Array:
+    """`xquat`, of all bodies or of one with its ancestors. A rotation matrix would not give the sign."""
+    found = {0: jnp.array([1, 0, 0, 0], qpos.dtype)}
+    for body in range(1, len(model.bodies.parent)) if bodies is None else bodies[1:]:
+        found[body] = _product(found[model.bodies.parent[body]], model.bodies.quaternion[body])
+        for joint in (joint for joint in model.joints if joint.body == body):
+            if joint.kind == "free":
+                found[body] = spatial.unit(qpos[joint.qpos + 3 : joint.qpos + 7])[0]
+            elif joint.kind == "ball":
+                found[body] = _product(found[body], spatial.unit(qpos[joint.qpos : joint.qpos + 4])[0])
+            elif joint.kind == "hinge":
+                found[body] = _hinged(found[body], qpos[joint.qpos], model.qpos0[joint.qpos], joint.axis)
+    return jnp.stack(list(found.values()))
 
 
 def quaternion(model: Model, qpos: jax.Array, body: int) -> jax.Array:
-    """A body's `xquat`. Its rotation matrix would not give the sign."""
-    found = jnp.array([1, 0, 0, 0], qpos.dtype)
-    for link in np.flatnonzero(model.bodies.lineage[body]):
-        found = spatial.quaternion_product(found, model.bodies.quaternion[link])
-        for joint in (joint for joint in model.joints if joint.body == link):
-            if joint.kind == "free":
-                found = spatial.unit(qpos[joint.qpos + 3 : joint.qpos + 7])[0]
-            elif joint.kind == "ball":
-                found = spatial.quaternion_product(found, spatial.unit(qpos[joint.qpos : joint.qpos + 4])[0])
-            elif joint.kind == "hinge":
-                half = (qpos[joint.qpos] - model.qpos0[joint.qpos]) / 2
-                found = spatial.quaternion_product(
-                    found, jnp.append(jnp.cos(half), jnp.sin(half) * joint.axis)
-                )
-    return found
+    """One body's `xquat`."""
+    return quaternions(model, qpos, np.flatnonzero(model.bodies.lineage[body]))[-1]
+
+
+_product = jax.jit(spatial.quaternion_product)
+
+
+@jax.jit
+def _hinged(turned: jax.Array, angle: jax.Array, rest: jax.Array, axis: jax.Array) -> jax.Array:
+    half = (angle - rest) / 2
+    return _product(turned, jnp.append(jnp.cos(half), jnp.sin(half) * axis))
+
+
+def frame_point(where: Pose, frame: Frame) -> jax.Array:
+    """Where a frame is, from its tree's origin."""
+    return where.position[frame.body] + where.rotation[frame.body] @ frame.position
+
+
+def frame_rotation(where: Pose, frame: Frame) -> jax.Array:
+    """A frame's axes, as columns."""
+    return where.rotation[frame.body] @ spatial.quaternion_matrix(jnp.asarray(frame.quaternion))
+
+
+def frame_quaternion(model: Model, qpos: jax.Array, frame: Frame) -> jax.Array:
+    """A frame's orientation, with the sign that MuJoCo gives it."""
+    return spatial.quaternion_product(quaternion(model, qpos, frame.body), frame.quaternion)
+
+
+def separating_dofs(model: Model, bodies: np.ndarray) -> np.ndarray:
+    """For pairs of bodies [..., 2], the degrees of freedom that move each but not the other. [..., 2, nv]"""
+    moved = model.bodies.dofs[bodies]
+    return moved * (1 - moved[..., ::-1, :])
 
 
 def with_mocap(model: Model, positions: jax.Array, quaternions: jax.Array) -> Model:
@@ -103,6 +152,13 @@ def motion(model: Model, where: Pose, qvel: jax.Array) -> Motion:
     return Motion(model.bodies.dofs @ shares, model.bodies.dofs @ turning)
 
 
+def point_acceleration(moving: Motion, bodies: np.ndarray, points: jax.Array) -> jax.Array:
+    """The linear acceleration of points that are fixed to bodies, with no joint accelerating. [..., 3]"""
+    velocity = spatial.motion_at(points, moving.velocity[bodies])
+    linear = spatial.motion_at(points, moving.acceleration[bodies])[..., 3:]
+    return linear + jnp.cross(velocity[..., :3], velocity[..., 3:])
+
+
 def advance(model: Model, qpos: jax.Array, displacement: jax.Array) -> jax.Array:
     """`qpos` moved by a velocity times a time."""
     parts, position, dof = [], 0, 0
@@ -113,6 +169,31 @@ def advance(model: Model, qpos: jax.Array, displacement: jax.Array) -> jax.Array
             position, dof = quaternion + 4, turn + 3
             parts.append(spatial.quaternion_turned(qpos[quaternion:position], displacement[turn:dof]))
     return jnp.concatenate([*parts, qpos[position:] + displacement[dof:]])
+
+
+def displacement_rate(model: Model, displacement: jax.Array, qvel: jax.Array) -> jax.Array:
+    """How fast the argument of `advance` changes at this velocity. It is `qvel` but for turns in space."""
+    parts, dof = [], 0
+    for joint in model.joints:
+        if joint.kind in ("free", "ball"):
+            start = joint.dof + 3 * (joint.kind == "free")
+            turn = slice(start, start + 3)
+            parts += [qvel[dof:start], _turn_rate(displacement[turn], qvel[turn])]
+            dof = turn.stop
+    return jnp.concatenate([*parts, qvel[dof:]])
+
+
+def _turn_rate(turn: jax.Array, spin: jax.Array) -> jax.Array:
+    """Bortz's equation for the rate of a rotation vector, taken the shorter way round."""
+    # Near zero the closed form cancels, and a series takes over. The floor keeps derivatives finite there.
+    whole = jnp.sqrt(jnp.maximum(spatial.dot(turn, turn), 0.25))
+    angle = whole - 2 * np.pi * jnp.round(whole / (2 * np.pi))
+    turn *= angle / whole
+    square, half = spatial.dot(turn, turn), jnp.maximum(jnp.abs(angle), 0.5) / 2
+    series = 1 / 12 + square * (1 / 720 + square / 30240)
+    bend = jnp.where(square < 0.25, series, (1 - half * jnp.cos(half) / jnp.sin(half)) / (2 * half) ** 2)
+    across = jnp.cross(turn, spin)
+    return spin + across / 2 + bend * jnp.cross(turn, across)
 
 
 def subtree_sums(model: Model, values: jax.Array) -> jax.Array:

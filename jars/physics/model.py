@@ -4,12 +4,22 @@ Rotations are matrices, and rounding noise is set to zero: the lane compiler fol
 ones, and that is what makes a planar robot cheap. Fields typed `Any` may be traced; see `randomize`.
 """
 
+from collections.abc import Container
 from typing import Any, NamedTuple
 
 import mujoco
 import numpy as np
 
-from jars.physics import actuators, conditioning, pairs, sensor_table, softness, support
+from jars.physics import (
+    actuators,
+    conditioning,
+    equality_table,
+    pairs,
+    sensor_table,
+    softness,
+    support,
+    tendon_table,
+)
 from jars.physics.spatial import clean
 
 
@@ -23,6 +33,7 @@ class Options(NamedTuple):
     wind: np.ndarray  # [3]
     density: float
     viscosity: float
+    magnetic: np.ndarray  # [3]
     impratio: float
     stiffness_ratio: float  # for this and the next, see `conditioning`
     least_compliance: float
@@ -48,6 +59,7 @@ class Bodies(NamedTuple):
     extra_inertia: Any  # [nbody, 3]
     box: np.ndarray  # [nbody, 3], the sides of a box with the same mass and inertia
     inverse_weight: Any  # [nbody], MuJoCo's translational body_invweight0
+    inverse_turning_weight: Any  # [nbody], and its rotational one
 
 
 class Joint(NamedTuple):
@@ -68,6 +80,7 @@ class Dofs(NamedTuple):
     body: np.ndarray  # [nv]
     ancestors: np.ndarray  # [nv, nv], 1 for a degree of freedom itself and those nearer the root
     carriers: np.ndarray  # [nv, nv], 1 for those whose motion turns its axis
+    coupled: np.ndarray  # [nv, nv], 1 for the entries that MuJoCo keeps of the mass matrix
     armature: np.ndarray  # [nv]
     damping: np.ndarray  # [nv]
     inverse_weight: Any  # [nv]
@@ -87,16 +100,6 @@ class Rubbing(NamedTuple):
 
     dofs: np.ndarray  # [rubbing]
     loss: np.ndarray  # [rubbing], the most force that it gives
-    softness: softness.Softness
-
-
-class Couplings(NamedTuple):
-    """Joint equalities: one joint follows a polynomial of another, each measured from its `qpos0`."""
-
-    qpos: np.ndarray  # [couplings, 2]
-    dofs: np.ndarray  # [couplings, 2]
-    has_second: np.ndarray  # [couplings]; without one the polynomial is a constant
-    polynomial: np.ndarray  # [couplings, 5], from the constant up
     softness: softness.Softness
 
 
@@ -125,42 +128,50 @@ class Model(NamedTuple):
     qpos_spring: np.ndarray  # [nq]
     bodies: Bodies
     joints: tuple[Joint, ...]
+    tumbling: tuple[Joint, ...]  # see `support.tumbling_joints`
     dofs: Dofs
     limits: Limits
     rubbing: Rubbing
-    couplings: Couplings
+    couplings: equality_table.Couplings  # between joints
+    tendon_couplings: equality_table.Couplings
+    links: tuple[equality_table.Link, ...]
+    tendons: tendon_table.Tendons
     actuators: actuators.Actuators
     geoms: Geoms
     sites: Sites
     pairs: tuple[pairs.Pairs, ...]
-    sensors: tuple[sensor_table.Sensor, ...] | None  # None if the engine lacks any of them
+    sensors: tuple[sensor_table.Sensor, ...]
 
 
-def read(model: mujoco.MjModel) -> Model:
-    """Raises `JarsError` if the model uses anything that the engine does not simulate."""
-    contacts, lacking = pairs.read(model)
-    support.check_native(model, lacking)
+def read(model: mujoco.MjModel, dropped: Container[tuple[int, int]] = ()) -> Model:
+    """Raises `JarsError` if the model uses anything that the engine lacks. `dropped` pairs never collide."""
+    contacts, lacking = pairs.read(model, dropped)
+    support.check_native(model, lacking, suits_mjx=not pairs.wrong_in_mjx(model))
     joints = tuple(
         Joint(
             support.enum_name(mujoco.mjtJoint, model.jnt_type[i]),
             *(int(field[i]) for field in (model.jnt_bodyid, model.jnt_qposadr, model.jnt_dofadr)),  # type: ignore[arg-type]
             clean(model.jnt_pos[i]),
             clean(model.jnt_axis[i]),
-            float(model.jnt_stiffness[i]),
+            float(model.jnt_stiffness[i] * support.is_on(model, "SPRING")),
         )  # type: ignore[call-arg]
         for i in range(model.njnt)
     )
-    dofs = _dofs(model, joints)
+    links = equality_table.links(model)
     return Model(
-        _options(model, *conditioning.measure(model, contacts)),
+        _options(model, *conditioning.measure(model, contacts, links)),
         clean(model.qpos0),
         clean(model.qpos_spring),
         _bodies(model),
         joints,
-        dofs,
+        tuple(joints[i] for i in support.tumbling_joints(model)),
+        _dofs(model, joints),
         _limits(model, joints),
         _rubbing(model),
-        _couplings(model),
+        equality_table.couplings(model, "joint"),
+        equality_table.couplings(model, "tendon"),
+        links,
+        tendon_table.read(model),
         actuators.read(model),
         Geoms(
             model.geom_bodyid.copy(),
@@ -179,15 +190,21 @@ def _options(model: mujoco.MjModel, stiffness_ratio: float, least_compliance: fl
     return Options(
         float(options.timestep),
         support.enum_name(mujoco.mjtIntegrator, options.integrator),
-        support.is_on(model, "EULERDAMP") and bool(model.dof_damping.any()),
+        support.is_on(model, "EULERDAMP", "DAMPER") and bool(model.dof_damping.any()),
         clean(options.gravity * support.is_on(model, "GRAVITY")),
         clean(options.wind),
-        float(options.density),
-        float(options.viscosity),
+        float(options.density * _has_passive_forces(model)),
+        float(options.viscosity * _has_passive_forces(model)),
+        clean(options.magnetic),
         float(options.impratio),
         stiffness_ratio,
         least_compliance,
     )
+
+
+def _has_passive_forces(model: mujoco.MjModel) -> bool:
+    """With both springs and dampers off, MuJoCo drops fluid forces and gravity compensation too."""
+    return support.is_on(model, "SPRING") or support.is_on(model, "DAMPER")
 
 
 def _bodies(model: mujoco.MjModel) -> Bodies:
@@ -202,14 +219,14 @@ def _bodies(model: mujoco.MjModel) -> Bodies:
         model.body_rootid.copy(),
         _lineage(model.body_parentid)[:, model.dof_bodyid],
         _lineage(model.body_parentid),
-        clean(model.body_gravcomp),
+        clean(model.body_gravcomp * _has_passive_forces(model)),
         np.flatnonzero(model.body_mocapid >= 0),
         clean(model.body_pos),
         clean(model.body_quat),
         _matrices(model.body_quat),
         clean(model.body_ipos),
         _matrices(model.body_iquat),
-        *(x.astype(np.float32) for x in (mass, median, extra, box, model.body_invweight0[:, 0])),
+        *(x.astype(np.float32) for x in (mass, median, extra, box, *model.body_invweight0.T)),
     )
 
 
@@ -221,8 +238,9 @@ def _dofs(model: mujoco.MjModel, joints: tuple[Joint, ...]) -> Dofs:
             # The three axes turn together, and over all three their effects on each other cancel.
             first = joint.dof + 3 * (joint.kind == "free")
             carriers[first : first + 3, first : first + 3] = 0
-    numbers = (x.astype(np.float32) for x in (model.dof_armature, model.dof_damping, model.dof_invweight0))
-    return Dofs(model.dof_bodyid.copy(), ancestors, carriers, *numbers)
+    damping = model.dof_damping * support.is_on(model, "DAMPER")
+    numbers = (x.astype(np.float32) for x in (model.dof_armature, damping, model.dof_invweight0))
+    return Dofs(model.dof_bodyid.copy(), ancestors, carriers, support.mass_pattern(model), *numbers)
 
 
 def _limits(model: mujoco.MjModel, joints: tuple[Joint, ...]) -> Limits:
@@ -239,17 +257,6 @@ def _rubbing(model: mujoco.MjModel) -> Rubbing:
     dofs = np.flatnonzero(model.dof_frictionloss * support.is_on(model, "FRICTIONLOSS", "CONSTRAINT"))
     soft = softness.read(model, model.dof_solref[dofs], model.dof_solimp[dofs])
     return Rubbing(dofs, clean(model.dof_frictionloss[dofs]), soft)
-
-
-def _couplings(model: mujoco.MjModel) -> Couplings:
-    active = np.flatnonzero(model.eq_active0 & support.is_on(model, "EQUALITY", "CONSTRAINT"))
-    joints = np.stack([model.eq_obj1id[active], model.eq_obj2id[active]], 1)
-    has_second = joints[:, 1] >= 0
-    polynomial = model.eq_data[active, :5] * (has_second[:, None] | (np.arange(5) == 0))
-    soft = softness.read(model, model.eq_solref[active], model.eq_solimp[active])
-    return Couplings(
-        model.jnt_qposadr[joints], model.jnt_dofadr[joints], clean(has_second), clean(polynomial), soft
-    )
 
 
 def _lineage(parents: np.ndarray) -> np.ndarray:

@@ -2,68 +2,196 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator
 from typing import Any, NamedTuple
 
+import jax
 import mujoco
 import numpy as np
 
-from jars.physics import softness, support
+from jars.errors import warn
+from jars.physics import softness, spatial, support, versions
+from jars.physics.shapes import colliders, floors
+from jars.physics.shapes.base import Collider
 
-# For each pair of shapes that the engine collides, a number for each contact that they can make: the end of
-# a capsule, the corner of a box, or a point on the rims of a cylinder.
-_POINTS: dict[tuple[str, ...], Sequence[int]] = {
-    ("plane", "sphere"): (0,),
-    ("plane", "capsule"): (1, -1),
-    ("plane", "cylinder"): range(4),
-    ("plane", "box"): range(8),
-    ("sphere", "sphere"): (0,),
-    ("sphere", "capsule"): (0,),
-    ("capsule", "capsule"): (0,),
+# The contacts that a list holds, unless the model's `nconmax` asks for more.
+CAPACITY = 64
+
+# An unrolled contact is quickest when it touches, but has code of its own: some for itself, and more for the
+# square of the joints that move it. A model is unrolled whole up to Humanoid's size. A larger one gets a
+# list, and keeps unrolled only as much against planes as its feet would take.
+_OWN_SIZE, _MOST_UNROLLED, _MOST_BESIDE_A_LIST = 50, 16_000, 6_000
+_ROUND = ("sphere", "capsule")
+_FRICTION_RULES: dict[str, Any] = {
+    "max": np.maximum,
+    "min": np.minimum,
+    "geometric": lambda a, b: np.sqrt(np.maximum(a, 0) * np.maximum(b, 0)),
 }
 
 
-class Pairs(NamedTuple):
-    """Possible contacts of one kind. The contact's normal points from the first geom to the second."""
+class Kind(NamedTuple):
+    """The entries of a list that one collider serves."""
 
     shapes: tuple[str, str]
-    has_friction: bool
-    geoms: np.ndarray  # [contacts, 2]
-    bodies: np.ndarray  # [contacts, 2]
-    end: np.ndarray  # [contacts], which of its pair's `_POINTS` it is
-    margin: np.ndarray  # [contacts]
-    gap: np.ndarray  # [contacts], past the margin, in which only sensors see it
-    friction: Any  # [contacts, 2], along each tangent
+    collider: Collider
+    entries: np.ndarray
+    is_level: bool  # whether the first geom of each is a fixed, level plane
+
+
+class Listing(NamedTuple):
+    """What `listing` needs, beside the pairs."""
+
+    kinds: tuple[Kind, ...]
+    capacity: int
+    boxes: np.ndarray  # [ngeom, 6], the middle and the half sides of a bounding box in each geom's frame
+    radii: np.ndarray  # [ngeom], of a bounding sphere about that middle; 0 for a plane
+    assets: np.ndarray  # [ngeom]
+
+
+class Pairs(NamedTuple):
+    """Possible contacts of one kind. The contact's normal points from the first geom to the second.
+
+    Unrolled, an entry is one point that may touch. Listed, it is a pair of geoms of any shapes.
+    """
+
+    shapes: tuple[str, ...]  # empty if listed
+    condim: int
+    is_elliptic: bool
+    geoms: np.ndarray  # [entries, 2]
+    bodies: np.ndarray  # [entries, 2]
+    end: np.ndarray  # [entries], which of its pair's points or parts it is
+    margin: np.ndarray  # [entries]
+    gap: np.ndarray  # [entries], past the margin, in which only sensors see it
+    friction: Any  # [entries, 5]: along each tangent, about the normal, and about each tangent
     softness: softness.Softness
+    listing: Listing | None
 
 
-def read(model: mujoco.MjModel) -> tuple[tuple[Pairs, ...], list[str]]:
-    """The geom pairs that MuJoCo would test, grouped by kind, and the kinds that are not simulated."""
-    groups, lacking = defaultdict(list), []
-    for (first, second), condim, settings in _candidates(model):
-        shapes = tuple(support.enum_name(mujoco.mjtGeom, model.geom_type[geom]) for geom in (first, second))
-        lacking += [f"{'-'.join(shapes)} collisions"] * (shapes not in _POINTS)
-        lacking += [f"condim {condim}"] * (condim not in (1, 3))
-        if shapes == ("capsule", "capsule") and _stay_parallel(model, first, second):
-            lacking.append("collisions between capsules that are always parallel")
-        for end in _POINTS.get(shapes, ()):
-            groups[shapes, condim == 3].append(((first, second), end, *settings))
+class Candidate(NamedTuple):
+    """Two geoms that MuJoCo would test."""
 
-    def gathered(kind: Any, rows: list[Any]) -> Pairs:
-        geoms, end, margin, gap, friction, solref, solimp = map(np.array, zip(*rows, strict=True))
+    shapes: tuple[str, str]
+    geoms: tuple[int, int]
+    condim: int
+    settings: tuple[Any, ...]  # margin, gap, friction, solref and solimp
+
+
+def read(
+    model: mujoco.MjModel, dropped: Container[tuple[int, int]] = ()
+) -> tuple[tuple[Pairs, ...], list[str]]:
+    """The geom pairs that MuJoCo would test, grouped by kind, and what keeps any from being simulated."""
+    tested = [x for x in candidates(model) if x.geoms not in dropped]
+    found = {shapes: colliders.find(model, shapes) for shapes in dict.fromkeys(x.shapes for x in tested)}
+    lacking = [f"{'-'.join(shapes)} collisions" for shapes, collider in found.items() if collider is None]
+    elliptic = model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
+    lacking += ["solreffriction"] * bool(elliptic and model.pair_solreffriction.any())
+    tested = [x for x in tested if found[x.shapes]]
+    for shapes in dict.fromkeys(x.shapes for x in tested):
+        lacking += _changed(model, shapes)
+        lacking += colliders.lacking(
+            model, shapes, {geom for x in tested if x.shapes == shapes for geom in x.geoms}
+        )
+
+    if any(x.shapes == ("hfield", "box") and not sum(x.settings[:2]) for x in tested):
+        warn(
+            "between a box and a height field with no margin, MuJoCo's contacts change with rounding; "
+            'jars makes the exact ones, as MuJoCo does once the field has margin="1e-10"'
+        )
+
+    groups, unrolled = defaultdict(list), _unrolled(model, tested)
+    for shapes, geoms, condim, settings in tested:
+        ends = _points(shapes) if geoms in unrolled else range(colliders.parts(model, shapes, geoms))
+        groups[shapes * (geoms in unrolled), condim] += [(shapes, geoms, end, *settings) for end in ends]
+
+    def gathered(shapes: tuple[str, ...], condim: int, rows: list[Any]) -> Pairs:
+        names, geoms, end, margin, gap, friction, solref, solimp = map(np.array, zip(*rows, strict=True))
         numbers = (x.astype(np.float32) for x in (end, margin, gap, np.maximum(friction, mujoco.mjMINMU)))
-        return Pairs(*kind, geoms, model.geom_bodyid[geoms], *numbers, softness.read(model, solref, solimp))  # type: ignore[call-arg]
+        listing = None if shapes else _listing(model, names, geoms, found)
+        kind = shapes, condim, bool(elliptic and condim > 1)
+        return Pairs(
+            *kind, geoms, model.geom_bodyid[geoms], *numbers, softness.read(model, solref, solimp), listing
+        )  # type: ignore[call-arg]
 
-    return tuple(itertools.starmap(gathered, groups.items())), lacking
+    return tuple(gathered(*key, rows) for key, rows in groups.items()), lacking
+
+
+def wrong_in_mjx(model: mujoco.MjModel) -> list[str]:
+    """The kinds of collision for which MJX makes other contacts than MuJoCo, or is not known not to."""
+    kinds = dict.fromkeys(x.shapes for x in candidates(model))
+    return [f"{'-'.join(shapes)} collisions" for shapes in kinds if not _is_plain(shapes)]
 
 
 def edge_weight(pairs: Pairs, weight: Any, impratio: float) -> Any:
-    """From the two bodies' inverse weight to that of each edge. A pyramid stiffens as 1 / friction^2."""
+    """From two bodies' inverse weight to that of the stiffest row. A pyramid stiffens as 1 / friction^2."""
+    if pairs.is_elliptic:
+        return weight / max(impratio, 1)
     friction = pairs.friction[:, 0]
-    return weight * (1 + friction**2) * 2 * friction**2 / impratio if pairs.has_friction else weight
+    return weight * (1 + friction**2) * 2 * friction**2 / impratio if pairs.condim > 1 else weight
 
 
-def _candidates(model: mujoco.MjModel) -> Iterator[tuple[tuple[int, int], int, tuple[Any, ...]]]:
+def _changed(model: mujoco.MjModel, shapes: tuple[str, str]) -> list[str]:
+    """The name of a collision whose collider follows an older MuJoCo than the one that is installed."""
+    if shapes[0] == "hfield":
+        return ["height fields under MuJoCo 4.2 or later"] * versions.PRISMS_ARE_JOINED
+    spreads = support.is_on(model, "MULTICCD") and not {"plane", "sphere", "ellipsoid"} & set(shapes)
+    is_changed = versions.EDGES_NEED_SQUARE_FACES and spreads and bool({"cylinder", "mesh"} & set(shapes))
+    return [f"{'-'.join(shapes)} collisions with MuJoCo 4's multiccd"] * is_changed
+
+
+def _is_plain(shapes: tuple[str, str]) -> bool:
+    return shapes[1] in floors.POINTS if shapes[0] == "plane" else set(shapes) <= set(_ROUND)
+
+
+def _points(shapes: tuple[str, str]) -> Any:
+    return floors.POINTS[shapes[1]] if shapes[0] == "plane" else (0,)
+
+
+def _unrolled(model: mujoco.MjModel, tested: list[Candidate]) -> set[tuple[int, int]]:
+    """The pairs of geoms that get code of their own."""
+    joints: list[set[int]] = [set()]
+    for body in range(1, model.nbody):
+        joints.append(joints[model.body_parentid[body]] | set(np.flatnonzero(model.dof_bodyid == body)))
+
+    def moved(candidate: Candidate) -> set[int]:
+        first, second = model.geom_bodyid[list(candidate.geoms)]
+        return joints[first] ^ joints[second]
+
+    def size(chosen: list[Candidate]) -> float:
+        return sum(
+            len(_points(x.shapes)) * (_OWN_SIZE + len(moved(x)) ** 2 * (1 + x.condim) / 4) for x in chosen
+        )
+
+    def stays_parallel(candidate: Candidate) -> bool:
+        """Such capsules always have two contacts, and an unrolled pair has one."""
+        slides = model.jnt_type[model.dof_jntid[list(moved(candidate))]] == mujoco.mjtJoint.mjJNT_SLIDE
+        return candidate.shapes == ("capsule", "capsule") and bool(slides.all())
+
+    on_planes = [[x for x in tested if x.shapes == ("plane", shape)] for shape in floors.POINTS]
+    chosen = [x for x in tested if set(x.shapes) <= set(_ROUND) and not stays_parallel(x)]
+    chosen += itertools.chain(*on_planes)
+    if len(chosen) < len(tested) or size(chosen) > _MOST_UNROLLED:
+        chosen = []
+        for more in on_planes:
+            chosen += more * (size(chosen + more) <= _MOST_BESIDE_A_LIST)
+    return {x.geoms for x in chosen}
+
+
+def _listing(model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, found: dict[Any, Any]) -> Listing:
+    is_level = (model.geom_bodyid == 0) & ~model.geom_quat[:, 1:3].any(1)
+    kinds = []
+    for shapes in dict.fromkeys(map(tuple, names.tolist())):
+        entries = np.flatnonzero((names == shapes).all(1))
+        kinds.append(Kind(shapes, jax.jit(found[shapes]), entries, bool(is_level[geoms[entries, 0]].all())))
+    boxes = model.geom_aabb * (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE)[:, None]
+    middle, half = (np.linalg.norm(x, axis=1) for x in (boxes[:, :3], boxes[:, 3:]))
+    radii = np.minimum(half, model.geom_rbound + middle)
+    capacity = max(CAPACITY, int(model.nconmax))
+    return Listing(
+        tuple(kinds), capacity, spatial.clean(boxes), spatial.clean(radii), model.geom_dataid.copy()
+    )
+
+
+def candidates(model: mujoco.MjModel) -> Iterator[Candidate]:
     """Each pair of geoms, with its `condim` and its other settings. An explicit pair has its own."""
     if not support.is_on(model, "CONTACT", "CONSTRAINT"):
         return
@@ -73,7 +201,7 @@ def _candidates(model: mujoco.MjModel) -> Iterator[tuple[tuple[int, int], int, t
     fields = (
         model.pair_margin,
         model.pair_gap,
-        model.pair_friction[:, :2],
+        model.pair_friction,
         model.pair_solref,
         model.pair_solimp,
     )
@@ -88,8 +216,9 @@ def _candidates(model: mujoco.MjModel) -> Iterator[tuple[tuple[int, int], int, t
     for pair, condim, settings in found:
         first, second = sorted(pair, key=lambda geom: model.geom_type[geom])
         moves = model.body_dofnum[model.body_weldid[model.geom_bodyid[[first, second]]]].any()
-        if moves and model.geom_type[second] != mujoco.mjtGeom.mjGEOM_PLANE:
-            yield (first, second), condim, settings
+        shapes: Any = tuple(support.enum_name(mujoco.mjtGeom, model.geom_type[x]) for x in (first, second))
+        if moves and shapes[1] not in ("plane", "hfield"):
+            yield Candidate(shapes, (int(first), int(second)), condim, settings)
 
 
 def _may_collide(model: mujoco.MjModel, a: int, b: int) -> bool:
@@ -105,27 +234,14 @@ def _may_collide(model: mujoco.MjModel, a: int, b: int) -> bool:
     )
 
 
-def _stay_parallel(model: mujoco.MjModel, first: int, second: int) -> bool:
-    """MuJoCo gives exactly parallel capsules two contacts, and this engine one."""
-    joints: list[set[int]] = []
-    for body in model.geom_bodyid[[first, second]]:
-        joints.append(set())
-        while body:
-            joints[-1].update(np.flatnonzero(model.jnt_bodyid == body))
-            body = model.body_parentid[body]
-    if any(model.jnt_type[joint] != mujoco.mjtJoint.mjJNT_SLIDE for joint in joints[0] ^ joints[1]):
-        return False
-    data = mujoco.MjData(model)
-    mujoco.mj_kinematics(model, data)
-    return bool(np.allclose(np.cross(*data.geom_xmat[[first, second], 2::3]), 0))
-
-
 def _mixed(model: mujoco.MjModel, geoms: list[int]) -> tuple[int, tuple[Any, ...]]:
     margin, gap = model.geom_margin[geoms].sum(), model.geom_gap[geoms].sum()
     priority = model.geom_priority[geoms]
     geoms = [geom for geom in geoms if model.geom_priority[geom] == priority.max()]
-    weights = model.geom_solmix[geoms] if model.geom_solmix[geoms].any() else None
+    is_weighted = not versions.MIXES_BY_OPTIONS and model.geom_solmix[geoms].any()
+    weights = model.geom_solmix[geoms] if is_weighted else None
     solref, solimp = model.geom_solref[geoms], np.average(model.geom_solimp[geoms], 0, weights)
     solref = np.average(solref, 0, weights) if np.all(solref[:, 0] > 0) else solref.min(0)
-    friction = model.geom_friction[geoms, 0].max()
-    return int(model.geom_condim[geoms].max()), (margin, gap, (friction, friction), solref, solimp)
+    rule = support.enum_name(mujoco.mjtFricMix, model.opt.fricmix) if versions.MIXES_BY_OPTIONS else "max"
+    friction = _FRICTION_RULES[rule](*model.geom_friction[[geoms[0], geoms[-1]]])[[0, 0, 1, 2, 2]]
+    return int(model.geom_condim[geoms].max()), (margin, gap, friction, solref, solimp)

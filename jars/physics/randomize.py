@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars.errors import JarsError, unknown
-from jars.physics import inertia, kinematics, spatial
+from jars.physics import inertia, kinematics, spatial, tendons
 from jars.physics.model import Model
 
 Ranges = Mapping[str, tuple[float, float]]
@@ -24,8 +24,10 @@ class Variation(NamedTuple):
     friction: jax.Array | None  # []
     gear: jax.Array | None  # [nu]
     # Constraints are softer on light bodies, so these follow from the masses.
-    body_inverse_weight: jax.Array | None  # [nbody]
-    dof_inverse_weight: jax.Array | None  # [nv]
+    body_inverse_weight: jax.Array | None = None  # [nbody]
+    dof_inverse_weight: jax.Array | None = None  # [nv]
+    turning_inverse_weight: jax.Array | None = None  # [nbody], where there are welds
+    tendon_inverse_weight: jax.Array | None = None  # [ntendon], where tendons have constraints
 
 
 def checked(model: Model, ranges: Ranges) -> Model:
@@ -52,19 +54,22 @@ def draw(model: Model, ranges: Ranges, key: jax.Array) -> Variation:
         jax.random.uniform(part, shape, jnp.float32, *ranges[name]) if name in ranges else None
         for name, shape, part in zip(QUANTITIES, shapes, jax.random.split(key, 3), strict=True)
     )
-    variation = Variation(mass, friction, gear, None, None)
+    variation = Variation(mass, friction, gear)
     if mass is None:
         return variation
-    body, dof = (
-        jnp.where(old > 0, new / old, 1.0)
-        for old, new in zip(_inverse_weights(model), _inverse_weights(apply(model, variation)), strict=True)
+    factors = jax.tree.map(
+        lambda old, new: jnp.where(old > 0, new / old, 1.0),
+        _inverse_weights(model),
+        _inverse_weights(apply(model, variation)),
     )
-    return variation._replace(body_inverse_weight=body, dof_inverse_weight=dof)
+    return Variation(mass, friction, gear, *factors)
 
 
 def apply(model: Model, variation: Variation) -> Model:
     """The model with one episode's variation in it."""
-    mass, friction, gear, body_weight, dof_weight = (1.0 if x is None else x for x in variation)
+    mass, friction, gear, body_weight, dof_weight, turning_weight, tendon_weight = (
+        1.0 if x is None else x for x in variation
+    )
     bodies = model.bodies
     return model._replace(
         bodies=bodies._replace(
@@ -72,22 +77,42 @@ def apply(model: Model, variation: Variation) -> Model:
             round_inertia=bodies.round_inertia * mass,
             extra_inertia=(bodies.extra_inertia.T * mass).T,
             inverse_weight=bodies.inverse_weight * body_weight,
+            inverse_turning_weight=bodies.inverse_turning_weight * turning_weight,
         ),
         dofs=model.dofs._replace(inverse_weight=model.dofs.inverse_weight * dof_weight),
+        tendons=model.tendons._replace(inverse_weight=model.tendons.inverse_weight * tendon_weight),
         actuators=model.actuators._replace(gear=model.actuators.gear * gear),
         pairs=tuple(pairs._replace(friction=pairs.friction * friction) for pairs in model.pairs),
     )
 
 
 @jax.default_matmul_precision("highest")
-def _inverse_weights(model: Model) -> tuple[jax.Array, jax.Array]:
-    """How readily each body's centre and each joint accelerates at `qpos0`, up to a constant."""
-    where = kinematics.pose(model, jnp.asarray(model.qpos0))
+def _inverse_weights(model: Model) -> tuple[jax.Array | None, ...]:
+    """How readily things accelerate at `qpos0`, up to a constant, in the order of a `Variation`."""
+    qpos = jnp.asarray(model.qpos0)
+    where = kinematics.pose(model, qpos)
+    paths = tendons.paths(model, where, qpos)
     mass = inertia.mass_matrix(model, where, inertia.of_bodies(model, where.rotation, where.centre))
+    if model.tendons.armature.any():
+        mass += tendons.mass_matrix(model, paths)
     same_joint = np.eye(len(mass), dtype=np.float32)
     inverse = jax.vmap(inertia.solve, (None, 0))(mass, same_joint.copy())
     for joint in model.joints:
         for first in {"free": (joint.dof, joint.dof + 3), "ball": (joint.dof,)}.get(joint.kind, ()):
             same_joint[first : first + 3, first : first + 3] = 1
-    jacobians = spatial.motion_at(where.centre[:, None], model.bodies.dofs[..., None] * where.axes)[..., 3:]
-    return (jacobians * (inverse @ jacobians)).sum((1, 2)), jnp.diag(inverse) @ same_joint
+
+    def mobility(jacobians: jax.Array) -> jax.Array:
+        return (jacobians * (inverse @ jacobians)).sum((1, 2))
+
+    of_bodies = spatial.motion_at(where.centre[:, None], model.bodies.dofs[..., None] * where.axes)
+    constrained = (
+        model.tendons.limits.tendons,
+        model.tendons.rubbing.tendons,
+        model.tendon_couplings.positions,
+    )
+    return (
+        mobility(of_bodies[..., 3:]),
+        jnp.diag(inverse) @ same_joint,
+        mobility(of_bodies[..., :3]) if any(link.torque_scale for link in model.links) else None,
+        mobility(paths.jacobian[..., None]) if any(x.size for x in constrained) else None,
+    )

@@ -7,9 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars import buffers
 from jars.physics import active, inertia, kinematics, spatial
-from jars.physics.collision import Contacts
-from jars.physics.constraints import Group, add_over
+from jars.physics.constraints import Group
+from jars.physics.contacts import Contacts, directions
 from jars.physics.kinematics import Pose
 from jars.physics.model import Model
 from jars.types import PyTree
@@ -27,17 +28,14 @@ def of_bodies(model: Model, where: Pose, qvel: jax.Array) -> dict[str, jax.Array
         "xpos": where.origin + where.position,
         "xmat": where.rotation,
         "xipos": xipos,
+        "xanchor": where.anchors,
+        "xaxis": where.directions,
         "subtree_com": (where.origin + centres).at[0].set(mass @ xipos / mass.sum()),
         "site_xpos": where.origin[sites.body] + (where.position[sites.body] + on_body),
         "site_xmat": where.rotation[sites.body] @ sites.rotation,
         "cinert": jnp.concatenate([tensor, moment, mass[:, None]], axis=1),
         "cvel": spatial.motion_at(middle, kinematics.motion(model, where, qvel).velocity),
     }
-
-
-def constraint_force(groups: list[Group], qacc: jax.Array) -> jax.Array:
-    """`qfrc_constraint`"""
-    return add_over(groups, lambda qacc, row: row.force(qacc) @ row.jacobian, jnp.zeros_like(qacc), qacc)
 
 
 def contact_forces(
@@ -47,15 +45,19 @@ def contact_forces(
     middle = subtree_centres(model, where)[model.bodies.root]
     receives = np.diag(model.bodies.root > 0).astype(np.float32)  # the world reports none
 
-    def on_bodies(qacc: jax.Array, contact: PyTree) -> jax.Array:
-        row, levers, frame, signs = contact
-        return signs.T @ spatial.force_from(levers, row.force(qacc) @ frame)
+    def on_bodies(shared: PyTree, contact: PyTree) -> jax.Array:
+        (qacc, middle), (row, bodies, points, frame) = shared, contact
+        signs, centres = jax.vmap(buffers.read, (None, 0))((receives, middle), bodies)
+        force = row.force(qacc)
+        spatial_force = spatial.force_from(points - centres, force[:3] @ frame)
+        if len(force) > 3:
+            spatial_force += force[3:] @ directions(points, frame, len(force))[0, 3:]
+        return (signs * np.array([[-1], [1]], np.float32)).T @ spatial_force
 
     total = jnp.zeros((len(middle), 6), qacc.dtype)
     for pairs, contacts, group in zip(model.pairs, found, groups, strict=True):
-        signs = receives[pairs.bodies] * np.array([[-1], [1]], np.float32)
-        rows = (group.rows, contacts.points - middle[pairs.bodies], contacts.frame, signs)
-        total = active.add_active(on_bodies, total, qacc, rows, group.active)
+        rows = (group.rows, contacts.of_entries(pairs.bodies), contacts.points, contacts.frame)
+        total = active.add_active(on_bodies, total, (qacc, middle), rows, group.active)
     return total
 
 

@@ -5,68 +5,101 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from jars.physics import spatial, support
+from jars.physics import contact_sensors, frames, support, versions
+from jars.physics.frames import Frame
 
 OF_JOINTS = ("jointpos", "jointvel", "jointactfrc", "actuatorpos", "actuatorvel", "actuatorfrc")
-OF_SUBTREES = ("subtreecom", "subtreelinvel")
+OF_BALLS = ("ballquat", "ballangvel")
+OF_TENDONS = ("tendonpos", "tendonvel", "tendonactfrc")
+OF_LIMITS = tuple(f"{owner}limit{kind}" for owner in ("joint", "tendon") for kind in ("pos", "vel", "frc"))
+OF_SUBTREES = ("subtreecom", "subtreelinvel", "subtreeangmom")
 OF_FRAMES = (
     *("framepos", "framequat", "framexaxis", "frameyaxis", "framezaxis", "framelinvel", "frameangvel"),
-    *("gyro", "velocimeter", "accelerometer", "force", "torque"),
+    *(
+        "framelinacc",
+        "frameangacc",
+        "gyro",
+        "velocimeter",
+        "accelerometer",
+        "magnetometer",
+        "force",
+        "torque",
+    ),
 )
 _FRAMES = ("body", "xbody", "geom", "site")
-_FOUND_ONLY = 1
-
-
-class Frame(NamedTuple):
-    """A frame that is fixed to a body."""
-
-    body: int
-    position: np.ndarray  # [3]
-    quaternion: np.ndarray  # [4]
+_NOT_IN_MJX = (
+    *OF_BALLS,
+    *OF_TENDONS,
+    *OF_LIMITS,
+    "subtreeangmom",
+    "framelinacc",
+    "frameangacc",
+    "magnetometer",
+)
 
 
 class Sensor(NamedTuple):
     """One sensor."""
 
-    kind: str
-    target: Frame | int | tuple[int, int]  # a frame; a coordinate, an actuator or a body; or two geoms
-    reference: Frame | None
+    kind: str  # "lacking" for one that the engine cannot compute, whose target is its size
+    target: Frame | int | contact_sensors.Filter  # an int is a coordinate, an actuator, a tendon or a body
+    reference: Frame | None  # for a touch sensor, its site
     cutoff: float  # infinite where there is none
 
 
-def unsupported(model: mujoco.MjModel) -> list[str]:
-    """The kinds of sensor in a model that the engine lacks."""
-    lacking = []
+def unsupported(model: mujoco.MjModel) -> dict[int, str]:
+    """The sensors that the engine lacks, each with the name of what it lacks."""
+    lacking = {}
     for index, kind in enumerate(kinds(model)):
         types = {_object(x[index]) for x in (model.sensor_objtype, model.sensor_reftype)}
-        if kind == "contact":
-            is_plain = model.sensor_intprm[index, 0] == _FOUND_ONLY and model.sensor_dim[index] == 1
-            lacking += ["contact, but for `found` between two geoms"] * (not is_plain or types != {"geom"})
-        elif kind not in OF_JOINTS + OF_SUBTREES + OF_FRAMES:
-            lacking.append(kind)
+        if not support.is_on(model, "SENSOR"):
+            lacking[index] = "any while the sensor flag is off"
+        elif kind in contact_sensors.KINDS:
+            lacking |= dict(zip([index], contact_sensors.lacking(model, index), strict=False))
+        elif kind not in OF_JOINTS + OF_BALLS + OF_TENDONS + OF_LIMITS + OF_SUBTREES + OF_FRAMES:
+            lacking[index] = kind
         elif kind in OF_FRAMES and not types <= {*_FRAMES, "unknown"}:
-            lacking.append(f"{kind} of a camera")
-    lacking += with_history(model)
-    if model.nsensor and model.opt.disableflags & mujoco.mjtDisableBit.mjDSBL_SENSOR:
-        lacking.append("any while the sensor flag is off")
-    return list(dict.fromkeys(lacking))
+            lacking[index] = f"{kind} of a camera"
+        elif kind in ("accelerometer", "framelinacc") and _feels_gravity_at_rest(model, index):
+            lacking[index] = f"{kind} on a fixed body under MuJoCo 4"
+        elif "tendon" in types and support.wrapping_tendons(model)[model.sensor_objid[index]]:
+            lacking[index] = f"{kind} with tendon wrapping"
+    return lacking | with_history(model)
 
 
-def read(model: mujoco.MjModel) -> tuple[Sensor, ...] | None:
-    """None if the engine lacks any of them."""
-    if unsupported(model):
-        return None
-    sensors = []
+def wrong_in_mjx(model: mujoco.MjModel) -> dict[int, str]:
+    """The same for the sensors that the native engine has, and MJX is not known to get right."""
+    if model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4:
+        return dict.fromkeys(range(model.nsensor), "any under RK4")
+    is_plain = (model.sensor_intprm[:, 0] == 1) & (model.sensor_objtype == mujoco.mjtObj.mjOBJ_GEOM)
+    is_plain &= model.sensor_reftype == mujoco.mjtObj.mjOBJ_GEOM
+    return {
+        index: kind
+        for index, kind in enumerate(kinds(model))
+        if kind in _NOT_IN_MJX or (kind in contact_sensors.KINDS and not is_plain[index])
+    }
+
+
+def read(model: mujoco.MjModel) -> tuple[Sensor, ...]:
+    """Every sensor of a model."""
+    sensors, lacking = [], unsupported(model)
     for index, kind in enumerate(kinds(model)):
         number, other, reference = int(model.sensor_objid[index]), int(model.sensor_refid[index]), None
-        target: Frame | int | tuple[int, int] = number
-        if kind in OF_FRAMES:
-            target = _frame(model, _object(model.sensor_objtype[index]), number)
-            reference = _frame(model, _object(model.sensor_reftype[index]), other) if other >= 0 else None
-        elif kind.startswith("joint"):
-            target = int((model.jnt_qposadr if kind == "jointpos" else model.jnt_dofadr)[number])
-        elif kind == "contact":
-            target = number, other
+        target: Frame | int | contact_sensors.Filter = number
+        if index in lacking:
+            kind, target = "lacking", int(model.sensor_dim[index])
+        elif kind in OF_FRAMES:
+            target = frames.read(model, _object(model.sensor_objtype[index]), number)
+            reference = (
+                frames.read(model, _object(model.sensor_reftype[index]), other) if other >= 0 else None
+            )
+        elif kind.startswith(("joint", "ball")):
+            target = int(
+                (model.jnt_qposadr if kind in ("jointpos", "ballquat") else model.jnt_dofadr)[number]
+            )
+        elif kind in contact_sensors.KINDS:
+            target = contact_sensors.read(model, index)
+            reference = frames.read(model, "site", number) if kind == "touch" else None
         is_cut = model.sensor_cutoff[index] > 0 and not kind.endswith(("axis", "quat", "contact"))
         sensors.append(
             Sensor(kind, target, reference, float(model.sensor_cutoff[index] if is_cut else np.inf))
@@ -74,9 +107,9 @@ def read(model: mujoco.MjModel) -> tuple[Sensor, ...] | None:
     return tuple(sensors)
 
 
-def with_history(model: mujoco.MjModel) -> list[str]:
-    """A name for sensors with a delay or an interval, if the model has any."""
-    return ["those with a history"] * bool(model.sensor_history[:, 0].any())
+def with_history(model: mujoco.MjModel) -> dict[int, str]:
+    """The sensors with a delay or an interval."""
+    return dict.fromkeys(np.flatnonzero(model.sensor_history[:, 0]).tolist(), "those with a history")
 
 
 def kinds(model: mujoco.MjModel) -> list[str]:
@@ -84,15 +117,10 @@ def kinds(model: mujoco.MjModel) -> list[str]:
     return [support.enum_name(mujoco.mjtSensor, kind) for kind in model.sensor_type]
 
 
+def _feels_gravity_at_rest(model: mujoco.MjModel, index: int) -> bool:
+    body = frames.read(model, _object(model.sensor_objtype[index]), int(model.sensor_objid[index])).body
+    return versions.FIXED_BODIES_FEEL_GRAVITY and not model.body_dofnum[model.body_weldid[body]]
+
+
 def _object(kind: int) -> str:
     return support.enum_name(mujoco.mjtObj, kind)
-
-
-def _frame(model: mujoco.MjModel, kind: str, number: int) -> Frame:
-    if kind == "xbody":
-        return Frame(number, np.zeros(3, np.float32), np.eye(4, dtype=np.float32)[0])
-    fields = ("body_ipos", "body_iquat") if kind == "body" else (f"{kind}_pos", f"{kind}_quat")
-    position, quaternion = (spatial.clean(getattr(model, name)[number]) for name in fields)
-    return Frame(
-        number if kind == "body" else int(getattr(model, f"{kind}_bodyid")[number]), position, quaternion
-    )

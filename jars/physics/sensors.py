@@ -7,25 +7,29 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars.physics import actuators, forces, inertia, kinematics, readings, sensor_table, spatial
-from jars.physics.collision import Contacts
+from jars.physics import (
+    actuators,
+    contact_sensors,
+    forces,
+    inertia,
+    kinematics,
+    readings,
+    sensor_table,
+    spatial,
+)
+from jars.physics.frames import Frame
 from jars.physics.integrators import Stage
-from jars.physics.kinematics import Pose
 from jars.physics.model import Model
-from jars.physics.sensor_table import Frame, Sensor
+from jars.physics.problem import Problem
+from jars.physics.sensor_table import Sensor
 
 
 def sense(
-    model: Model,
-    stage: Stage,
-    where: Pose,
-    contacts: list[Contacts],
-    drive: actuators.Drive,
-    external: jax.Array,
+    model: Model, stage: Stage, problem: Problem, drive: actuators.Drive, external: jax.Array
 ) -> jax.Array:
     """Every sensor's reading at a solved state. `external` is its `cfrc_ext`."""
-    world = _World(model, stage, where, contacts, drive, external)
-    values = [jnp.clip(jnp.ravel(world.read(x)), -x.cutoff, x.cutoff) for x in model.sensors or ()]
+    world = _World(model, stage, problem, drive, external)
+    values = [jnp.clip(jnp.ravel(world.read(x)), -x.cutoff, x.cutoff) for x in model.sensors]
     return jnp.concatenate([jnp.zeros(0, stage.qvel.dtype), *values])
 
 
@@ -33,49 +37,104 @@ class _World:
     """Works out each derived quantity once, and only if a sensor needs it."""
 
     def __init__(
-        self,
-        model: Model,
-        stage: Stage,
-        where: Pose,
-        contacts: list[Contacts],
-        drive: Any,
-        external: jax.Array,
+        self, model: Model, stage: Stage, problem: Problem, drive: actuators.Drive, external: jax.Array
     ) -> None:
-        self.model, self.stage, self.where = model, stage, where
-        self.contacts, self.drive, self.external = contacts, drive, external
-        self.moving = kinematics.motion(model, where, stage.qvel)
+        self.model, self.stage, self.problem, self.where = model, stage, problem, problem.where
+        self.drive, self.external = drive, external
+        self.moving = kinematics.motion(model, self.where, stage.qvel)
 
     def read(self, sensor: Sensor) -> jax.Array:
         kind, target = sensor.kind, sensor.target
         if isinstance(target, Frame):
             return self._of_frame(kind, target, sensor.reference)
-        if kind == "contact":
-            both = zip(self.model.pairs, self.contacts, strict=True)
-            counts = (found.detected[np.isin(pairs.geoms, target).all(1)].sum() for pairs, found in both)
-            return jnp.asarray(sum(counts), self.stage.qvel.dtype)
-        if kind == "subtreecom":
-            return readings.of_bodies(self.model, self.where, self.stage.qvel)["subtree_com"][target]
-        if kind == "subtreelinvel":
-            inside = self.model.bodies.lineage[:, target] * self.model.bodies.mass
-            return inside @ spatial.motion_at(self.where.centre, self.moving.velocity)[:, 3:] / inside.sum()
-        lengths = actuators.lengths_and_speeds(self.model.actuators, self.stage.qpos, self.stage.qvel)
-        fields = (self.stage.qpos, self.stage.qvel, self.drive.on_joints, *lengths, self.drive.force)
+        if isinstance(target, contact_sensors.Filter):
+            return self._of_contacts(target, sensor.reference)
+        if kind == "lacking":
+            return jnp.zeros(target, self.stage.qvel.dtype)
+        if kind in sensor_table.OF_SUBTREES:
+            return self._of_subtree(kind, target)
+        if kind in sensor_table.OF_LIMITS:
+            return self._of_limit(kind, target)
+        (qpos, qvel, *_), drive, paths = self.stage, self.drive, self.problem.paths
+        if kind in sensor_table.OF_BALLS:
+            return (
+                spatial.unit(qpos[target : target + 4])[0]
+                if kind == "ballquat"
+                else qvel[target : target + 3]
+            )
+        if kind in sensor_table.OF_TENDONS:
+            of_tendons = paths.length, paths.jacobian @ qvel, self.model.actuators.on_tendons @ drive.force
+            return of_tendons[sensor_table.OF_TENDONS.index(kind)][target]
+        fields = (qpos, qvel, drive.on_joints, drive.length, drive.speed, drive.force)
         return fields[sensor_table.OF_JOINTS.index(kind)][target]
+
+    def _of_contacts(self, seen: contact_sensors.Filter, site: Frame | None) -> jax.Array:
+        solved = list(
+            map(contact_sensors.Touching, self.model.pairs, self.problem.contacts, self.problem.groups)
+        )
+        if site is None:
+            return contact_sensors.contact(seen, solved, self.stage.qacc, self.where.origin)
+        return contact_sensors.touch(seen, solved, self.stage.qacc, *self._placed(site)[:2])
+
+    def _of_subtree(self, kind: str, body: int) -> jax.Array:
+        model, where = self.model, self.where
+        if kind == "subtreecom":
+            return readings.of_bodies(model, where, self.stage.qvel)["subtree_com"][body]
+        inside = model.bodies.lineage[:, body] * model.bodies.mass
+        spin, drift = jnp.split(spatial.motion_at(where.centre, self.moving.velocity), 2, axis=1)
+        if kind == "subtreelinvel":
+            return inside @ drift / inside.sum()
+        levers = (where.origin - where.origin[body]) + where.centre
+        levers -= inside @ levers / jnp.maximum(inside.sum(), spatial.TINY)
+        own = inertia.of_bodies(model, where.rotation, jnp.zeros_like(levers)).rotational
+        return model.bodies.lineage[:, body] @ spatial.rotate(own, spin) + inside @ jnp.cross(levers, drift)
+
+    def _of_limit(self, kind: str, target: int) -> jax.Array:
+        """A limit's distance beyond its margin, its velocity or its force, or 0 while it is not active."""
+        of_joint, (qpos, qvel, _, qacc) = kind.startswith("joint"), self.stage
+        limits = self.model.limits if of_joint else self.model.tendons.limits
+        joints = self.model.limits.joints
+        owners = [joint.dof for joint in joints] if of_joint else list(self.model.tendons.limits.tendons)
+        if target not in owners:
+            return jnp.zeros((), qvel.dtype)
+        index, group = (
+            owners.index(target),
+            self.problem.limits[0] if of_joint else self.problem.pulls[0].group,
+        )
+        row, is_active = jax.tree.map(lambda field: field[index], group[:2])
+        if not kind.endswith("pos"):
+            return jnp.where(is_active, row.jacobian @ qvel if kind.endswith("vel") else row.force(qacc), 0.0)
+        low, high = limits.range[index]
+        if of_joint and joints[index].kind == "ball":
+            distance = (
+                max(low, high) - spatial.unit(spatial.rotation_vector(qpos[joints[index].qpos :][:4]))[1]
+            )
+        else:
+            value = qpos[joints[index].qpos] if of_joint else self.problem.paths.length[target]
+            distance = jnp.minimum(value - low, high - value)
+        return jnp.minimum(distance - limits.margin[index], 0.0)
 
     def _of_frame(self, kind: str, frame: Frame, reference: Frame | None) -> jax.Array:
         point, rotation, spin, drift = self._placed(frame)
         if kind in ("gyro", "velocimeter"):
             return (spin if kind == "gyro" else drift) @ rotation
-        if kind == "accelerometer":
-            linear = spatial.motion_at(point, self._acceleration[frame.body])[3:]
-            return (linear + jnp.cross(spin, drift)) @ rotation
+        if kind == "magnetometer":
+            return self.model.options.magnetic @ rotation
+        if kind == "frameangacc":
+            return self._acceleration[frame.body, :3]
+        if kind in ("accelerometer", "framelinacc"):
+            linear = spatial.motion_at(point, self._acceleration[frame.body])[3:] + jnp.cross(spin, drift)
+            return linear @ rotation if kind == "accelerometer" else linear
         if kind in ("force", "torque"):
             torque, force = jnp.split(self._from_parent[frame.body], 2)
             return (force if kind == "force" else torque - jnp.cross(point, force)) @ rotation
         if kind == "framequat":
-            back = np.array([1, -1, -1, -1], np.float32)
             own = self._quaternion(frame)
-            return spatial.quaternion_product(self._quaternion(reference) * back, own) if reference else own
+            return (
+                spatial.quaternion_product(spatial.conjugate(self._quaternion(reference)), own)
+                if reference
+                else own
+            )
 
         position, axes = self.where.origin[frame.body] + point, np.eye(3, dtype=np.float32)
         if reference:
@@ -87,19 +146,12 @@ class _World:
 
     def _placed(self, frame: Frame) -> tuple[Any, ...]:
         """A frame's point, its rotation, and its angular and linear velocity."""
-        rotation = self.where.rotation[frame.body]
-        point = self.where.position[frame.body] + rotation @ frame.position
+        point = kinematics.frame_point(self.where, frame)
         velocity = spatial.motion_at(point, self.moving.velocity[frame.body])
-        return (
-            point,
-            rotation @ spatial.quaternion_matrix(jnp.asarray(frame.quaternion)),
-            *jnp.split(velocity, 2),
-        )
+        return point, kinematics.frame_rotation(self.where, frame), *jnp.split(velocity, 2)
 
     def _quaternion(self, frame: Frame) -> jax.Array:
-        return spatial.quaternion_product(
-            kinematics.quaternion(self.model, self.stage.qpos, frame.body), frame.quaternion
-        )
+        return kinematics.frame_quaternion(self.model, self.stage.qpos, frame)
 
     @functools.cached_property
     def _acceleration(self) -> jax.Array:

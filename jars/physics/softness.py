@@ -54,13 +54,15 @@ def response(
     velocity: jax.Array,
     inverse_weight: jax.Array,
     least: float = mujoco.mjMINVAL,
+    *,
+    distance: jax.Array | None = None,
 ) -> tuple[jax.Array, jax.Array]:
     """The acceleration that a constraint asks for, and the force for each unit by which it is missed.
 
     `depth` is positive where the constraint is violated, and `velocity` where it is recovering. `least` is a
-    floor for the compliance.
+    floor for the compliance. The impedance follows `distance`, which by default is the depth.
     """
-    x = jnp.clip(depth / soft.width, 0.0, 1.0)
+    x = jnp.clip((depth if distance is None else distance) / soft.width, 0.0, 1.0)
     rising = x**soft.power * soft.midpoint ** (1 - soft.power)
     levelling = 1 - (1 - x) ** soft.power * (1 - soft.midpoint) ** (1 - soft.power)
     impedance = soft.least + jnp.where(x <= soft.midpoint, rising, levelling) * (soft.most - soft.least)

@@ -1,5 +1,8 @@
 """Rotations and spatial vectors. A motion or a force has six entries, with the angular three first."""
 
+import functools
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -30,9 +33,25 @@ def join(angular: ArrayLike, linear: ArrayLike) -> jax.Array:
 
 def unit(vector: jax.Array, least: float = TINY) -> tuple[jax.Array, jax.Array]:
     """The direction and the length. As in MuJoCo, a zero vector points along the first axis."""
+    return _unit(vector, least)
+
+
+@functools.partial(jax.custom_jvp, nondiff_argnums=(1,))
+def _unit(vector: jax.Array, least: float) -> tuple[jax.Array, jax.Array]:
     length = jnp.sqrt(dot(vector, vector))[..., None]
     first_axis = np.eye(vector.shape[-1], dtype=np.float32)[0]
     return jnp.where(length < least, first_axis, vector * (1 / length)), length[..., 0]
+
+
+@_unit.defjvp
+def _unit_derivative(least: float, primals: Any, tangents: Any) -> Any:
+    """Finite at a zero vector too."""
+    direction, length = _unit(*primals, least)
+    growth = dot(direction, tangents[0])
+    turning = (tangents[0] - direction * growth[..., None]) / jnp.where(length < least, jnp.inf, length)[
+        ..., None
+    ]
+    return (direction, length), (turning, growth)
 
 
 def turn(axis: np.ndarray, cosine: jax.Array, sine: jax.Array) -> jax.Array:
@@ -62,18 +81,37 @@ def quaternion_product(a: ArrayLike, b: ArrayLike) -> jax.Array:
     return jnp.concatenate([a[:1] * b[:1] - dot(a[1:], b[1:]), vector])
 
 
+def conjugate(quaternion: jax.Array) -> jax.Array:
+    """The unit quaternion that undoes this one."""
+    return quaternion * np.array([1, -1, -1, -1], np.float32)
+
+
 def quaternion_turned(quaternion: jax.Array, rotation: jax.Array) -> jax.Array:
     """The normalized quaternion after a turn by a rotation vector in its own frame."""
     axis, angle = unit(rotation)
     step = jnp.concatenate([jnp.cos(angle / 2)[None], jnp.sin(angle / 2) * axis])
-    return quaternion_product(unit(quaternion)[0], step)
+    return quaternion_product(unit(quaternion)[0], _near_zero(step, angle, jnp.append(1, rotation / 2)))
+
+
+def _near_zero(value: jax.Array, length: jax.Array, first_order: jax.Array) -> jax.Array:
+    """`value`, but with the derivative of `first_order` where a vector is too short to have a direction."""
+    return _with_slope_of(value, jnp.where(length < TINY, first_order, value))
+
+
+@jax.custom_jvp
+def _with_slope_of(value: jax.Array, other: jax.Array) -> jax.Array:
+    return value
+
+
+_with_slope_of.defjvp(lambda primals, tangents: (_with_slope_of(*primals), tangents[1]))
 
 
 def rotation_vector(quaternion: jax.Array) -> jax.Array:
     """The axis times the angle, by the shorter way round."""
     axis, sine = unit(quaternion[1:])
     angle = 2 * jnp.arctan2(sine, quaternion[0])
-    return axis * jnp.where(angle > np.pi, angle - 2 * np.pi, angle)
+    vector = axis * jnp.where(angle > np.pi, angle - 2 * np.pi, angle)
+    return _near_zero(vector, sine, 2 * jnp.sign(quaternion[0]) * quaternion[1:])
 
 
 def cross_motion(velocity: jax.Array, motion: jax.Array) -> jax.Array:

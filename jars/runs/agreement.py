@@ -1,6 +1,7 @@
 """Holds one step of a physics against converged MuJoCo C, from states that MuJoCo itself visits."""
 
 import copy
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import jax
@@ -10,8 +11,8 @@ import numpy as np
 from jars.envs.robot import engines, models
 from jars.errors import JarsError
 from jars.kernels import lanes
-from jars.physics import dynamics
-from jars.physics import model as native_model
+from jars.physics import dynamics, exchange
+from jars.physics import simplify as simplification
 
 # A model agrees if this share of states is within this error.
 SHARE, BAR = 0.99, 1e-3
@@ -28,6 +29,7 @@ class Agreement(NamedTuple):
     sensor_errors: np.ndarray | None  # [states], relative to each sensor's size; None where there are none
     contacts: float  # the mean number in a state
     unsolved: int  # states in which the native solver reached its cap
+    overflowed: int  # and in which a list of contacts was full
     in_float64: bool
 
     @property
@@ -36,30 +38,45 @@ class Agreement(NamedTuple):
         return float(np.quantile(self.errors, SHARE, method="lower"))
 
 
-def measure(model: mujoco.MjModel, physics: str = "native", *, states: int = 500, seed: int = 0) -> Agreement:
-    """Raises a `JarsError` if the physics refuses the model."""
-    constants = native_model.read(model) if physics == "native" else None
+def measure(
+    model: mujoco.MjModel,
+    physics: str = "native",
+    *,
+    states: int = 500,
+    seed: int = 0,
+    simplify: Sequence[str] = (),
+) -> Agreement:
+    """Raises a `JarsError` if the physics refuses the model. MuJoCo's model is never simplified."""
+    constants = simplification.read(model, simplify) if physics == "native" else None
     engine = engines.native(constants, 1) if constants else engines.mjx(model, 1)
     with models.quiet():
         before, after = _visits(_converged(model), states, np.random.default_rng(seed))
 
     @jax.default_matmul_precision("highest")
     def step(state: dict[str, jax.Array]) -> tuple[jax.Array, ...]:
-        shapes = jax.eval_shape(engine.forward, state["qpos"], state["qvel"])
-        blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), shapes)
+        blank = exchange.read(mujoco.MjData(model))
         data = engine.step(blank._replace(**{name: state[name] for name in _STATE[:-1]}), state["ctrl"])
-        return *(getattr(data, name) for name in _COMPARED), data.sensordata, data.unsolved
+        return *(getattr(data, name) for name in _COMPARED), data.sensordata, data.unsolved, data.overflowed
 
-    *ours, sensed, unsolved = jax.device_get(jax.jit((lanes if constants else jax.vmap)(step))(before))
+    *ours, sensed, unsolved, overflowed = jax.device_get(
+        jax.jit((lanes if constants else jax.vmap)(step))(before)
+    )
     exact = np.hstack([after[name] for name in _COMPARED])
     sensor_errors = None
-    if model.nsensor and sensed is not None:
+    known = ~np.isin(np.arange(model.nsensor), list(engines.lacking_sensors(physics, model)))
+    if (columns := np.repeat(known, model.sensor_dim)).any():
         sizes = np.maximum.reduceat(np.abs(after["sensordata"]), model.sensor_adr, axis=1)
-        sensor_errors = _errors(sensed, after["sensordata"], np.repeat(sizes, model.sensor_dim, axis=1))
+        compared = sensed, after["sensordata"], np.repeat(sizes, model.sensor_dim, axis=1)
+        sensor_errors = _errors(*(x[:, columns] for x in compared))
     in_float64 = bool(constants and dynamics.needs_float64(constants))
     errors = _errors(np.hstack(ours), exact, np.abs(exact))
     return Agreement(
-        errors, sensor_errors, float(after["ncon"].mean()), int(np.sum(unsolved > 0)), in_float64
+        errors,
+        sensor_errors,
+        float(after["ncon"].mean()),
+        int(np.sum(unsolved > 0)),
+        int(np.sum(overflowed > 0)),
+        in_float64,
     )
 
 
@@ -72,6 +89,11 @@ def _converged(model: mujoco.MjModel) -> mujoco.MjModel:
     options = model.opt
     options.solver, options.iterations, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 200, 1e-15
     options.ls_iterations, options.ls_tolerance = 100, 1e-6
+    options.ccd_iterations, options.ccd_tolerance = 500, 1e-13
+    # With no margin at all, its search for the depth of a box in a height field ends at random.
+    is_field = model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD
+    model.geom_margin += 1e-10 * is_field
+    model.pair_margin += 1e-10 * (is_field[model.pair_geom1] | is_field[model.pair_geom2])
     return model
 
 

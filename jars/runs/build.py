@@ -39,7 +39,7 @@ class Job(NamedTuple):
 
 def job(config: Config, *, resume: bool = False) -> Job:
     """Builds the environment and the search that a config describes."""
-    options: dict[str, Any] = {"randomize": config.randomize} if config.randomize else {}
+    options: dict[str, Any] = {name: x for name in ("randomize", "simplify") if (x := getattr(config, name))}
     try:
         env = names.make(config.task, physics=config.physics, **options)
     except JarsError as error:

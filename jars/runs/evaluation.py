@@ -44,7 +44,10 @@ def prepare(path: Path, task: str | None, physics: str | None, horizon: int | No
     task = names.task_name(task or _recorded_task(path, saved))
     same_task = task == saved.task
     physics = names.physics_name(physics or (same_task and saved.physics) or "native")
-    env = names.make(task, physics=physics)
+    # The other physics run the model as it was written.
+    env = names.make(
+        task, physics=physics, simplify=saved.simplify if same_task and physics == "native" else ()
+    )
     compatibility.check(saved.actor.controller, env, str(path), task)
     horizon = horizon or (saved.horizon if same_task else None) or spec_of(env).horizon
     check_count("horizon", horizon)
@@ -71,7 +74,7 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     @jax.jit
     def play(params: Any, scaling: Any, seed: jax.Array) -> Scores:
         actor = Actor(controller, params, scaling)
-        return scores_of(run, actor, jax.random.key(seed), episodes, trial.horizon)
+        return scores_of(run, actor, jax.random.key(seed), episodes, trial.horizon, shortfalls=True)
 
     return summary(trial, play(trial.actor.params, trial.actor.scaling, np.uint32(seed)))
 
@@ -82,13 +85,16 @@ def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
     kept = returns[np.isfinite(returns)]
     if not kept.size:
         raise JarsError(f"every episode diverged (NaN, infinite or absurd values) on {trial.task}")
+    outcomes = dict(scores.outcomes)
+    counts = {name: int(np.nansum(outcomes.pop(name, 0))) for name in rollout.SHORTFALLS}
     return {
         "task": trial.task,
         "physics": trial.physics,
         "mean_return": float(kept.mean()),
         "std_return": float(kept.std()),
         "diverged": returns.size - kept.size,
-        **{name: logs.finite_mean(values) for name, values in scores.outcomes.items()},
+        **{name: logs.finite_mean(values) for name, values in outcomes.items()},
+        **{name: count for name, count in counts.items() if count},
         "returns": [value if np.isfinite(value) else None for value in returns.tolist()],
     }
 

@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 from jars import devices
 from jars.files.checkpoint import Line, Progress
-from jars.rollout import SOLVER_CAPPED
 from jars.settings import methods
 from jars.settings.config import Config
 from jars.strategies.base import precision_fault
@@ -21,13 +20,14 @@ class Watch:
         self._config, self._warn, self._first = config, warn, first
         # Hindsight learns from episodes that tie, and does not move by its noise.
         self._minds_ties = self._minds_noise = not methods.strategy(config.strategy).is_search
-        self._seen = self._ties = self._capped = 0
+        self._seen = self._ties = self._capped = self._full = 0
 
     def see(self, progress: Progress, all_tied: bool) -> None:
         """Takes one generation."""
         self._first = self._first or progress.line
         self._seen, self._ties = self._seen + 1, (self._ties + 1) * all_tied
-        self._capped += progress.line.get(SOLVER_CAPPED, 0)
+        self._capped += progress.line.get("solver_capped", 0)
+        self._full += progress.line.get("contacts_full", 0)
         if self._ties >= _PATIENCE:
             self._report_ties(progress.line)
         if self._minds_noise and self._config.noise_std and self._seen.bit_count() == 1:
@@ -42,6 +42,11 @@ class Watch:
             self._warn(
                 f"the physics solver stopped at its cap {self._capped:,} times, "
                 "and those steps may differ from MuJoCo's"
+            )
+        if self._full:
+            self._warn(
+                f"the list of contacts was full {self._full:,} times, and those steps left some out; "
+                'make room with <size nconmax="200"/> in the model'
             )
         if 0 < self._ties == self._seen:
             self._report_ties(progress.line)

@@ -20,7 +20,7 @@ from jars.kernels import paths
 from jars.machines import hardware
 from jars.normalizer import Scaling
 from jars.population import Scores, SearchInfo
-from jars.rollout import SOLVER_CAPPED
+from jars.rollout import SHORTFALLS
 from jars.runs import failures, fingerprint
 from jars.runs.build import Job
 from jars.settings import methods, resolve
@@ -151,8 +151,9 @@ class Trainer:
             info.lengths, float
         )
         metrics: Line = {name: finite_mean(value) for name, value in info.metrics.items()}
-        if metrics.pop(SOLVER_CAPPED, None):
-            metrics[SOLVER_CAPPED] = round(float(np.sum(info.metrics[SOLVER_CAPPED])))
+        for name in SHORTFALLS:
+            if metrics.pop(name, None):
+                metrics[name] = round(float(np.sum(info.metrics[name])))
         if "entrant" in metrics:
             metrics["entrant"] = int(metrics["entrant"])
         if returns.ndim > 1:

@@ -90,6 +90,9 @@ class Config:
     randomize: Mapping[str, Any] = _setting(
         "task", values.ranges, {}, "ranges drawn anew for each episode, such as '{mass: [0.8, 1.2]}'"
     )
+    simplify: tuple[str, ...] = _setting(
+        "task", values.names, (), "any of feet_only, no_self_collision, plain_friction and no_dry_friction"
+    )
     opponent: str | None = _setting(
         "task", optional(text), None, "in a game: random (the default), pool, a policy, or file.py:function"
     )

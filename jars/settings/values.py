@@ -98,6 +98,16 @@ def text(typed: Any) -> str:
     return typed.strip()
 
 
+def names(typed: Any) -> tuple[str, ...]:
+    """Reads names from a list, or with commas or spaces between them."""
+    if is_nothing(typed):
+        return ()
+    items = typed if isinstance(typed, list) else [typed]
+    if not all(isinstance(item, str) for item in items):
+        raise Unreadable("a list of names")
+    return tuple(dict.fromkeys(map(key, re.findall(r"[^\s,\[\]]+", " ".join(items)))))
+
+
 def options(typed: Any) -> dict[str, Any]:
     """Arguments for a factory, each of the type that it looks like."""
     if is_nothing(typed):

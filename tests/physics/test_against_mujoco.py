@@ -21,16 +21,10 @@ SLIDES = '<joint name="a" type="slide" axis="1 0 0"/><joint type="slide" axis="0
 
 
 @pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=slow) for seed in range(3, 24))])
-def test_a_random_model_agrees_or_is_refused(seed):
+def test_a_random_model_agrees(seed):
     model = models.load(random_models.random_model(seed))
-    try:
-        with emulator.on_back_end("cuda" if seed % 3 == 2 else "cpu", assemble=False):
-            found = agreement.measure(model, states=300, seed=seed)
-    except JarsError as error:
-        assert (
-            "loose bodies" in str(error) and model.opt.integrator == mujoco.mjtIntegrator.mjINT_IMPLICITFAST
-        )
-        return
+    with emulator.on_back_end("cuda" if seed % 3 == 2 else "cpu", assemble=False):
+        found = agreement.measure(model, states=300, seed=seed)
     assert found.typical < agreement.BAR and found.unsolved == 0 and found.contacts > 0
     assert np.quantile(found.sensor_errors, 0.9) < agreement.BAR
 
@@ -137,5 +131,5 @@ def test_the_check_command(jars_command, monkeypatch, tmp_path):
     monkeypatch.setattr(solver, "_MOST_ITERATIONS", 1)
     shown = jars_command("check", path, "--states", 100, status=1).out
     assert "DIFFERS" in shown and "reached its cap" in shown
-    path.write_text(task_of(ball('condim="6"')).model)
-    assert "condim 6" in jars_command("check", path, status=2).err
+    path.write_text(task_of(ball('fluidshape="ellipsoid"')).model)
+    assert "ellipsoid fluid" in jars_command("check", path, status=2).err

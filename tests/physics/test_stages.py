@@ -84,7 +84,11 @@ def ours(mj_model, states, request):
 
 def blank(qpos, qvel):
     return Data(*[None] * len(Data._fields))._replace(
-        qpos=qpos, qvel=qvel, qacc_warmstart=0 * qvel, act=qvel[:0], unsolved=0 * qvel[0]
+        qpos=qpos,
+        qvel=qvel,
+        qacc_warmstart=0 * qvel,
+        act=qvel[:0],
+        **dict.fromkeys(("time", "unsolved", "overflowed"), 0 * qvel[0]),
     )
 
 
@@ -114,7 +118,7 @@ def test_contacts(ours, mj_model, states):
         found = []
         for pairs, contacts in zip(model.read(mj_model).pairs, problem.contacts, strict=True):
             for i in np.flatnonzero(contacts.touching[world]):
-                kinds.add((*pairs.shapes, pairs.has_friction))
+                kinds.add((*pairs.shapes, pairs.condim > 1))
                 point = contacts.points[world, i, 1] + problem.where.origin[world, pairs.bodies[i, 1]]
                 found.append(
                     (tuple(pairs.geoms[i]), contacts.distance[world, i], point, contacts.frame[world, i])

@@ -7,7 +7,8 @@ from jars.envs.robot import models
 from jars.physics import model
 
 TEMPLATE = """<mujoco>{top}
-  <asset><mesh name="wedge" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/></asset>
+  <asset><mesh name="wedge" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/>
+  <hfield name="h" nrow="2" ncol="2" size="1 1 1 1"/></asset>
   <worldbody>
     <geom name="floor" type="plane" size="1 1 1"/>{world}
     <body pos="0 0 1" {body}>
@@ -27,6 +28,12 @@ PLAIN = {
 }
 SLIDE = 'type="slide" axis="1 0 0"'
 TENDON = '<tendon><fixed name="t" {}><joint joint="a" coef="1"/></fixed></tendon>'
+POST = '<site name="post" pos="1 0 0"/>'
+CONNECT = '<equality><connect site1="tip" site2="post"/></equality>'
+ROPE = '<tendon><spatial name="t" {}><site site="post"/><site site="tip"/></spatial></tendon>'
+FIELD = '<geom type="hfield" hfield="h"/>'
+SOFT_PAIR = '<pair geom1="floor" geom2="ball" solreffriction="0.1 1"/>'
+WRAPPED = ROPE.replace('"post"/>', '"post"/><geom geom="ball"/>')
 
 
 def xml(**parts):
@@ -36,43 +43,29 @@ def xml(**parts):
 @pytest.mark.parametrize(
     ("feature", "parts"),
     [
-        ("mesh", {"geom": 'type="mesh" mesh="wedge"'}),
-        ("sphere-box", {"world": '<geom type="box" size="1 1 1"/>'}),
+        ("hfield-cylinder", {"geom": 'type="cylinder" size="1 1"', "world": FIELD}),
+        ("nativeccd", {"world": FIELD, "top": '<option><flag nativeccd="disable"/></option>'}),
+        ("solreffriction", {"top": f'<option cone="elliptic"/><contact>{SOFT_PAIR}</contact>'}),
         ("the implicit integrator", {"top": '<option integrator="implicit"/>'}),
-        (
-            "loose bodies",
-            {
-                "top": '<option integrator="implicitfast"/>',
-                "world": '<body><freejoint/><geom type="capsule" size="1 1"/></body>',
-            },
-        ),
-        ("cylinder", {"world": '<geom type="cylinder" size="1 1"/>'}),
-        ("condim 4", {"geom": 'size="0.1" condim="4"'}),
         ("ellipsoid fluid", {"geom": 'size="0.1" fluidshape="ellipsoid"'}),
         (
-            "connect equality",
-            {"top": '<equality><connect body1="arm" anchor="0 0 1"/></equality>', "body": 'name="arm"'},
-        ),
-        ("elliptic", {"top": '<option cone="elliptic"/>'}),
-        ("noslip", {"top": '<option noslip_iterations="3"/>'}),
-        ("override flag", {"top": '<option><flag override="enable"/></option>'}),
-        ("clampctrl flag", {"top": '<option><flag clampctrl="disable"/></option>'}),
-        *(
-            ("tendons that exert force", {"top": TENDON.format(setting)})
-            for setting in ('stiffness="1"', 'damping="1"', 'range="0 1"', 'frictionloss="1"', 'armature="1"')
-        ),
-        ("site transmission", {"actuator": '<motor site="tip"/>'}),
-        ("ball joints", {"joint": 'type="ball"'}),
-        ("margins that overlap", {"joint": 'range="-1 1" margin="1"'}),
-        ("gravity compensation by", {"body": 'gravcomp="1"', "joint": 'actuatorgravcomp="true"'}),
-        (
-            "always parallel",
+            "a slide after a ball",
             {
-                "joint": 'type="slide"',
-                "geom": 'type="capsule" size="1 1"',
-                "world": '<geom type="capsule" size="1 1"/>',
+                "top": CONNECT,
+                "world": '<body><joint type="ball"/><joint type="slide"/><geom size="1"/></body>' + POST,
             },
         ),
+        ("noslip", {"top": '<option noslip_iterations="3"/>'}),
+        ("override flag", {"top": '<option><flag override="enable"/></option>'}),
+        ("tendon wrapping", {"top": WRAPPED.format('stiffness="1"'), "world": POST}),
+        ("tendon wrapping", {"top": WRAPPED.format(""), "world": POST, "actuator": '<motor tendon="t"/>'}),
+        ("tendon margins that overlap", {"top": TENDON.format('range="0 1" margin="1"')}),
+        (
+            "slidercrank",
+            {"world": POST, "actuator": '<motor cranksite="tip" slidersite="post" cranklength="9"/>'},
+        ),
+        ("margins that overlap", {"joint": 'range="-1 1" margin="1"'}),
+        ("gravity compensation by", {"body": 'gravcomp="1"', "joint": 'actuatorgravcomp="true"'}),
     ],
 )
 def test_refused_by_name(feature, parts):
@@ -82,12 +75,13 @@ def test_refused_by_name(feature, parts):
 
 def test_one_refusal_names_all_that_is_lacking():
     text = xml(
-        top='<option cone="elliptic"/>',
+        top='<option noslip_iterations="1"/>',
         joint='actuatorgravcomp="true"',
-        geom='type="ellipsoid" size="1 1 1" condim="6"',
+        world=FIELD,
+        geom='type="ellipsoid" size="1 1 1"',
     )
     with pytest.raises(
-        jars.JarsError, match=r"gravity comp.*elliptic.*plane-ellipsoid.*condim 6; use --physics mjx"
+        jars.JarsError, match=r"gravity comp.*noslip.*hfield-ellipsoid collisions; use --physics mujoco"
     ):
         model.read(models.load(text))
 
@@ -108,8 +102,56 @@ def test_what_mjx_would_ignore_is_refused_and_not_recommended(feature, parts):
             jars.make(task, physics=physics)
 
 
+@pytest.mark.parametrize(
+    ("feature", "parts"),
+    [
+        ("connect and weld", {"top": CONNECT, "world": POST}),
+        ("sphere-box collisions", {"world": '<geom type="box" size="1 1 1"/>'}),
+        ("spatial tendons", {"top": ROPE.format('damping="1"'), "world": POST}),
+        ("servos on a ball", {"joint": 'type="ball"', "actuator": '<position joint="a"/>'}),
+        ("fluid forces", {"top": '<option integrator="implicitfast" density="1"/>'}),
+        (
+            "damping between uncoupled",
+            {
+                "top": '<option integrator="implicitfast"/>',
+                "world": '<body><joint name="c" type="ball"/><geom size="1"/></body>',
+                "actuator": '<velocity joint="c" gear="1 1 0"/>',
+            },
+        ),
+        ("spring or damper", {"top": '<option><flag damper="disable"/></option>'}),
+        (
+            "loose bodies",
+            {
+                "top": '<option integrator="implicitfast"/>',
+                "world": '<body><freejoint/><geom type="capsule" size="1 1"/></body>',
+            },
+        ),
+    ],
+)
+def test_what_only_the_native_engine_gets_right_is_refused_on_mjx(feature, parts):
+    task = jars.Task(model=xml(**parts), observation=lambda d: d.qpos, reward=lambda *_: 0.0)
+    model.read(models.load(task.model))
+    with pytest.raises(jars.JarsError, match=f"MJX is not known to simulate .*{feature}"):
+        jars.make(task, physics="mjx")
+
+
+@pytest.mark.parametrize(
+    ("physics", "sensor", "name"),
+    [
+        ("native", '<tendonpos tendon="t"/>', "tendonpos with tendon wrapping"),
+        ("mjx", '<framelinacc objtype="site" objname="post"/>', "framelinacc"),
+    ],
+)
+def test_a_sensor_that_would_be_wrong_is_refused(physics, sensor, name):
+    text = xml(top=WRAPPED.format("") + f"<sensor>{sensor}</sensor>", world=POST)
+    task = jars.Task(model=text, observation=lambda d: d.sensordata, reward=lambda *_: 0.0)
+    with pytest.raises(jars.JarsError, match=f"lacks these sensors: {name}"):
+        jars.make(task, physics=physics)
+
+
 def test_what_exerts_nothing_is_accepted():
-    decorated = xml(top=TENDON.format(""), geom='type="mesh" mesh="wedge" contype="0" conaffinity="0"')
+    mesh = '<geom type="mesh" mesh="wedge" contype="0" conaffinity="0"/>'
+    decorated = xml(top=WRAPPED.format(""), world=POST + mesh)
     assert len(model.read(models.load(decorated)).joints) == 2
 
 
@@ -131,6 +173,12 @@ def test_what_exerts_nothing_is_accepted():
         ),
         ("mocap", {"joint": SLIDE, "world": '<body mocap="true"><geom size="1"/></body>'}),
         ("holds on", {"joint": SLIDE, "top": '<equality><joint joint1="a"/></equality>'}),
+        ("holds on", {"joint": SLIDE, "top": CONNECT, "world": POST}),
+        (
+            "holds on",
+            {"joint": SLIDE, "top": '<equality><weld body1="arm"/></equality>', "body": 'name="arm"'},
+        ),
+        ("holds on", {"joint": SLIDE, "world": POST, "actuator": '<motor site="tip" refsite="post"/>'}),
         ("holds on", {"joint": SLIDE, "top": TENDON.format('range="0 1"')}),
         (
             "holds on",

@@ -5,6 +5,7 @@ import numpy as np
 
 from jars.envs.robot import models
 from jars.errors import JarsError, among
+from jars.physics import versions
 from jars.types import Env
 
 # The survival bonus, where ARS would otherwise learn to stand still.
@@ -14,6 +15,9 @@ _HORIZONS = {"reacher": 50, "pusher": 100}
 
 def brax_env(name: str, physics: str, *, lanes: bool = True) -> Env:
     """Brax's environment of this name on one of its pipelines, with a horizon and a reward shift."""
+    if versions.MIXES_BY_OPTIONS:
+        # Brax reads `geom_solmix` as it loads a model.
+        raise JarsError("Brax's own environments fail on this version of MuJoCo; pip install 'mujoco<4'")
     with models.quiet():
         from brax import envs
 

@@ -13,11 +13,10 @@ import numpy as np
 
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import dynamics, sensor_table, support
+from jars.physics import contact_sensors, dynamics, exchange, pairs, sensor_table, support
 from jars.physics.data import Data
 from jars.physics.model import Model
 
-_MUJOCOS = [name for name in Data._fields if name != "unsolved"]
 _OF_PLACE = (
     "framepos",
     "subtreecom",
@@ -45,7 +44,7 @@ class Engine(NamedTuple):
 def native(constants: Model, steps: int) -> Engine:
     """The engine of `jars.physics`, which holds a control for `steps` physics steps."""
     if dynamics.needs_float64(constants) or constants.bodies.mocap.size:
-        step = functools.partial(dynamics.step, constants, steps=steps)
+        step = functools.partial(dynamics.advance, constants, steps=steps)
         return Engine(functools.partial(dynamics.forward, constants), step)
     # One simulator traces its stages once for both functions.
     simulator = dynamics.Simulator(constants)
@@ -54,7 +53,7 @@ def native(constants: Model, steps: int) -> Engine:
 
 def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
     """MJX as an engine. Newton's method stands in for PGS, which MJX lacks."""
-    if wrong := support.wrong_in_mjx(mj_model):
+    if wrong := support.wrong_in_mjx(mj_model) + pairs.wrong_in_mjx(mj_model):
         raise JarsError(
             f"MJX is not known to simulate {', '.join(wrong)} as MuJoCo does; use --physics mujoco"
         )
@@ -73,8 +72,8 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
         def field(name: str) -> jax.Array:
             return getattr(data if name in data.__dataclass_fields__ else data._impl, name)
 
-        data = Data(*(field(name).astype(jnp.float32) for name in _MUJOCOS))._replace(unsolved=jnp.float32(0))
-        return data._replace(sensordata=None) if lacking_sensors("mjx", mj_model) else data
+        fields = {name: field(name).astype(jnp.float32) for name in exchange.GIVEN}
+        return Data(**fields, **dict.fromkeys(exchange.SHORTFALLS, jnp.float32(0)))
 
     def written(**fields: jax.Array) -> Any:
         # In JAX's 64-bit mode MJX computes in float64.
@@ -102,25 +101,23 @@ def host(model: mujoco.MjModel, steps: int) -> Engine:
             "a jars.Task does not carry the state of actuator delays, plugins or sleep between steps"
         )
     layout = shapes_of_data(model)
-    shapes = {name: field.shape for name, field in layout._asdict().items() if name in _MUJOCOS}
 
     def on_host(advance: Callable[[mujoco.MjData], None], **inputs: jax.Array) -> Data:
         def run(inputs: dict[str, jax.Array]) -> Data:
             arrays = {name: np.asarray(values) for name, values in inputs.items()}
             batch, data = arrays["qpos"].shape[:-1], mujoco.MjData(model)
-            results = {name: np.full(batch + shape, np.nan, np.float32) for name, shape in shapes.items()}
+            results = jax.tree.map(lambda x: np.full(batch + x.shape, np.nan, np.float32), layout)
             for world in np.ndindex(batch):
                 mujoco.mj_resetData(model, data)
-                for name, values in arrays.items():
-                    getattr(data, name)[:] = values[world]
+                exchange.write(data, {name: values[world] for name, values in arrays.items()})
                 with _one_at_a_time, models.no_mujoco_warnings():
                     advance(data)
                 # MuJoCo restarts a world that blows up. Here it stays NaN, and counts as diverged.
-                if data.warning.number[_BLOW_UPS].any():
-                    continue
-                for name, values in results.items():
-                    values[world] = getattr(data, name).reshape(shapes[name])
-            return Data(**results, unsolved=np.zeros(batch, np.float32))  # type: ignore[arg-type]
+                if not data.warning.number[_BLOW_UPS].any():
+                    for values, found in zip(results, exchange.read(data), strict=True):
+                        if found is not None:
+                            values[world] = found
+            return results
 
         return jax.pure_callback(run, layout, inputs, vmap_method="broadcast_all")
 
@@ -136,28 +133,20 @@ def host(model: mujoco.MjModel, steps: int) -> Engine:
 
 def shapes_of_data(model: mujoco.MjModel) -> Data:
     """The shape and the type of each field that an engine gives."""
-    blank = mujoco.MjData(model)
-    shapes = {name: getattr(blank, name).shape for name in _MUJOCOS}
-    shapes |= {"xmat": (model.nbody, 3, 3), "site_xmat": (model.nsite, 3, 3), "unsolved": ()}
-    return Data(**{name: jax.ShapeDtypeStruct(shape, np.float32) for name, shape in shapes.items()})  # type: ignore[arg-type]
+    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), exchange.read(mujoco.MjData(model)))
 
 
-def lacking_sensors(physics: str, model: mujoco.MjModel, *, travels: bool = False) -> list[str]:
-    """The sensors that keep an engine from giving `sensordata`."""
-    kinds = sensor_table.kinds(model)
-    if physics == "mujoco":
-        # Neither the time nor a sensor's past is carried between steps.
-        lacking = ["clock"] * ("clock" in kinds) + sensor_table.with_history(model)
-    else:
-        is_rk4 = model.opt.integrator == mujoco.mjtIntegrator.mjINT_RK4
-        lacking = sensor_table.unsupported(model) + ["any under RK4"] * bool(
-            physics == "mjx" and kinds and is_rk4
-        )
-    return lacking + [f"{kind} with travel" for kind in _OF_PLACE if travels and kind in kinds]
+def lacking_sensors(physics: str, model: mujoco.MjModel, *, travels: bool = False) -> dict[int, str]:
+    """The sensors that an engine cannot compute, each with the name of what it lacks."""
+    # A sensor's past is not carried between steps.
+    lacking = sensor_table.with_history(model) if physics == "mujoco" else sensor_table.unsupported(model)
+    if physics == "mjx":
+        lacking = sensor_table.wrong_in_mjx(model) | lacking
+    for index, kind in enumerate(sensor_table.kinds(model) if travels else ()):
+        if kind in _OF_PLACE or (kind == "contact" and "pos" in contact_sensors.read(model, index).fields):
+            lacking[index] = f"{kind} with travel"
+    return lacking
 
 
 def _state(data: Data) -> dict[str, jax.Array]:
-    return {
-        name: getattr(data, name)
-        for name in ("qpos", "qvel", "act", "mocap_pos", "mocap_quat", "qacc_warmstart")
-    }
+    return {name: getattr(data, name) for name in exchange.STATE}

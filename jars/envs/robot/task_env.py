@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -16,8 +16,9 @@ from jars.envs.robot.travel import Travel
 from jars.envs.spec import WIDEST_IN_A_KERNEL
 from jars.errors import JarsError
 from jars.kernels import one_lane
-from jars.physics import model as native_model
+from jars.physics import dynamics, exchange, naming
 from jars.physics import randomize as randomization
+from jars.physics import simplify as simplification
 from jars.physics.data import Data
 from jars.physics.randomize import Ranges, Variation
 from jars.types import PyTree
@@ -62,13 +63,20 @@ class TaskEnv:
     """One world of a `Task`. On native physics, `jax.vmap(env.step)` runs as a lane kernel."""
 
     def __init__(
-        self, task: Any, physics: str, *, lanes: bool = True, randomize: Ranges | None = None
+        self,
+        task: Any,
+        physics: str,
+        *,
+        lanes: bool = True,
+        randomize: Ranges | None = None,
+        simplify: str | Sequence[str] = (),
     ) -> None:
         self.task, self.backend = task, physics
         self.mj_model = model = models.load(task.model)
         if model.nu == 0:
             raise JarsError("the model has no actuators, so a policy has nothing to control; add some to it")
-        self._is_wide = _check_functions(task, model, physics) > WIDEST_IN_A_KERNEL
+        self._names = naming.Names(model, engines.lacking_sensors(physics, model, travels=bool(task.travel)))
+        self._is_wide = _check_functions(task, model, physics, self._names) > WIDEST_IN_A_KERNEL
         self._travel = Travel(model, task.travel)
         self.horizon, self.reward_shift = task.horizon, task.reward_shift
         self.dt = float(model.opt.timestep) * task.frame_skip
@@ -79,7 +87,7 @@ class TaskEnv:
 
         self._ranges = dict(randomize or {})
         if physics == "native":
-            self._model = randomization.checked(native_model.read(model), self._ranges)
+            self._model = randomization.checked(simplification.read(model, simplify), self._ranges)
             self._engine = engines.native(self._model, task.frame_skip)
         else:
             self._engine = {"mjx": engines.mjx, "mujoco": engines.host}[physics](model, task.frame_skip)
@@ -115,9 +123,10 @@ class TaskEnv:
         )
         return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done)
 
-    def solver_capped(self, state: State) -> jax.Array:
-        """How often in this episode the native solver has stopped short of the answer."""
-        return state.pipeline_state.data.unsolved
+    def shortfalls(self, state: State) -> dict[str, jax.Array]:
+        """How often in this episode the solver has stopped at its cap, and a list of contacts filled."""
+        data = state.pipeline_state.data
+        return {"solver_capped": data.unsolved, "contacts_full": data.overflowed}
 
     def _compiled(self, move: Callable[..., Any]) -> Callable[..., Any]:
         """`move` with the new world's observation as its second result, in a kernel as far as that pays."""
@@ -137,14 +146,14 @@ class TaskEnv:
             randomization.draw(self._model, self._ranges, key) if self._ranges and key is not None else None
         )
         data = self._engine_for(variation).forward(qpos.at[:travel].set(0.0), qvel)
-        data = self._travel.with_scenery_moved(data, qpos[:travel])
+        data = self._travel.with_scenery_moved(naming.named(data, self._names), qpos[:travel])
         return (World(data, qpos[:travel], variation),)
 
     @jax.default_matmul_precision("highest")
     def _advance(self, world: World, action: jax.Array) -> tuple[World, jax.Array, jax.Array]:
         task, (before, offset) = self.task, self._travel.recentred(world.data, world.offset)
         after = self._travel.with_scenery_moved(
-            self._engine_for(world.variation).step(before, action), offset
+            naming.named(self._engine_for(world.variation).step(before, action), self._names), offset
         )
         reward, done = _scalar(task.reward(before, action, after)), _scalar(task.done(after))
         return World(after, offset, world.variation), reward, done
@@ -155,11 +164,11 @@ class TaskEnv:
         return engines.native(randomization.apply(self._model, variation), self.task.frame_skip)
 
 
-def _check_functions(task: Any, model: Any, physics: str) -> int:
+def _check_functions(task: Any, model: Any, physics: str, names: naming.Names) -> int:
     """Traces each function alone, so that a fault is told by its name. Returns the observation's size."""
     data, action = engines.shapes_of_data(model), jax.ShapeDtypeStruct((model.nu,), np.float32)
-    lacking = engines.lacking_sensors(physics, model, travels=bool(task.travel))
-    data = data._replace(sensordata=None) if lacking else data
+    data = naming.named(dynamics.without_unknown(model, data) if physics == "native" else data, names)
+    lacking = dict.fromkeys(names.lacking.values())
     rest = model.qpos0.astype(np.float32), np.zeros(model.nv, np.float32)
 
     def trace(name: str, arguments: str, *examples: PyTree) -> PyTree:
@@ -173,11 +182,11 @@ def _check_functions(task: Any, model: Any, physics: str) -> int:
             return result
         except JarsError as error:
             if isinstance(error.__cause__, AttributeError) and isinstance(error.__cause__.obj, Data):
-                raise JarsError(f"{error}; data has only {', '.join(Data._fields)}") from error.__cause__
+                raise JarsError(f"{error}; data has only {', '.join(exchange.GIVEN)}") from error.__cause__
             if lacking and "None" in str(error):
                 raise JarsError(
                     f"{error}; data.sensordata is None, because {physics} physics lacks these sensors: "
-                    f"{', '.join(lacking)}. Remove them from the model"
+                    f"{', '.join(lacking)}. Read the others as data.sensor(NAME).data"
                 ) from error.__cause__
             raise
 

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from jars.errors import JarsError
-from jars.physics import support
+from jars.physics import stance, support
 from jars.physics.data import Data
 
 
@@ -17,7 +17,7 @@ class Travel:
         if axes and (need := _unmet_need(model, axes)):
             raise JarsError(f"travel={axes} needs a model with {need}")
         self._axes = axes
-        fixed = ~_moves(model)[:, None]
+        fixed = ~stance.moves(model)[:, None]
         # A subtree with the robot in it has its centre near the robot.
         bare = fixed & ~np.isin(np.arange(model.nbody), [0, *model.body_rootid[model.jnt_bodyid]])[:, None]
         self._scenery = {
@@ -25,6 +25,10 @@ class Travel:
             "xipos": fixed,
             "subtree_com": bare,
             "site_xpos": fixed[model.site_bodyid],
+            # A leading slide's anchor is moved only by the slides before it.
+            "xanchor": (model.jnt_type == mujoco.mjtJoint.mjJNT_SLIDE)[:, None]
+            & (np.arange(model.njnt)[:, None] <= np.arange(3))
+            & (np.arange(3) < axes),
         }
 
     def recentred(self, data: Data, offset: jax.Array) -> tuple[Data, jax.Array]:
@@ -66,18 +70,11 @@ def _unmet_need(model: mujoco.MjModel, axes: int) -> str | None:
     if np.any(hangs_from_world & (model.jnt_bodyid != robot)):
         return "one robot, and no other moving body"
 
-    paired = np.isin(np.arange(model.ngeom), [*model.pair_geom1, *model.pair_geom2])
-    solid = ~_moves(model)[model.geom_bodyid] & (
-        paired | ((model.geom_contype | model.geom_conaffinity) != 0)
-    )
+    solid = ~stance.moves(model)[model.geom_bodyid] & stance.solid(model)
     level = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (
         np.abs(data.geom_xmat[:, [2, 5]]).max(1) < 1e-12
     )
     return "nothing to touch but a level floor" if np.any(solid & ~level) else None
-
-
-def _moves(model: mujoco.MjModel) -> np.ndarray:
-    return model.body_dofnum[model.body_weldid] > 0
 
 
 def _unknown_ties(model: mujoco.MjModel, leading: np.ndarray) -> list[str]:
@@ -92,7 +89,7 @@ def _unknown_ties(model: mujoco.MjModel, leading: np.ndarray) -> list[str]:
             parts += [("site", end) for end in model.actuator_trnid[index] if end >= 0]
     parts += [("joint", joint) for joint in model.eq_obj1id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT]]
     parts += [("joint", x) for x in model.eq_obj2id[model.eq_type == mujoco.mjtEq.mjEQ_JOINT] if x >= 0]
-    moves = _moves(model)
+    moves = stance.moves(model)
     owners = {"joint": inner, "body": moves, "site": moves[model.site_bodyid]}
     owners |= dict.fromkeys(("sphere", "cylinder"), moves[model.geom_bodyid])
     is_tied = any(kind in owners and not owners[kind][number] for kind, number in parts)

@@ -1,0 +1,173 @@
+"""Fills a bounded list with the contacts that touch, so that the solver pays for those alone.
+
+Each kind of pair has one loop and one copy of its collider, however many pairs there are. A pair reaches the
+collider only if its bounding spheres meet, and then its bounding boxes.
+"""
+
+import functools
+import itertools
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jars import buffers, varying
+from jars.physics import active, contacts, spatial
+from jars.physics.contacts import Contacts
+from jars.physics.kinematics import Pose
+from jars.physics.model import Model
+from jars.physics.pairs import Kind, Pairs
+from jars.physics.shapes.base import Solid
+from jars.physics.shapes.colliders import MOST_OF_A_PAIR
+from jars.physics.shapes.floors import ROUNDING
+from jars.types import PyTree
+
+# Rounding in a bound must never hide a contact.
+_SLACK = 1e-5
+
+
+class _Placed(NamedTuple):
+    """A geom and its bounds. In a table, each field has a leading axis."""
+
+    solid: Solid
+    middle: jax.Array  # [3], of its bounding box
+    half: jax.Array  # [3], that box's half sides
+    origin: jax.Array  # [3], of its body's tree
+
+
+class _Candidate(NamedTuple):
+    geoms: jax.Array  # [2], rows of the table of `_Placed`
+    reach: jax.Array
+    apart: jax.Array  # the most that their boxes' middles may be, or for a plane the second's height
+    part: jax.Array
+    entry: jax.Array
+
+
+def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
+    """The contacts of listed pairs, in the order of the pairs."""
+    assert pairs.listing is not None
+    geoms, (kinds, capacity, boxes, radii, assets) = model.geoms, pairs.listing
+    used, numbers = np.unique(pairs.geoms, return_inverse=True)
+    body, moving = geoms.body[used], pairs.bodies[model.bodies.dofs[pairs.bodies].any(2)]
+    # Measured from a moving body's origin, which stays near the contacts however far it travels.
+    origin = where.origin[body] - where.origin[moving[0]]
+    centre = origin + where.position[body] + spatial.rotate(where.rotation[body], geoms.position[used])
+    rotation = where.rotation[body] @ geoms.rotation[used]
+    solids = Solid(centre, rotation, jnp.asarray(geoms.size[used], centre.dtype), jnp.asarray(assets[used]))
+    middle = centre + spatial.rotate(rotation, boxes[used, :3])
+    table = _Placed(solids, middle, jnp.asarray(boxes[used, 3:], centre.dtype), origin)
+
+    reach, entries = pairs.margin + pairs.gap, np.arange(len(pairs.geoms), dtype=np.int32)
+    apart = radii[pairs.geoms].sum(1) + reach + np.float32(_SLACK)
+    candidates = _Candidate(np.int32(numbers).reshape(-1, 2), reach, apart, np.int32(pairs.end), entries)  # type: ignore[arg-type]
+    work = [(kind, jax.tree.map(lambda x, kind=kind: x[kind.entries], candidates)) for kind in kinds]
+    find = active.either(*(functools.partial(f, work, capacity, pairs.condim) for f in (_in_turn, _at_once)))
+    count, (distance, points, frame, entry) = find(table)
+    length = jnp.minimum(count, capacity)
+    return Contacts(length, distance, points, frame, length, entry, count > capacity)
+
+
+def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
+    """For one world: how many contacts there are, and buffers with those that fit."""
+
+    def visit(kind: Kind, found: PyTree, candidate: _Candidate) -> tuple[PyTree, None]:
+        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        found = (found[0], jnp.where(candidate.part == 0, found[0], found[1]), found[2])
+
+        def add(found: PyTree, touch: PyTree) -> tuple[PyTree, None]:
+            (count, before, rows), wanted = found, touch[0] < candidate.reach
+            if kind.shapes[0] == "hfield":
+                wanted &= count - before < MOST_OF_A_PAIR
+
+            def write() -> PyTree:
+                return buffers.write(rows, count, _row(kind, condim, first, second, candidate, touch))
+
+            return (
+                count + wanted,
+                before,
+                jax.lax.cond(wanted & (count < capacity), write, lambda: rows),
+            ), None
+
+        def narrow() -> PyTree:
+            touches = _touches(kind, first, second, candidate)
+            some = jnp.any(touches[0] < candidate.reach)
+            return jax.lax.cond(some, lambda: jax.lax.scan(add, found, touches)[0], lambda: found)
+
+        def boxed() -> PyTree:
+            return jax.lax.cond(_boxes_meet(kind, first, second, candidate.reach), narrow, lambda: found)
+
+        return jax.lax.cond(_spheres_meet(kind, first, second, candidate.apart), boxed, lambda: found), None
+
+    dtype = table.middle.dtype
+    shapes = ((), (2, 3), (3 if condim > 1 else 1, 3))
+    row = (*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes), jax.ShapeDtypeStruct((), np.int32))
+    found = varying.like((jnp.int32(0), jnp.int32(0), buffers.blank(capacity, row)), table)
+    for kind, candidates in work:
+        found = jax.lax.scan(functools.partial(visit, kind), found, candidates)[0]
+    return found[0], found[2]
+
+
+def _at_once(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
+    """The same without branches, for `vmap` and derivatives."""
+
+    def rows_of(kind: Kind, candidate: _Candidate) -> PyTree:
+        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        distance, *rest = _touches(kind, first, second, candidate)
+        wanted = distance < candidate.reach
+        row = functools.partial(_row, kind, condim, first, second, candidate)
+        return wanted, jax.vmap(row)((jnp.where(wanted, distance, 0), *rest))
+
+    def all_of(kind: Kind, candidates: _Candidate) -> PyTree:
+        wanted, rows = jax.vmap(functools.partial(rows_of, kind))(candidates)
+        if kind.shapes[0] == "hfield":
+            before = jnp.cumsum(wanted, 0) - wanted
+            wanted &= before - before[np.arange(len(wanted)) - candidates.part] < MOST_OF_A_PAIR
+        return wanted, rows
+
+    parts = list(itertools.starmap(all_of, work))
+    wanted, rows = jax.tree.map(lambda *xs: jnp.concatenate([jax.lax.collapse(x, 0, 2) for x in xs]), *parts)
+    place = jnp.where(wanted, jnp.cumsum(wanted, dtype=np.int32) - 1, capacity)
+    chosen = jnp.zeros(capacity, np.int32).at[place].set(np.arange(len(wanted), dtype=np.int32), mode="drop")
+    return wanted.sum(dtype=np.int32), jax.tree.map(lambda x: x[chosen], rows)
+
+
+def _touches(kind: Kind, first: _Placed, second: _Placed, candidate: _Candidate) -> PyTree:
+    """The collider's contacts, measured from the second solid's centre."""
+    solids = (x.solid._replace(centre=x.solid.centre - second.solid.centre) for x in (first, second))
+    reach = candidate.reach.astype(first.middle.dtype)
+    return tuple(kind.collider(*solids, reach, candidate.part))  # type: ignore[call-arg]
+
+
+def _row(
+    kind: Kind, condim: int, first: _Placed, second: _Placed, candidate: _Candidate, touch: PyTree
+) -> PyTree:
+    distance, point, frame = touch[0], touch[1] + second.solid.centre, touch[2][None]
+    if condim > 1:
+        hint = second.solid.rotation[None, :, 2] if kind.shapes == ("plane", "capsule") else None
+        frame = contacts.frames(frame, hint, spatial.TINY if kind.is_level else ROUNDING)[0]
+    return distance, jnp.stack([point - first.origin, point - second.origin]), frame, candidate.entry
+
+
+def _spheres_meet(kind: Kind, first: _Placed, second: _Placed, apart: jax.Array) -> jax.Array:
+    if kind.shapes[0] == "plane":
+        return (second.middle - first.solid.centre) @ first.solid.rotation[:, 2] < apart
+    offset = second.middle - first.middle
+    return offset @ offset < apart**2
+
+
+def _boxes_meet(kind: Kind, first: _Placed, second: _Placed, reach: jax.Array) -> jax.Array | bool:
+    """Whether no face of either bounding box separates them. True where the collider is as cheap."""
+    if kind.shapes[0] == "hfield" or kind.shapes[1] in ("sphere", "capsule"):
+        return True
+    a, b = first.solid.rotation, second.solid.rotation
+    if kind.shapes[0] == "plane":
+        return (second.middle - first.solid.centre) @ a[:, 2] - jnp.abs(
+            a[:, 2] @ b
+        ) @ second.half < reach + _SLACK
+    offset, cosines = second.middle - first.middle, jnp.abs(a.T @ b)
+    gaps = (
+        jnp.abs(offset @ a) - first.half - cosines @ second.half,
+        jnp.abs(offset @ b) - second.half - first.half @ cosines,
+    )
+    return jnp.all(jnp.concatenate(gaps) < reach + _SLACK)

@@ -1,0 +1,75 @@
+"""The stages before the solver, in order, as in the Computation chapter of MuJoCo's documentation."""
+
+from typing import NamedTuple
+
+import jax
+
+from jars.physics import (
+    actuators,
+    collision,
+    constraints,
+    equalities,
+    forces,
+    implicit,
+    inertia,
+    kinematics,
+    tendons,
+    transmissions,
+)
+from jars.physics.contacts import Contacts
+from jars.physics.model import Model
+
+
+class Problem(NamedTuple):
+    """All that the solver needs at one state, and what was found on the way."""
+
+    where: kinematics.Pose
+    mass: jax.Array  # [nv, nv]
+    force: jax.Array  # [nv], without the actuators
+    contacts: list[Contacts]
+    groups: list[constraints.Group]  # those of the contacts, then all others
+    # The next three hold some of those groups again, for the readings that need them.
+    limits: list[constraints.Group]  # of the joints
+    pulls: list[tendons.Pulls]  # the tendons' limits come first
+    holds: list[equalities.Hold]
+    paths: tendons.Paths
+    arms: actuators.Arms | None  # None where every moment arm is a constant
+    slopes: implicit.Slopes
+
+
+def assemble(model: Model, qpos: jax.Array, qvel: jax.Array) -> Problem:
+    """Everything that depends on a state's positions and velocities alone."""
+    with jax.named_scope("kinematics"):
+        where = kinematics.pose(model, qpos)
+        moving = kinematics.motion(model, where, qvel)
+        paths = tendons.paths(model, where, qpos)
+        arms = transmissions.arms(model, where, paths, qpos) if model.actuators.varying else None
+    with jax.named_scope("inertia"):
+        bodies = inertia.of_bodies(model, where.rotation, where.centre)
+        # With only slides it is a constant, which would stay float32.
+        mass = inertia.mass_matrix(model, where, bodies).astype(qvel.dtype)
+        if model.tendons.armature.any():
+            mass += tendons.mass_matrix(model, paths)
+    with jax.named_scope("forces"):
+        on_bodies = forces.fluid(model, where, moving) - forces.bias(model, moving, bodies)
+        if model.bodies.lightening.any():
+            on_bodies += forces.gravity_compensation(model, where)
+        force = forces.on_joints(model, where, on_bodies) + forces.springs_and_dampers(model, qpos, qvel)
+        if model.tendons.stiffness.any() or model.tendons.damping.any():
+            force += tendons.springs_and_dampers(model, paths, qvel)
+        if model.tendons.armature.any():
+            force -= tendons.bias(model, where, moving, paths)
+        slopes = implicit.slopes(model, where, moving, bodies, paths, qvel)
+    with jax.named_scope("collision"):
+        contacts = [collision.collide(model, where, pairs) for pairs in model.pairs]
+    with jax.named_scope("constraints"):
+        groups = [
+            constraints.contacts(model, where, qvel, *x) for x in zip(model.pairs, contacts, strict=True)
+        ]
+        limits = constraints.limits(model, qpos, qvel)
+        pulls = tendons.limits(model, paths, qvel) + tendons.dry_friction(model, paths, qvel)
+        pulls += equalities.of_tendons(model, paths, qvel)
+        holds = [equalities.hold(model, link, where, moving, qpos, qvel) for link in model.links]
+        groups += limits + constraints.dry_friction(model, qvel) + equalities.of_joints(model, qpos, qvel)
+        groups += [pull.group for pull in pulls] + [hold.group for hold in holds]
+    return Problem(where, mass, force, contacts, groups, limits, pulls, holds, paths, arms, slopes)
