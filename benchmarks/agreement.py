@@ -86,9 +86,11 @@ def worst_error(task: str, visits: Visits, actual: np.ndarray, expected: np.ndar
     A contact's force jumps as it opens or closes. Where rounding decides that, MuJoCo itself has two answers.
     """
     found, rng = errors(actual, expected), np.random.default_rng(0)
+    # Where several contacts are on the edge, the other answer lies only among the nearest starts.
+    reach = np.repeat([1e-6, 1e-7], 30)[:, None]
     for state in np.flatnonzero(found > error(actual, expected)):
-        near = Visits(*(np.repeat(x[state : state + 1], 30, 0) for x in visits))
-        near = near._replace(qpos=near.qpos + rng.uniform(-1e-6, 1e-6, near.qpos.shape))
+        near = Visits(*(np.repeat(x[state : state + 1], len(reach), 0) for x in visits))
+        near = near._replace(qpos=near.qpos + reach * rng.uniform(-1, 1, near.qpos.shape))
         found[state] = min(found[state], errors(actual[state], gymnasium_step(task, near)).min())
     return float(found.max())
 

@@ -15,6 +15,10 @@ class JarsError(ValueError):
     """Bad input. The message is one line that names the cause."""
 
 
+class NotSimulated(JarsError):
+    """The native physics lacks a feature of a model."""
+
+
 class JarsWarning(UserWarning):
     """Something runs, but probably not as its user meant."""
 

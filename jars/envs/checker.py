@@ -60,7 +60,8 @@ def check(env: Any) -> None:
     spaces.check_size(f"an observation of {name}", sum(leaf.size for leaf in jax.tree.leaves(first.obs)))
     _check_mask(name, first.obs, spec.action_space)
     if spec.outcomes:
-        _check_outcomes(f"{name}.outcomes(state)", spec.outcomes, second)
+        call = f"{name}.outcomes(state)"
+        check_outcomes(call, trace(call, spec.outcomes, second))
     for attribute, value in settings.items():
         if (
             isinstance(value, numbers.Number | np.ndarray | jax.Array)
@@ -204,8 +205,8 @@ def _check_mask(name: str, observation: PyTree, space: spaces.ActionSpace) -> No
             raise JarsError(f"{name}: {error}") from None
 
 
-def _check_outcomes(call: str, method: Callable[..., Any], state: PyTree) -> None:
-    outcomes = trace(call, method, state)
+def check_outcomes(call: str, outcomes: Any) -> None:
+    """Refuses what `call` gave, unless it is single numbers under names that the log can take."""
     if not isinstance(outcomes, dict) or any(getattr(x, "size", 0) != 1 for x in outcomes.values()):
         raise JarsError(f"{call} must return a dictionary of single numbers")
     for name in outcomes:

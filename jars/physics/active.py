@@ -82,7 +82,7 @@ def add_all(function: RowFunction, total: PyTree, shared: PyTree, rows: PyTree, 
 
 def marks(active: jax.Array, length: int) -> jax.Array:
     """Which rows are active, whether `active` marks or counts them."""
-    return active if active.ndim else np.arange(length, dtype=np.int32) < active
+    return active if active.ndim else active > np.arange(length, dtype=np.int32)
 
 
 def _map_all(function: RowFunction, shared: PyTree, rows: PyTree, active: jax.Array) -> PyTree:

@@ -47,8 +47,8 @@ class Actuators(NamedTuple):
     varying: tuple[tuple[int, Transmission], ...]  # the other actuators, which have no such weights
     gear: Any  # [nu]; 1 where the transmission has a gear of several numbers
     period: np.ndarray  # [nu], the length of a whole turn for a servo that goes the shorter way, or else 0
-    gain: np.ndarray  # [nu, 3]: constant, and by length and by velocity
-    bias: np.ndarray  # [nu, 3]
+    gain: Any  # [nu, 3]: constant, and by length and by velocity
+    bias: Any  # [nu, 3]
     control_range: np.ndarray  # [nu, 2], infinite where there is none
     force_range: np.ndarray  # [nu, 2]
     joint_force_range: np.ndarray  # [nv, 2], for the sum of those on one joint

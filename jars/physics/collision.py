@@ -81,7 +81,7 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     )
 
 
-def _closest_points(shapes: tuple[str, str], first: _Shape, second: _Shape) -> tuple[jax.Array, jax.Array]:
+def _closest_points(shapes: tuple[str, ...], first: _Shape, second: _Shape) -> tuple[jax.Array, jax.Array]:
     if shapes[1] == "sphere":
         return first.centre, second.centre
     offset = second.centre - first.centre

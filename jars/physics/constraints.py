@@ -44,6 +44,10 @@ class Row(NamedTuple):
         """Along each direction."""
         return (-self.stiffness * jnp.minimum(self.slack(qacc), 0.0)) @ self.edges
 
+    def cost(self, qacc: jax.Array) -> jax.Array:
+        """Its part of the solver's cost."""
+        return self.stiffness * jnp.sum(jnp.minimum(self.slack(qacc), 0.0) ** 2) / 2
+
     def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What it adds to Newton's matrix and force, for as long as its edges act as they do at `qacc`."""
         weighted = self.edges.T * jnp.where(self.slack(qacc) < 0, self.stiffness, 0.0)
@@ -72,6 +76,11 @@ class Friction(NamedTuple):
     def force(self, qacc: jax.Array) -> jax.Array:
         """As for a `Row`."""
         return jnp.clip(self._to_stick(qacc), -self.loss, self.loss)
+
+    def cost(self, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        force = self.force(qacc)
+        return force @ (self._to_stick(qacc) - force / 2) / self.stiffness
 
     def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As for a `Row`."""
@@ -166,7 +175,7 @@ def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Co
     if pairs.is_elliptic:
         shape = jnp.concatenate([friction[:, :1] * options.impratio**-0.5, friction], 1)
     elif condim > 1:
-        sides = np.kron(np.eye(condim, dtype=np.float32)[1:], np.float32([[1], [-1]]))
+        sides = np.kron(np.eye(condim, dtype=np.float32)[1:], np.asarray([[1], [-1]], np.float32))
         shape = normal + friction[:, np.arange(condim - 1).repeat(2), None] * sides
     else:
         shape = jnp.ones((len(weight), 1, 1), qvel.dtype)

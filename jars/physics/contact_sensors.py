@@ -119,7 +119,7 @@ def contact(sensor: Filter, solved: list[Touching], qacc: jax.Array, origins: ja
         chosen = jax.tree.map(
             lambda new, old, i=first, wins=wins: jnp.where(wins, new[i], old), values, chosen
         )
-        best = jnp.minimum(best, rank.min())
+        best = jnp.minimum(best, rank.min())  # type: ignore[assignment]
     chosen |= {"found": count} | ({"force": force} if sensor.reduction == "netforce" else {})
     return jnp.concatenate([jnp.ravel(chosen[name]) for name in sensor.fields])
 
@@ -146,7 +146,7 @@ def _ray_meets(shape: str, size: np.ndarray, start: jax.Array, direction: jax.Ar
     def within(axes: Any, radii: Any, height: float = 0.0) -> tuple[jax.Array, jax.Array]:
         """The stretch of the line that lies within `radii`, along these axes."""
         point, rate = (
-            (start - np.float32([0, 0, height]))[np.array(axes)] / radii,
+            (start - np.asarray([0, 0, height], np.float32))[np.array(axes)] / radii,
             direction[np.array(axes)] / radii,
         )
         speed = jnp.maximum(rate @ rate, 1e-20)

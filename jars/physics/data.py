@@ -54,6 +54,8 @@ class Data(NamedTuple):
     overflowed: Any = None  # [], and how often a list of contacts has had to leave some out
     partial_sensordata: Any = None  # in place of a `sensordata` that is None, with zeros for what it lacks
     names: Any = None  # a `naming.Names`
+    state: Any = None  # a `jars.Task`'s own
+    key: Any = None  # in a task, a random key that is new in each call of its functions
 
     @property
     def ximat(self) -> jax.Array:

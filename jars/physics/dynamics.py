@@ -1,6 +1,7 @@
 """`mj_forward` and `mj_step`: solves each state's problem, integrates, and reads the results."""
 
 import functools
+import operator
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -11,10 +12,12 @@ import mujoco
 from jars import precision, varying
 from jars.physics import (
     actuators,
+    capped,
     conditioning,
     constraints,
     equalities,
     forces,
+    inertia,
     kinematics,
     readings,
     sensors,
@@ -122,9 +125,21 @@ class Simulator:
             applied = forces.applied(problem.where.centre, inputs.xfrc_applied)
             force += inputs.qfrc_applied + forces.on_joints(self.model, problem.where, applied)
         with jax.named_scope("solver"):
-            qacc, unsolved = solver.solve(problem.mass, force, problem.groups, stage.qacc)
-        is_full = functools.reduce(jnp.logical_or, (found.is_full for found in problem.contacts), False)
-        return Answer(qacc, problem.mass, drive, problem.slopes, jnp.array([unsolved, is_full], qacc.dtype))
+            if cap := self.model.options.iterations:
+                qacc, unsolved = (
+                    capped.solve(problem.mass, force, problem.groups, stage.qacc, cap),
+                    jnp.bool_(False),
+                )
+                driven = inertia.solve(problem.mass, force + constraints.joint_force(problem.groups, qacc))
+            else:
+                qacc, unsolved = solver.solve(problem.mass, force, problem.groups, stage.qacc)
+                driven = qacc
+        is_full = functools.reduce(
+            operator.or_, (found.is_full for found in problem.contacts), jnp.bool_(False)
+        )
+        return Answer(
+            qacc, driven, problem.mass, drive, problem.slopes, jnp.array([unsolved, is_full], qacc.dtype)
+        )
 
     def _effects(self, stage: Stage, inputs: _Inputs) -> tuple[Problem, actuators.Drive, jax.Array]:
         """A solved stage's problem, what its actuators do, and its `cfrc_ext`."""

@@ -22,7 +22,8 @@ def read(data: mujoco.MjData, fields: tuple[str, ...] = GIVEN) -> Data:
         return values.reshape(-1, 3, 3) if name.endswith("xmat") else values
 
     found: dict[str, Any] = {name: field(name) for name in fields}
-    return Data(**found, **dict.fromkeys(SHORTFALLS, np.zeros((), np.float32)))
+    found |= dict.fromkeys(SHORTFALLS, np.zeros((), np.float32))
+    return Data(**found)
 
 
 def write(data: mujoco.MjData, fields: dict[str, Any]) -> None:

@@ -8,7 +8,6 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jars.physics import forces, inertia, kinematics, spatial
 from jars.physics.inertia import Inertia
@@ -48,7 +47,7 @@ def acceleration(
     for joint in model.joints:
         if joint.kind == "free":
             kept[joint.dof : joint.dof + 6, joint.dof : joint.dof + 6] = 1
-    matrix = timestep * (damping * kept + np.diag(model.dofs.damping))
+    matrix = timestep * (damping * kept + spatial.diagonal(model.dofs.damping))
     # The solves are for the small difference between the two accelerations, which keeps its digits.
     applied = qacc - inertia.solve(mass + matrix, matrix @ qacc)
     for joint, gyroscopic in zip(model.tumbling, rest.gyroscopic, strict=True):

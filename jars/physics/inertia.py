@@ -43,7 +43,7 @@ def mass_matrix(model: Model, where: Pose, bodies: Inertia) -> jax.Array:
     """By the composite rigid body algorithm. [nv, nv]"""
     composite = Inertia(*(kinematics.subtree_sums(model, field)[model.dofs.body] for field in bodies))
     lower = (composite.times(where.axes) @ where.axes.T) * model.dofs.ancestors
-    return symmetric(lower + np.diag(model.dofs.armature))
+    return symmetric(lower + spatial.diagonal(model.dofs.armature))
 
 
 def symmetric(matrix: jax.Array) -> jax.Array:

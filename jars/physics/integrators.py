@@ -5,10 +5,9 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from jars import varying
-from jars.physics import actuators, implicit, inertia, kinematics, versions
+from jars.physics import actuators, implicit, inertia, kinematics, spatial, versions
 from jars.physics.model import Model
 
 
@@ -25,6 +24,7 @@ class Answer(NamedTuple):
     """The dynamics at one state."""
 
     qacc: jax.Array
+    driven: jax.Array  # what the forces at `qacc` cause. It differs only where the solver is capped
     mass: jax.Array
     drive: actuators.Drive
     slopes: implicit.Slopes
@@ -48,14 +48,14 @@ class Stepped(NamedTuple):
 def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     """One step of semi-implicit Euler. Joint damping is implicit, and under `implicitfast` more is."""
     timestep, stage = model.options.timestep, Stage(*now[:3], now.last.qacc)
-    qacc, mass, drive, slopes, shortfalls = dynamics(stage)
+    qacc, driven, mass, drive, slopes, shortfalls = dynamics(stage)
     applied = qacc
     if model.options.integrator == "implicitfast":
-        applied = implicit.acceleration(model, mass, qacc, drive.damping, slopes)
+        applied = implicit.acceleration(model, mass, driven, drive.damping, slopes)
     elif model.options.implicit_damping:
-        # This solves (M + h D) applied = M qacc, by way of the small difference between the two.
+        # This solves (M + h D) applied = M driven, by way of the small difference between the two.
         damping = timestep * model.dofs.damping
-        applied = qacc - inertia.solve(mass + np.diag(damping), damping * qacc)
+        applied = driven - inertia.solve(mass + spatial.diagonal(damping), damping * driven)
     qvel, stage = now.qvel + timestep * applied, stage._replace(qacc=qacc)
     qpos = kinematics.advance(model, now.qpos, timestep * qvel)
     act = actuators.advance(model.actuators, now.act, drive.act_dot)
@@ -79,8 +79,8 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
         qpos, qvel = kinematics.advance(model, now.qpos, ahead), now.qvel + lead * last.qacc
         rate = kinematics.displacement_rate(model, ahead, qvel) if corrects else None
         stage = Stage(qpos, qvel, now.act + lead * act_dot, last.qacc)
-        qacc, _, drive, _, failed = dynamics(stage)
-        slopes = rate if corrects else qvel, qacc, drive.act_dot
+        qacc, _, _, drive, _, failed = dynamics(stage)
+        slopes: tuple = rate if corrects else qvel, qacc, drive.act_dot
         sums = tuple(total + weight * x for total, x in zip(sums, slopes, strict=True))
         first_qacc = jnp.where(lead == 0, qacc, first_qacc)
         motors = drive.act_dot, drive.length[:lengths]

@@ -28,7 +28,7 @@ class Model:
 
     def __init__(self, model: mujoco.MjModel, ways: str | Sequence[str] = ()) -> None:
         self._model, self._ways = copy.copy(model), ways
-        self._constants = simplify.read(model, ways)
+        self._constants = self._read()
         self._names = naming.Names(model, sensor_table.unsupported(model))
         self._kernel = functools.cache(self._compile)
 
@@ -57,7 +57,10 @@ class Model:
                     "to vary a model between worlds, use jars.make(task, randomize=...)"
                 )
             setattr(owner, name, np.asarray(value))
-        return Model(model, self._ways)
+        return type(self)(model, self._ways)
+
+    def _read(self) -> Any:
+        return simplify.read(self._model, self._ways)
 
     def _compile(self, steps: int) -> Callable[[Data], Data]:
         return jax.jit(one_lane(lambda data: dynamics.advance(self._constants, data, data.ctrl, steps)))

@@ -136,7 +136,7 @@ def _touches(kind: Kind, first: _Placed, second: _Placed, candidate: _Candidate)
     """The collider's contacts, measured from the second solid's centre."""
     solids = (x.solid._replace(centre=x.solid.centre - second.solid.centre) for x in (first, second))
     reach = candidate.reach.astype(first.middle.dtype)
-    return tuple(kind.collider(*solids, reach, candidate.part))  # type: ignore[call-arg]
+    return tuple(kind.collider(*solids, reach, candidate.part))  # type: ignore[call-arg, arg-type]
 
 
 def _row(

@@ -37,6 +37,7 @@ class Options(NamedTuple):
     impratio: float
     stiffness_ratio: float  # for this and the next, see `conditioning`
     least_compliance: float
+    iterations: int | None = None  # see `capped`; None solves to convergence
 
 
 class Bodies(NamedTuple):
@@ -51,7 +52,7 @@ class Bodies(NamedTuple):
     position: Any  # [nbody, 3], in the parent's frame
     quaternion: Any  # [nbody, 4]
     rotation: Any  # [nbody, 3, 3], the same as a matrix
-    centre: np.ndarray  # [nbody, 3], of mass, in the body's frame
+    centre: Any  # [nbody, 3], of mass, in the body's frame
     principal_axes: np.ndarray  # [nbody, 3, 3], as columns
     mass: Any  # [nbody]
     # The principal moments are `round_inertia + extra_inertia`, and a capsule has only one extra.
@@ -81,8 +82,8 @@ class Dofs(NamedTuple):
     ancestors: np.ndarray  # [nv, nv], 1 for a degree of freedom itself and those nearer the root
     carriers: np.ndarray  # [nv, nv], 1 for those whose motion turns its axis
     coupled: np.ndarray  # [nv, nv], 1 for the entries that MuJoCo keeps of the mass matrix
-    armature: np.ndarray  # [nv]
-    damping: np.ndarray  # [nv]
+    armature: Any  # [nv]
+    damping: Any  # [nv]
     inverse_weight: Any  # [nv]
 
 
@@ -99,7 +100,7 @@ class Rubbing(NamedTuple):
     """The degrees of freedom with dry friction."""
 
     dofs: np.ndarray  # [rubbing]
-    loss: np.ndarray  # [rubbing], the most force that it gives
+    loss: Any  # [rubbing], the most force that it gives
     softness: softness.Softness
 
 

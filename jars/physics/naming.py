@@ -118,4 +118,4 @@ def placed(rotation: jax.Array, local: np.ndarray) -> jax.Array:
 def _matrices(quaternions: np.ndarray) -> np.ndarray:
     w, vector = quaternions[:, :1, None], quaternions[:, 1:]
     cross = np.cross(np.eye(3), vector[:, None])
-    return np.float32(np.eye(3) + 2 * w * cross + 2 * cross @ cross)
+    return np.asarray(np.eye(3) + 2 * w * cross + 2 * cross @ cross, np.float32)

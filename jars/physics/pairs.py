@@ -98,7 +98,8 @@ def read(
             'jars makes the exact ones, as MuJoCo does once the field has margin="1e-10"'
         )
 
-    groups, unrolled = defaultdict(list), _unrolled(model, tested)
+    groups: dict[Any, list[Any]] = defaultdict(list)
+    unrolled = _unrolled(model, tested)
     for shapes, geoms, condim, settings in tested:
         ends = _points(shapes) if geoms in unrolled else range(colliders.parts(model, shapes, geoms))
         groups[shapes * (geoms in unrolled), condim] += [(shapes, geoms, end, *settings) for end in ends]
@@ -108,11 +109,10 @@ def read(
         numbers = (x.astype(np.float32) for x in (end, margin, gap, np.maximum(friction, mujoco.mjMINMU)))
         listing = None if shapes else _listing(model, names, geoms, found)
         kind = shapes, condim, bool(elliptic and condim > 1)
-        return Pairs(
-            *kind, geoms, model.geom_bodyid[geoms], *numbers, softness.read(model, solref, solimp), listing
-        )  # type: ignore[call-arg]
+        fields: Any = (*kind, geoms, model.geom_bodyid[geoms], *numbers, softness.read(model, solref, solimp))
+        return Pairs._make((*fields, listing))
 
-    return tuple(gathered(*key, rows) for key, rows in groups.items()), lacking
+    return tuple(gathered(shapes, condim, rows) for (shapes, condim), rows in groups.items()), lacking
 
 
 def wrong_in_mjx(model: mujoco.MjModel) -> list[str]:

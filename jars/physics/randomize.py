@@ -1,4 +1,4 @@
-"""Domain randomization: a model whose masses, friction and gears are scaled by numbers drawn in JAX."""
+"""Domain randomization: a model whose masses, friction, gains and so on vary by numbers drawn in JAX."""
 
 import math
 from collections.abc import Mapping
@@ -6,32 +6,44 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 
 from jars.errors import JarsError, unknown
-from jars.physics import inertia, kinematics, spatial, tendons
+from jars.physics import inertia, kinematics, spatial, stance, tendons
 from jars.physics.model import Model
 
 Ranges = Mapping[str, tuple[float, float]]
 
-QUANTITIES = ("mass", "friction", "gear")
+QUANTITIES = ("mass", "friction", "gear", "damping", "armature", "dry_friction", "gain", "centre_of_mass")
 
 
 class Variation(NamedTuple):
     """Factors on a model's numbers. None leaves them as they are, and constant."""
 
-    mass: jax.Array | None  # [nbody], on inertias too
-    friction: jax.Array | None  # []
-    gear: jax.Array | None  # [nu]
-    # Constraints are softer on light bodies, so these follow from the masses.
+    mass: jax.Array | None = None  # [nbody], on inertias too
+    friction: jax.Array | None = None  # []
+    gear: jax.Array | None = None  # [nu]
+    damping: jax.Array | None = None  # [nv]
+    armature: jax.Array | None = None  # [nv]
+    dry_friction: jax.Array | None = None  # [nv]
+    gain: jax.Array | None = None  # [nu], on the bias too, so that a servo keeps its target
+    centre_of_mass: jax.Array | None = None  # [nbody, 3], no factor but an offset, in each body's frame
+    # Constraints are softer on light bodies, so the native physics needs these, which follow from the above.
     body_inverse_weight: jax.Array | None = None  # [nbody]
     dof_inverse_weight: jax.Array | None = None  # [nv]
     turning_inverse_weight: jax.Array | None = None  # [nbody], where there are welds
     tendon_inverse_weight: jax.Array | None = None  # [ntendon], where tendons have constraints
 
 
-def checked(model: Model, ranges: Ranges) -> Model:
-    """Refuses bad ranges, and returns the model with the stiffness ratio of its most slippery variation."""
+def check(model: mujoco.MjModel, ranges: Ranges) -> None:
+    """Refuses bad ranges, and those that would change nothing."""
+    scaled = {
+        "damping": model.dof_damping,
+        "armature": model.dof_armature,
+        "dry_friction": model.dof_frictionloss,
+        "centre_of_mass": _shiftable(model),
+    }
     for name, bounds in ranges.items():
         if name not in QUANTITIES:
             raise unknown("quantity to randomize", name, QUANTITIES)
@@ -39,49 +51,108 @@ def checked(model: Model, ranges: Ranges) -> Model:
             low, high = map(float, bounds)
         except (TypeError, ValueError):
             low = high = math.nan
-        if not 0 < low <= high < math.inf:
+        if name == "centre_of_mass":
+            if not -math.inf < low <= high < math.inf:
+                raise JarsError(f"randomize {name} takes two offsets in metres, low <= high, not {bounds!r}")
+        elif not 0 < low <= high < math.inf:
             raise JarsError(f"randomize {name} takes two factors with 0 < low <= high, not {bounds!r}")
+        if not np.any(scaled.get(name, 1)):
+            raise JarsError(f"randomize {name} would change nothing, for this model has none to vary")
+
+
+def at_its_stiffest(model: Model, ranges: Ranges) -> Model:
+    """The model with the stiffness ratio of its most slippery variation."""
     least = min(float(ranges.get("friction", (1, 1))[0]), 1)
     return model._replace(
         options=model.options._replace(stiffness_ratio=model.options.stiffness_ratio / least**2)
     )
 
 
-def draw(model: Model, ranges: Ranges, key: jax.Array) -> Variation:
-    """Uniform factors: one for each body's mass, one for all friction, and one for each actuator's gear."""
-    shapes = model.bodies.parent.shape, (), model.actuators.gear.shape
-    mass, friction, gear = (
-        jax.random.uniform(part, shape, jnp.float32, *ranges[name]) if name in ranges else None
-        for name, shape, part in zip(QUANTITIES, shapes, jax.random.split(key, 3), strict=True)
-    )
-    variation = Variation(mass, friction, gear)
-    if mass is None:
+def draw(model: mujoco.MjModel, ranges: Ranges, key: jax.Array) -> Variation:
+    """Uniform numbers: one for all friction, and else one for each body, actuator or degree of freedom."""
+    bodies, motors, dofs = (model.nbody,), (model.nu,), (model.nv,)
+    shapes = bodies, (), motors, dofs, dofs, dofs, motors, (model.nbody, 3)
+    # Stored runs drew the first three from a split in three.
+    parts = [*jax.random.split(key, 3), *(jax.random.fold_in(key, i) for i in range(3, len(shapes)))]
+    drawn = {
+        name: jax.random.uniform(part, shape, jnp.float32, *ranges[name])
+        for name, shape, part in zip(QUANTITIES, shapes, parts, strict=True)
+        if name in ranges
+    }
+    if "centre_of_mass" in drawn:
+        drawn["centre_of_mass"] *= _shiftable(model)[:, None]
+    return Variation(**drawn)
+
+
+def with_weights(model: Model, variation: Variation) -> Variation:
+    """A drawn variation, with what follows from it for the native physics."""
+    if variation.mass is variation.armature is variation.centre_of_mass is None:
         return variation
     factors = jax.tree.map(
         lambda old, new: jnp.where(old > 0, new / old, 1.0),
         _inverse_weights(model),
         _inverse_weights(apply(model, variation)),
     )
-    return Variation(mass, friction, gear, *factors)
+    return Variation(*variation[: len(QUANTITIES)], *factors)
+
+
+def write(varied: mujoco.MjModel, model: mujoco.MjModel, variation: Variation, data: mujoco.MjData) -> None:
+    """Puts a variation of `model` into `varied`, a copy of it, for MuJoCo C. It overwrites `data`."""
+    fields = {
+        "mass": ("body_mass", "body_inertia"),
+        "friction": ("geom_friction", "pair_friction"),
+        "gear": ("actuator_gear",),
+        "damping": ("dof_damping",),
+        "armature": ("dof_armature",),
+        "dry_friction": ("dof_frictionloss",),
+        "gain": ("actuator_gainprm", "actuator_biasprm"),
+    }
+    for quantity, names in fields.items():
+        for name in names if (factor := getattr(variation, quantity)) is not None else ():
+            setattr(varied, name, (getattr(model, name).T * factor).T)
+    if variation.centre_of_mass is not None:
+        varied.body_ipos = model.body_ipos + variation.centre_of_mass
+        # These let MuJoCo take one frame for another.
+        moved = _shiftable(model)
+        varied.body_sameframe[moved] = 0
+        varied.geom_sameframe[moved[model.geom_bodyid]] = varied.site_sameframe[moved[model.site_bodyid]] = 0
+    mujoco.mj_setConst(varied, data)
+
+
+def _shiftable(model: mujoco.MjModel) -> np.ndarray:
+    """MuJoCo compiles a "simple" body to a diagonal mass matrix, so its centre has to stay."""
+    return (model.body_mass > 0) & (model.body_simple == 0) & stance.moves(model)
 
 
 def apply(model: Model, variation: Variation) -> Model:
     """The model with one episode's variation in it."""
-    mass, friction, gear, body_weight, dof_weight, turning_weight, tendon_weight = (
+    mass, friction, gear, damping, armature, dry, gain, _, *weights = (
         1.0 if x is None else x for x in variation
     )
+    body_weight, dof_weight, turning_weight, tendon_weight = weights
+    shift = 0.0 if variation.centre_of_mass is None else variation.centre_of_mass
+    dry = dry if variation.dry_friction is None else variation.dry_friction[model.rubbing.dofs]
+    dofs, motors = model.dofs, model.actuators
     bodies = model.bodies
     return model._replace(
         bodies=bodies._replace(
             mass=bodies.mass * mass,
+            centre=bodies.centre + shift,
             round_inertia=bodies.round_inertia * mass,
             extra_inertia=(bodies.extra_inertia.T * mass).T,
             inverse_weight=bodies.inverse_weight * body_weight,
             inverse_turning_weight=bodies.inverse_turning_weight * turning_weight,
         ),
-        dofs=model.dofs._replace(inverse_weight=model.dofs.inverse_weight * dof_weight),
+        dofs=dofs._replace(
+            damping=dofs.damping * damping,
+            armature=dofs.armature * armature,
+            inverse_weight=dofs.inverse_weight * dof_weight,
+        ),
+        rubbing=model.rubbing._replace(loss=model.rubbing.loss * dry),
         tendons=model.tendons._replace(inverse_weight=model.tendons.inverse_weight * tendon_weight),
-        actuators=model.actuators._replace(gear=model.actuators.gear * gear),
+        actuators=motors._replace(
+            gear=motors.gear * gear, gain=(motors.gain.T * gain).T, bias=(motors.bias.T * gain).T
+        ),
         pairs=tuple(pairs._replace(friction=pairs.friction * friction) for pairs in model.pairs),
     )
 

@@ -35,13 +35,17 @@ def solve(
         return inertia.solve(mass, force), jnp.bool_(False)
 
     whole_steps = min(_WHOLE_STEPS[type(group.rows)] for group in groups)
+    # A sliding contact is stiffer across its way than along it, so Newton's step can fall short.
+    longest = 4 if any(isinstance(x.rows, Cone) for x in groups) else 1
 
     def iterate(carry: PyTree) -> PyTree:
         qacc, count, _ = carry
-        target = _minimum(mass, force, groups, qacc)
+        target = minimum(mass, force, groups, qacc)
         wrong = add_over(groups, lambda both, row: row.switches(*both), jnp.bool_(False), (qacc, target))
         careful = wrong & (count >= whole_steps)
-        better = jax.lax.cond(careful, lambda: _search(mass, force, groups, qacc, target), lambda: target)
+        better = jax.lax.cond(
+            careful, lambda: search(mass, force, groups, qacc, target, longest), lambda: target
+        )
         # An answer on the very border of an edge can be on the wrong side of it by rounding, for ever.
         noise = _ROUNDINGS * jnp.finfo(qacc.dtype).eps * jnp.abs(qacc).max()
         return better, count + 1, wrong & ~((count >= _STALLED) & jnp.all(jnp.abs(target - qacc) <= noise))
@@ -61,19 +65,21 @@ def _derivative(primals: PyTree, tangents: PyTree) -> PyTree:
         return force - mass @ qacc + constraints.joint_force(groups, qacc)
 
     change = jax.jvp(imbalance, primals[:3], tangents[:3])[1]
-    moved = inertia.solve(_quadratic(*primals[:3], qacc)[0], change)
+    moved = inertia.solve(_quadratic(primals[0], primals[1], primals[2], qacc)[0], change)
     return (qacc, unsolved), (moved, np.zeros((), jax.dtypes.float0))
 
 
-def _minimum(mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array) -> jax.Array:
-    """Of the quadratic at `qacc`. While no limb touches another, its matrix is as sparse as the tree."""
-    crossing = [group for group in groups if isinstance(group, Crossing)]
+def minimum(mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array) -> jax.Array:
+    """The minimum of the quadratic at `qacc`. Its matrix is as sparse as the tree until two limbs touch."""
+    crossing: list[Group] = [group for group in groups if isinstance(group, Crossing)]
     total = _quadratic(mass, force, [group for group in groups if not isinstance(group, Crossing)], qacc)
     if not crossing:
         return inertia.solve(*total)
     is_dense = sum(group.active for group in crossing) > 0
     return jax.lax.cond(
-        is_dense, lambda: inertia.solve(*_quadratic(*total, crossing, qacc)), lambda: inertia.solve(*total)
+        is_dense,
+        lambda: inertia.solve(*_quadratic(total[0], total[1], crossing, qacc)),
+        lambda: inertia.solve(*total),
     )
 
 
@@ -90,10 +96,10 @@ def _quadratic(mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax
     return total
 
 
-def _search(
-    mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array, target: jax.Array
+def search(
+    mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array, target: jax.Array, longest: float
 ) -> jax.Array:
-    """The lowest point on the way to `target`, by Newton's method kept inside a bracket."""
+    """The lowest point within `longest` times the way to `target`, by Newton's method inside a bracket."""
     step = target - qacc
     push, line = mass @ step, (qacc, step)
     # Stiff edges, dry friction and cones each make the stretch that the search has to find narrow.
@@ -119,8 +125,7 @@ def _search(
         more = moves & (count < _MOST_SEARCH_STEPS) if is_narrow else count < _SEARCH_STEPS
         return low, better, high, count + 1, more
 
-    # A sliding contact is stiffer across its way than along it, so Newton's step can fall short.
-    zero, longest = jnp.zeros((), qacc.dtype), 4 if any(isinstance(x.rows, Cone) for x in groups) else 1
+    zero = jnp.zeros((), qacc.dtype)
     start = varying.like((zero, zero + 1, zero + longest, jnp.int32(1), jnp.bool_(True)), step)
     return qacc + jax.lax.while_loop(lambda now: now[4], refine, start)[1] * step
 

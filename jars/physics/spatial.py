@@ -136,3 +136,8 @@ def motion_at(point: jax.Array, motion: jax.Array) -> jax.Array:
 def force_from(point: jax.Array, force: jax.Array) -> jax.Array:
     """The spatial force of a linear one that acts at `point`."""
     return join(jnp.cross(point, force), force)
+
+
+def diagonal(values: np.ndarray | jax.Array) -> np.ndarray | jax.Array:
+    """A diagonal matrix, which stays a constant where the values are."""
+    return np.diag(values) if isinstance(values, np.ndarray) else jnp.diag(values)

@@ -1,10 +1,12 @@
 """How a model stands: its pose at rest, and the geoms that are then lowest."""
 
+import itertools
 from collections.abc import Iterable
 
 import mujoco
 import numpy as np
 
+from jars.errors import JarsError, among
 from jars.physics import support
 
 # The names that Menagerie and Playground give a standing keyframe, best first.
@@ -17,6 +19,14 @@ def keyframe(model: mujoco.MjModel) -> int:
     """The keyframe with a standing name, else the first, else -1 for the model's own pose."""
     names = [model.key(number).name.lower() for number in range(model.nkey)]
     return next((names.index(name) for name in _STANDING if name in names), 0 if names else -1)
+
+
+def key_number(model: mujoco.MjModel, name: str) -> int:
+    """The number of the keyframe with this name."""
+    names = [model.key(number).name for number in range(model.nkey)]
+    if not any(names):
+        raise JarsError(f"the model has no keyframe with a name, so none is called {name!r}")
+    return names.index(among("keyframe", str(name), filter(None, names)))
 
 
 def pose(model: mujoco.MjModel, key: int | None = None) -> mujoco.MjData:
@@ -38,31 +48,31 @@ def solid(model: mujoco.MjModel) -> np.ndarray:
     return paired | ((model.geom_contype | model.geom_conaffinity) != 0)
 
 
-def feet(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
-    """The solid, moving geoms that are lowest in a pose."""
-    geoms = np.flatnonzero(solid(model) & moves(model)[model.geom_bodyid])
+def feet(model: mujoco.MjModel, data: mujoco.MjData, geoms: np.ndarray | None = None) -> np.ndarray:
+    """Of some geoms, by default all that are solid and move, those that are lowest in a pose."""
+    geoms = np.flatnonzero(solid(model) & moves(model)[model.geom_bodyid]) if geoms is None else geoms
     if not geoms.size:
         return geoms
-    heights = np.array([lowest(model, data, geom) for geom in geoms])
+    heights = np.array([underside(model, data, geom)[:, 2].min() for geom in geoms.tolist()])
     return geoms[heights < heights.min() + _NEAR * (data.xpos[moves(model), 2].max() - heights.min()) + 1e-9]
 
 
-def lowest(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> float:
-    """The height of a geom's lowest point."""
-    up, size, mesh = data.geom_xmat[geom, 6:], model.geom_size[geom], model.geom_dataid[geom]
-    shape = support.enum_name(mujoco.mjtGeom, model.geom_type[geom])
+def underside(model: mujoco.MjModel, data: mujoco.MjData, geom: int) -> np.ndarray:
+    """Points of a geom's surface, among which is its lowest, and the corners of any face that lies flat."""
+    rotation, size, mesh = data.geom_xmat[geom].reshape(3, 3), model.geom_size[geom], model.geom_dataid[geom]
+    shape, up = support.enum_name(mujoco.mjtGeom, model.geom_type[geom]), rotation[2]
+    ends = np.array([[0, 0, -size[1]], [0, 0, size[1]]])
     if shape == "mesh":
-        start = model.mesh_vertadr[mesh]
-        return (
-            data.geom_xpos[geom, 2] + (model.mesh_vert[start : start + model.mesh_vertnum[mesh]] @ up).min()
-        )
-    reach = {
-        "sphere": size[0],
-        "capsule": size[0] + size[1] * abs(up[2]),
-        "cylinder": size[0] * np.hypot(*up[:2]) + size[1] * abs(up[2]),
-        "ellipsoid": np.linalg.norm(size * up),
-    }
-    return data.geom_xpos[geom, 2] - reach.get(shape, size @ np.abs(up))
+        local = model.mesh_vert[model.mesh_vertadr[mesh] :][: model.mesh_vertnum[mesh]]
+    elif shape in ("sphere", "capsule"):
+        local = ends * (shape == "capsule") - size[0] * up
+    elif shape == "cylinder":
+        local = ends - size[0] * up * [1, 1, 0] / max(np.hypot(*up[:2]), 1e-3)
+    elif shape == "ellipsoid":
+        local = -(size**2 * up / np.linalg.norm(size * up))[None]
+    else:
+        local = size * np.array([*itertools.product((-1, 1), repeat=3)])
+    return data.geom_xpos[geom] + local @ rotation.T
 
 
 def named(model: mujoco.MjModel, geoms: Iterable[int]) -> str:

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable
 import mujoco
 import numpy as np
 
-from jars.errors import JarsError
+from jars.errors import NotSimulated
 from jars.physics import versions
 
 _Off, _On = mujoco.mjtDisableBit, mujoco.mjtEnableBit
@@ -50,7 +50,7 @@ def check_native(model: mujoco.MjModel, of_contacts: Iterable[str], suits_mjx: b
             if wrong_in_mjx(model) or not suits_mjx
             else '--physics mjx (physics="mjx"), or mujoco'
         )
-        raise JarsError(f"native physics does not support {', '.join(lacking)}; use {way_out}")
+        raise NotSimulated(f"native physics does not support {', '.join(lacking)}; use {way_out}")
 
 
 def wrong_in_mjx(model: mujoco.MjModel) -> list[str]:

@@ -106,7 +106,7 @@ def on_bodies(
     if tendons.armature.any():
         coasting = _coasting(model, where, kinematics.motion(model, where, qvel))
         force -= tendons.armature * (found.jacobian @ qacc + coasting)
-    for (rows, is_active), on_tendons in pulls:
+    for (rows, is_active, _), on_tendons in pulls:
         force += jnp.where(is_active, jax.vmap(lambda row: row.force(qacc)[0])(rows), 0.0) @ on_tendons
     bodies, points, direction, _ = _segments(model, where)
     middle = readings.subtree_centres(model, where)[model.bodies.root[bodies]]

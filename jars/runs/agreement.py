@@ -27,6 +27,7 @@ class Agreement(NamedTuple):
 
     errors: np.ndarray  # [states], over qpos, qvel and act
     sensor_errors: np.ndarray | None  # [states], relative to each sensor's size; None where there are none
+    forces: np.ndarray  # [states], the largest that any constraint exerts
     contacts: float  # the mean number in a state
     unsolved: int  # states in which the native solver reached its cap
     overflowed: int  # and in which a list of contacts was full
@@ -73,6 +74,7 @@ def measure(
     return Agreement(
         errors,
         sensor_errors,
+        after["force"],
         float(after["ncon"].mean()),
         int(np.sum(unsolved > 0)),
         int(np.sum(overflowed > 0)),
@@ -115,9 +117,8 @@ def _visits(model: mujoco.MjModel, count: int, random: np.random.Generator) -> l
             mujoco.mj_step(model, data)
             if data.warning.number.any() or np.abs(data.qvel).max() > 1e3:
                 break
-            visits.append(
-                (before, {name: np.array(getattr(data, name)) for name in (*_COMPARED, "sensordata", "ncon")})
-            )
+            after = {name: np.array(getattr(data, name)) for name in (*_COMPARED, "sensordata", "ncon")}
+            visits.append((before, after | {"force": np.abs(data.efc_force).max(initial=0)}))
             if len(visits) == count:
                 return list(jax.tree.map(lambda *rows: np.stack(rows), *visits))
     raise JarsError(

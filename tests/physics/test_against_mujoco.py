@@ -25,8 +25,9 @@ def test_a_random_model_agrees(seed):
     model = models.load(random_models.random_model(seed))
     with emulator.on_back_end("cuda" if seed % 3 == 2 else "cpu", assemble=False):
         found = agreement.measure(model, states=300, seed=seed)
-    assert found.typical < agreement.BAR and found.unsolved == 0 and found.contacts > 0
-    assert np.quantile(found.sensor_errors, 0.9) < agreement.BAR
+    assert found.typical < agreement.BAR and found.unsolved == 0 and found.forces.max() > 0
+    # In a jam a sensor reads the small difference of forces of many kilonewtons, which float32 has rounded.
+    assert np.quantile(found.sensor_errors / np.maximum(found.forces / 100, 1), 0.9) < agreement.BAR
 
 
 def task_of(world, top="", actuator='<motor joint="a"/>', **options):

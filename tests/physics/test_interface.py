@@ -132,6 +132,7 @@ def test_a_task_reads_parts_by_name(physics):
     np.testing.assert_allclose(np.hstack(ours), np.hstack(observation(data)), atol=1e-4)
 
 
+OPTIMIZE = False
 CASES = {
     "at rest": ({}, False),
     "listed, with cones": ({"option": 'cone="elliptic" integrator="implicitfast"', "world": STEP}, True),

@@ -54,7 +54,7 @@ def test_a_full_list_is_counted_and_reported_and_can_be_made_longer(jars_command
     assert f"was full {metrics(tmp_path / 'run')[0]['contacts_full']:,} times" in result.err
     assert json.loads(jars_command("eval", tmp_path / "run", "--json").out)["contacts_full"] > 0
     path.write_text(brush(pairs.CAPACITY + 6, '<size nconmax="200"/>'))
-    assert "full" not in jars_command("check", path, "--states", 50).out
+    assert "was full" not in jars_command("check", path, "--states", 50).out
 
 
 HILLS = " ".join(f"{x:.3f}" for x in np.random.default_rng(0).random(900))

@@ -107,7 +107,9 @@ def random_states(mj_model):
 
 def our_step(mj_model, constants, state):
     blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), engines.shapes_of_data(mj_model))
-    return dynamics.step(constants, blank._replace(**{name: state[name] for name in STATE}), state["ctrl"], 1)
+    return dynamics.advance(
+        constants, blank._replace(**{name: state[name] for name in STATE}), state["ctrl"], 1
+    )
 
 
 def assert_as_mujoco(mj_models, states, ours):
@@ -194,7 +196,8 @@ def test_new_rows_follow_randomized_masses_and_gears():
     constants, states = model.read(nominal), random_states(nominal)
 
     def step(key, state):
-        variation = randomize.draw(constants, {"mass": (0.5, 2), "gear": (0.5, 2)}, key)
+        variation = randomize.draw(nominal, {"mass": (0.5, 2), "gear": (0.5, 2)}, key)
+        variation = randomize.with_weights(constants, variation)
         return variation, our_step(nominal, randomize.apply(constants, variation), state)
 
     variations, ours = jax.device_get(

@@ -185,13 +185,13 @@ def test_euler(ours, mj_model, states):
 
 
 def test_rk4_by_line_search_on_a_randomized_model(states, monkeypatch):
-    monkeypatch.setattr(solver, "_WHOLE_STEPS", 0)
+    monkeypatch.setattr(solver, "_WHOLE_STEPS", dict.fromkeys(solver._WHOLE_STEPS, 0))
     xml = XML.replace("<option ", '<option integrator="RK4" ')
     nominal = models.load(xml)
-    constants, ranges = model.read(nominal), dict.fromkeys(randomize.QUANTITIES, (0.5, 2.0))
+    constants, ranges = model.read(nominal), dict.fromkeys(("mass", "friction", "gear"), (0.5, 2.0))
 
     def step(key, qpos, qvel, ctrl):
-        variation = randomize.draw(constants, ranges, key)
+        variation = randomize.with_weights(constants, randomize.draw(nominal, ranges, key))
         return variation, dynamics.Simulator(randomize.apply(constants, variation)).step(
             blank(qpos, qvel), ctrl
         )

@@ -4,6 +4,7 @@ import copy
 import functools
 import threading
 from collections.abc import Callable
+from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
@@ -13,9 +14,10 @@ import numpy as np
 
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import contact_sensors, dynamics, exchange, pairs, sensor_table, support
+from jars.physics import contact_sensors, dynamics, exchange, pairs, randomize, sensor_table, support
 from jars.physics.data import Data
 from jars.physics.model import Model
+from jars.physics.randomize import Variation
 
 _OF_PLACE = (
     "framepos",
@@ -90,45 +92,52 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
     return Engine(forward, step)
 
 
-def host(model: mujoco.MjModel, steps: int) -> Engine:
+class Host:
     """MuJoCo C, through one callback for a whole batch. Between steps the state is held in float32."""
-    if (
-        model.actuator_delay.any()
-        or model.npluginstate
-        or model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
-    ):
-        raise JarsError(
-            "a jars.Task does not carry the state of actuator delays, plugins or sleep between steps"
-        )
-    layout = shapes_of_data(model)
 
-    def on_host(advance: Callable[[mujoco.MjData], None], **inputs: jax.Array) -> Data:
-        def run(inputs: dict[str, jax.Array]) -> Data:
-            arrays = {name: np.asarray(values) for name, values in inputs.items()}
-            batch, data = arrays["qpos"].shape[:-1], mujoco.MjData(model)
-            results = jax.tree.map(lambda x: np.full(batch + x.shape, np.nan, np.float32), layout)
-            for world in np.ndindex(batch):
+    def __init__(self, model: mujoco.MjModel) -> None:
+        sleeps = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
+        if model.actuator_delay.any() or model.npluginstate or sleeps:
+            raise JarsError(
+                "a jars.Task does not carry the state of actuator delays, plugins or sleep between steps"
+            )
+        self._model, self._layout = model, shapes_of_data(model)
+        self._varied = functools.cache(lambda: copy.copy(model))
+
+    def engine(self, steps: int, variation: Variation | None = None) -> Engine:
+        """The engine that holds a control for `steps` physics steps."""
+        return Engine(
+            lambda qpos, qvel: self.run({"qpos": qpos, "qvel": qvel}, 0, variation),
+            lambda data, ctrl: self.run(_state(data) | {"ctrl": ctrl}, steps, variation),
+        )
+
+    def run(self, inputs: dict[str, jax.Array], steps: int, variation: Variation | None = None) -> Data:
+        """Sets these fields after a reset, and takes some steps, or with none calls `mj_forward`."""
+        callback = functools.partial(self._run, steps)
+        return jax.pure_callback(callback, self._layout, inputs, variation, vmap_method="broadcast_all")
+
+    def _run(self, steps: int, inputs: dict[str, jax.Array], variation: Variation | None) -> Data:
+        arrays, variation = jax.tree.map(np.asarray, (inputs, variation))
+        model = self._model if variation is None else self._varied()
+        batch, data = arrays["qpos"].shape[:-1], mujoco.MjData(model)
+        results = jax.tree.map(lambda x: np.full(batch + x.shape, np.nan, np.float32), self._layout)
+        for world in np.ndindex(batch):
+            with _one_at_a_time, models.no_mujoco_warnings():
+                if variation is not None:
+                    randomize.write(model, self._model, jax.tree.map(itemgetter(world), variation), data)
                 mujoco.mj_resetData(model, data)
                 exchange.write(data, {name: values[world] for name, values in arrays.items()})
-                with _one_at_a_time, models.no_mujoco_warnings():
-                    advance(data)
-                # MuJoCo restarts a world that blows up. Here it stays NaN, and counts as diverged.
-                if not data.warning.number[_BLOW_UPS].any():
-                    for values, found in zip(results, exchange.read(data), strict=True):
-                        if found is not None:
-                            values[world] = found
-            return results
-
-        return jax.pure_callback(run, layout, inputs, vmap_method="broadcast_all")
-
-    def advance(data: mujoco.MjData) -> None:
-        mujoco.mj_step(model, data, nstep=steps)
-        mujoco.mj_rnePostConstraint(model, data)
-
-    return Engine(
-        lambda qpos, qvel: on_host(lambda data: mujoco.mj_forward(model, data), qpos=qpos, qvel=qvel),
-        lambda data, ctrl: on_host(advance, **_state(data), ctrl=ctrl),
-    )
+                if steps:
+                    mujoco.mj_step(model, data, nstep=steps)
+                    mujoco.mj_rnePostConstraint(model, data)
+                else:
+                    mujoco.mj_forward(model, data)
+            # MuJoCo restarts a world that blows up. Here it stays NaN, and counts as diverged.
+            if not data.warning.number[_BLOW_UPS].any():
+                for values, found in zip(results, exchange.read(data), strict=True):
+                    if found is not None:
+                        values[world] = found
+        return results
 
 
 def shapes_of_data(model: mujoco.MjModel) -> Data:

@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 Start = Callable[[jax.Array, np.ndarray, np.ndarray], tuple[jax.Array, jax.Array]]
 
+_LONGEST_DELAY = 32
+
 
 def noisy_start(position: float, velocity: float, *, normal_velocity: bool = False) -> Start:
     """Starts within `position` of the model's pose, at speeds within (or of deviation) `velocity`."""
@@ -31,11 +33,24 @@ def noisy_start(position: float, velocity: float, *, normal_velocity: bool = Fal
     return start
 
 
+def delay_range(delay: Any) -> tuple[int, int]:
+    """The least and the most steps of an `action_delay`."""
+    bounds = tuple(delay) if isinstance(delay, tuple | list) else (delay, delay)
+    for bound in bounds:
+        check_count("action_delay", bound, least=0)
+    if len(bounds) != 2 or not bounds[0] <= bounds[1] <= _LONGEST_DELAY:
+        raise JarsError(
+            f"action_delay is a number of steps or (low, high), up to {_LONGEST_DELAY}, not {delay!r}"
+        )
+    return bounds[0], bounds[1]
+
+
 @dataclasses.dataclass(frozen=True, kw_only=True)
 class Task:
     """A robot and what it is asked to do. Pass it to `jars.make`.
 
     The functions are JAX functions of one world. `data` has the fields of `jars.physics.data.Data`.
+    Among them are `data.state`, the task's own, and `data.key`, a random key that is new in each call.
 
     Attributes:
         model: the path of an MJCF, URDF or MJB file, MJCF or URDF text, a `mujoco.MjSpec` or a
@@ -44,6 +59,14 @@ class Task:
         reward: `(data before, action, data after) -> reward`.
         done: `data -> whether the episode ends`. Default: never.
         start: `(key, the model's qpos, zero qvel) -> (qpos, qvel)`. Default: noise of 0.01 on both.
+        keyframe: the name of a keyframe, whose `qpos` and `qvel` `start` then gets.
+        initial_state: `data -> the task's own state` at the start of an episode: any tree of arrays.
+        next_state: `(data before, action, data after) -> its next value`, ahead of `reward`.
+        control: `(data, action) -> ctrl`. Actions then lie from -1 to 1. Default: the action is `ctrl`.
+        action_size: the length of an action for `control`. Default: the number of actuators.
+        action_delay: by how many steps a control comes late, or a range that each episode draws from.
+        push: `data -> a change in qvel`, before each step.
+        outcomes: `last data -> {name: number}`, which evaluations report.
         frame_skip: physics steps in one step of the task.
         horizon: the default length of an episode.
         reward_shift: the default shift in training: the survival bonus, if there is one.
@@ -61,16 +84,35 @@ class Task:
     horizon: int = 1000
     reward_shift: float = 0.0
     travel: int = 0
+    keyframe: str | None = None
+    initial_state: Callable[[Data], PyTree] | None = None
+    next_state: Callable[[Data, jax.Array, Data], PyTree] | None = None
+    control: Callable[[Data, jax.Array], jax.Array] | None = None
+    action_size: int | None = None
+    action_delay: int | tuple[int, int] = 0
+    push: Callable[[Data], jax.Array] | None = None
+    outcomes: Callable[[Data], dict[str, jax.Array]] | None = None
 
     def __post_init__(self) -> None:
         check_count("frame_skip", self.frame_skip)
         check_count("horizon", self.horizon)
         if self.travel not in (0, 1, 2):
             raise JarsError(f"travel must be 0, 1 or 2, not {self.travel!r}")
+        if self.next_state and not self.initial_state:
+            raise JarsError("a task with a next_state needs an initial_state")
+        if self.action_size is not None:
+            check_count("action_size", self.action_size)
+            if not self.control:
+                raise JarsError("a task with an action_size needs a control(data, action) that gives ctrl")
+        delay_range(self.action_delay)
         if not isinstance(self.model, str | os.PathLike):
             from jars.envs.robot import models
 
             object.__setattr__(self, "model", models.load(self.model))
+
+    def delays(self) -> tuple[int, int]:
+        """The least and the most steps by which a control comes late."""
+        return delay_range(self.action_delay)
 
     def environment(self, physics: str, **options: Any) -> Env:
         """What `jars.make` builds."""

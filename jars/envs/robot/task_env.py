@@ -9,19 +9,24 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import spaces
-from jars.envs import checker
-from jars.envs.robot import engines, models
+from jars import keys, spaces
+from jars.envs.robot import engines, models, task_checks
 from jars.envs.robot.travel import Travel
 from jars.envs.spec import WIDEST_IN_A_KERNEL
 from jars.errors import JarsError
 from jars.kernels import one_lane
-from jars.physics import dynamics, exchange, naming
+from jars.physics import capped, naming, stance
 from jars.physics import randomize as randomization
 from jars.physics import simplify as simplification
 from jars.physics.data import Data
 from jars.physics.randomize import Ranges, Variation
-from jars.types import PyTree
+from jars.types import Env, PyTree
+
+_OWN_STREAM = 0x7A5C
+_USES = (
+    *("observation", "initial_state", "delay", "control", "push", "done", "outcomes"),
+    *("next_state", "next_state, after", "reward", "reward, after"),
+)
 
 
 class World(NamedTuple):
@@ -30,6 +35,10 @@ class World(NamedTuple):
     data: Data
     offset: jax.Array  # [travel]
     variation: Variation | None  # this episode's own model, where it is randomized
+    state: PyTree  # the task's own
+    key: jax.Array  # [2] uint32
+    waiting: jax.Array | None  # [longest delay, nu], the controls on their way, newest first
+    delay: jax.Array | None  # [] int32
 
     @property
     def qpos(self) -> jax.Array:
@@ -70,27 +79,43 @@ class TaskEnv:
         lanes: bool = True,
         randomize: Ranges | None = None,
         simplify: str | Sequence[str] = (),
+        follows_cap: bool = False,
+        first_ctrl: np.ndarray | None = None,
     ) -> None:
         self.task, self.backend = task, physics
         self.mj_model = model = models.load(task.model)
         if model.nu == 0:
             raise JarsError("the model has no actuators, so a policy has nothing to control; add some to it")
+        self._rest = _at_rest(model, task.keyframe)
+        if first_ctrl is not None:
+            # An actuator's filter starts settled.
+            owners = model.actuator_actnum == 1
+            self._rest.act[model.actuator_actadr[owners]] = first_ctrl[owners]
         self._names = naming.Names(model, engines.lacking_sensors(physics, model, travels=bool(task.travel)))
-        self._is_wide = _check_functions(task, model, physics, self._names) > WIDEST_IN_A_KERNEL
+        self.action_size = int(task.action_size or model.nu)
+        size, self._state_types = task_checks.check(task, model, physics, self._names, self._rest[:2])
+        self._is_wide = size > WIDEST_IN_A_KERNEL
         self._travel = Travel(model, task.travel)
         self.horizon, self.reward_shift = task.horizon, task.reward_shift
         self.dt = float(model.opt.timestep) * task.frame_skip
-        self.action_size = int(model.nu)
         bounds = np.where(model.actuator_ctrllimited[:, None], model.actuator_ctrlrange, [-np.inf, np.inf])
+        bounds = np.tile([-1.0, 1.0], (self.action_size, 1)) if task.control else bounds
         self.action_space = spaces.Box(*map(tuple, bounds.T.tolist()))
         self.use_lanes = lanes and physics == "native"
+        if task.outcomes:
+            self.outcomes = self._outcomes
 
         self._ranges = dict(randomize or {})
+        randomization.check(model, self._ranges)
         if physics == "native":
-            self._model = randomization.checked(simplification.read(model, simplify), self._ranges)
+            self._model = randomization.at_its_stiffest(simplification.read(model, simplify), self._ranges)
+            self._model = capped.following(self._model, model) if follows_cap else self._model
             self._engine = engines.native(self._model, task.frame_skip)
+        elif physics == "mujoco":
+            self._host = engines.Host(model)
+            self._engine = self._host.engine(task.frame_skip)
         else:
-            self._engine = {"mjx": engines.mjx, "mujoco": engines.host}[physics](model, task.frame_skip)
+            self._engine = engines.mjx(model, task.frame_skip)
         self._state_at, self._step = self._compiled(self._place), self._compiled(self._advance)
 
     @functools.cached_property
@@ -106,12 +131,11 @@ class TaskEnv:
 
     def reset(self, rng: jax.Array) -> State:
         """The first state of an episode."""
-        qpos, qvel = self.mj_model.qpos0.astype(np.float32), np.zeros(self.mj_model.nv, np.float32)
-        rng, model_key = jax.random.split(rng) if self._ranges else (rng, None)
-        return self.state_at(*self.task.start(rng, qpos, qvel), key=model_key)
+        rng, own_key = jax.random.split(rng) if self._ranges else (rng, jax.random.fold_in(rng, _OWN_STREAM))
+        return self.state_at(*self.task.start(rng, self._rest.qpos, self._rest.qvel), key=own_key)
 
     def state_at(self, qpos: jax.Array, qvel: jax.Array, *, key: jax.Array | None = None) -> State:
-        """The state that Gymnasium's `set_state` gives. A randomized task draws its model from `key`."""
+        """The state that Gymnasium's `set_state` gives. `key` decides the episode's own model and draws."""
         qpos, qvel = _vector("qpos", qpos, self.mj_model.nq), _vector("qvel", qvel, self.mj_model.nv)
         world, obs = self._state_at(qpos, qvel, key)
         return State(world, obs, jnp.float32(0), jnp.float32(0))
@@ -122,6 +146,10 @@ class TaskEnv:
             state.pipeline_state, _vector("the action", action, self.action_size)
         )
         return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done)
+
+    def on_mujoco(self) -> Env:
+        """The same task on MuJoCo C, with its model as it was written."""
+        return dataclasses.replace(self.task, model=self.mj_model).environment("mujoco")
 
     def shortfalls(self, state: State) -> dict[str, jax.Array]:
         """How often in this episode the solver has stopped at its cap, and a list of contacts filled."""
@@ -135,73 +163,92 @@ class TaskEnv:
         @jax.default_matmul_precision("highest")
         def observed(*arguments: PyTree) -> tuple[PyTree, ...]:
             world, *rest = inner(*arguments)
-            return world, self.task.observation(world.data), *rest
+            return world, self.task.observation(_seen(world, "observation")), *rest
 
         return jax.jit(one_lane(observed) if self.use_lanes and not self._is_wide else observed)
 
     @jax.default_matmul_precision("highest")
     def _place(self, qpos: jax.Array, qvel: jax.Array, key: jax.Array | None) -> tuple[World]:
         travel = self.task.travel
-        variation = (
-            randomization.draw(self._model, self._ranges, key) if self._ranges and key is not None else None
-        )
+        variation = None
+        if self._ranges and key is not None:
+            variation = randomization.draw(self.mj_model, self._ranges, key)
+            if self.backend == "native":
+                variation = randomization.with_weights(self._model, variation)
         data = self._engine_for(variation).forward(qpos.at[:travel].set(0.0), qvel)
+        data = data._replace(act=data.act + self._rest.act, ctrl=data.ctrl + self._rest.ctrl)
         data = self._travel.with_scenery_moved(naming.named(data, self._names), qpos[:travel])
-        return (World(data, qpos[:travel], variation),)
+        own_key = _folded(np.zeros(2, np.uint32) if key is None else key, _OWN_STREAM)
+        world = World(data, qpos[:travel], variation, None, own_key, None, None)
+        if self.task.initial_state:
+            world = self._with_state(world, self.task.initial_state(_seen(world, "initial_state")))
+        least, most = self.task.delays()
+        if most:
+            idle = self._control(world, jnp.zeros(self.action_size)) if self.task.control else data.ctrl
+            delay = jax.random.randint(_seen(world, "delay").key, (), least, most + 1, jnp.int32)
+            world = world._replace(waiting=jnp.tile(idle, (most, 1)), delay=delay)
+        return (world,)
 
     @jax.default_matmul_precision("highest")
     def _advance(self, world: World, action: jax.Array) -> tuple[World, jax.Array, jax.Array]:
-        task, (before, offset) = self.task, self._travel.recentred(world.data, world.offset)
-        after = self._travel.with_scenery_moved(
-            naming.named(self._engine_for(world.variation).step(before, action), self._names), offset
-        )
-        reward, done = _scalar(task.reward(before, action, after)), _scalar(task.done(after))
-        return World(after, offset, world.variation), reward, done
+        task, (data, offset) = self.task, self._travel.recentred(world.data, world.offset)
+        before = world._replace(data=data, offset=offset)
+        ctrl, waiting = self._control(before, action) if task.control else action, world.waiting
+        if waiting is not None and world.delay is not None:
+            line = jnp.concatenate([ctrl[None], waiting])
+            ctrl, waiting = jax.lax.select_n(world.delay, *line), line[:-1]
+        if task.push:
+            data = data._replace(qvel=data.qvel + jnp.float32(task.push(_seen(before, "push"))))
+        data = naming.named(self._engine_for(world.variation).step(data, ctrl), self._names)
+        data = self._travel.with_scenery_moved(data, offset)
+        after = before._replace(data=data, key=_folded(world.key, 0), waiting=waiting)
+        if task.next_state:
+            state = task.next_state(_seen(before, "next_state"), action, _seen(after, "next_state, after"))
+            after = self._with_state(after, state)
+        reward = task.reward(_seen(before, "reward"), action, _seen(after, "reward, after"))
+        return after, _scalar(reward), _scalar(task.done(_seen(after, "done")))
+
+    def _control(self, world: World, action: jax.Array) -> jax.Array:
+        return jnp.float32(self.task.control(_seen(world, "control"), action.astype(jnp.float32)))
+
+    def _with_state(self, world: World, state: PyTree) -> World:
+        # A loop's carry keeps its types, and a plain Python number has none.
+        typed = jax.tree.map(lambda like, x: jnp.asarray(x, like.dtype), self._state_types, state)
+        return world._replace(state=typed)
+
+    def _outcomes(self, state: State) -> dict[str, jax.Array]:
+        return self.task.outcomes(_seen(state.pipeline_state, "outcomes"))
 
     def _engine_for(self, variation: Variation | None) -> engines.Engine:
         if variation is None:
             return self._engine
+        if self.backend == "mujoco":
+            return self._host.engine(self.task.frame_skip, variation)
         return engines.native(randomization.apply(self._model, variation), self.task.frame_skip)
 
 
-def _check_functions(task: Any, model: Any, physics: str, names: naming.Names) -> int:
-    """Traces each function alone, so that a fault is told by its name. Returns the observation's size."""
-    data, action = engines.shapes_of_data(model), jax.ShapeDtypeStruct((model.nu,), np.float32)
-    data = naming.named(dynamics.without_unknown(model, data) if physics == "native" else data, names)
-    lacking = dict.fromkeys(names.lacking.values())
-    rest = model.qpos0.astype(np.float32), np.zeros(model.nv, np.float32)
+class _Rest(NamedTuple):
+    qpos: np.ndarray
+    qvel: np.ndarray
+    act: np.ndarray
+    ctrl: np.ndarray
 
-    def trace(name: str, arguments: str, *examples: PyTree) -> PyTree:
-        call, function = f"the task's {name}({arguments})", getattr(task, name)
-        if not callable(function):
-            raise JarsError(f"{call} must be a function, not a {type(function).__name__}")
-        try:
-            result = checker.trace(call, function, *examples, fixed=rest if name == "start" else ())
-            if lacking and None in jax.tree.leaves(result, is_leaf=lambda x: x is None):
-                raise JarsError(f"{call} gives None")
-            return result
-        except JarsError as error:
-            if isinstance(error.__cause__, AttributeError) and isinstance(error.__cause__.obj, Data):
-                raise JarsError(f"{error}; data has only {', '.join(exchange.GIVEN)}") from error.__cause__
-            if lacking and "None" in str(error):
-                raise JarsError(
-                    f"{error}; data.sensordata is None, because {physics} physics lacks these sensors: "
-                    f"{', '.join(lacking)}. Read the others as data.sensor(NAME).data"
-                ) from error.__cause__
-            raise
 
-    start = trace("start", "key, qpos, qvel", jax.random.PRNGKey(0))
-    if not isinstance(start, tuple | list) or len(start) != 2:
-        raise JarsError("the task's start(key, qpos, qvel) must return the pair (qpos, qvel)")
-    if not (size := sum(leaf.size for leaf in jax.tree.leaves(trace("observation", "data", data)))):
-        raise JarsError("the task's observation(data) is empty, so a policy has nothing to act on")
-    results = {"reward": trace("reward", "before, action, after", data, action, data)}
-    for name, result in (results | {"done": trace("done", "data", data)}).items():
-        if not hasattr(result, "shape"):
-            raise JarsError(f"the task's {name} must be one number, and is a {type(result).__name__}")
-        if result.size != 1:
-            raise JarsError(f"the task's {name} must be one number, and has shape {result.shape}")
-    return size
+def _at_rest(model: Any, keyframe: str | None) -> _Rest:
+    """The state that episodes start around. It moves the model's mocap bodies to the keyframe's places."""
+    data = stance.pose(model, -1 if keyframe is None else stance.key_number(model, keyframe))
+    mocap = model.body_mocapid >= 0
+    model.body_pos[mocap], model.body_quat[mocap] = data.mocap_pos, data.mocap_quat
+    return _Rest(*(getattr(data, name).astype(np.float32) for name in _Rest._fields))
+
+
+def _seen(world: World, use: str) -> Data:
+    """The world as a task's function gets it, with a key for that use alone."""
+    return world.data._replace(state=world.state, key=keys.threefry(_folded(world.key, 1 + _USES.index(use))))
+
+
+def _folded(key: jax.Array | np.ndarray, number: int) -> jax.Array:
+    return keys.words(jax.random.fold_in(keys.threefry(jnp.asarray(key)), number))
 
 
 def _vector(name: str, values: jax.Array, size: int) -> jax.Array:

@@ -32,7 +32,7 @@ def collider(model: mujoco.MjModel, shapes: tuple[str, str]) -> Collider | None:
         if shapes[1] in EDGED:
             offset, counts = EDGED[shapes[1]](normal, rotation, size, number)
         else:
-            along = rotation[:, :, 2] * size[:, 1:2] * np.float32(number)[:, None]
+            along = rotation[:, :, 2] * size[:, 1:2] * np.asarray(number, np.float32)[:, None]
             offset, counts = along - normal * size[:, :1], True
         distance = spatial.dot(solid.centre + offset - plane.centre, normal)
         point = solid.centre + offset - normal * distance[:, None] / 2

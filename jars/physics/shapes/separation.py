@@ -10,7 +10,7 @@ from jars.physics import spatial
 from jars.physics.shapes.cores import Core, Facet, Vertex, difference, perpendicular
 
 _MOST_STEPS = 48
-_NEXT, _LAST = np.array([1, 2, 0]), np.array([2, 0, 1])
+_NEXT, _LAST = np.array([1, 2, 0], np.int32), np.array([2, 0, 1], np.int32)
 
 
 class _Search(NamedTuple):

@@ -11,6 +11,8 @@ from jars import names
 pytestmark = pytest.mark.skipif(not assembly.ptxas(), reason="needs ptxas: pip install nvidia-cuda-nvcc")
 
 MOST_STACK_BYTES = {"halfcheetah": 1000, "ant": 6000}
+# These two are one robot, and each assembly takes minutes.
+TARGETS = {"humanoid": ("sm_90",), "humanoidstandup": ("sm_80",)}
 
 
 @pytest.mark.parametrize(
@@ -21,7 +23,7 @@ MOST_STACK_BYTES = {"halfcheetah": 1000, "ant": 6000}
     ],
 )
 def test_an_episode_assembles_without_float64(task):
-    for target in "sm_80", "sm_90":
+    for target in TARGETS.get(task, ("sm_80", "sm_90")):
         text = assembly.episode_ptx(task, target)
         assert ".f32" in text and ".f64" not in text
         assert assembly.assemble(text, target).stack_bytes < MOST_STACK_BYTES.get(task, 32_000)
