@@ -50,6 +50,9 @@ def _tasks() -> str:
     tasks = {
         **dict.fromkeys(names.GYMNASIUM_TASKS, "Gymnasium's v5 task"),
         **dict.fromkeys(names.PAPER_TASKS, "the ARS paper's task, as it was in 2018"),
+        "go1": "Unitree's quadruped follows a joystick",
+        "g1": "and so does its humanoid",
+        "path/to/scene.xml": "and any other legged robot",
         "lqr": "the ARS paper's linear system",
         "bitflip": "a goal task: match 20 bits, or N as bitflip-N",
         "reach": "a goal task: bring an arm's tip to a point",

@@ -10,12 +10,12 @@ from typing import Any
 
 from jars import names, streams
 from jars.cli.command import Parser, command, flag_type
-from jars.cli.display import figure, world
+from jars.cli.display import scored, world
 from jars.cli.terminal import say, warn
 from jars.envs.spec import spec_of
 from jars.games.versus import Versus
 from jars.runs import evaluation, match
-from jars.settings import values
+from jars.settings import sources, values, yaml_text
 from jars.settings.opponents import RANDOM
 
 
@@ -33,7 +33,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         for line in match.table(result):
             say(line)
     else:
-        say(_sentence(result, arguments.episodes))
+        say(f"{world(result['task'], result['physics'])}: {scored(result)}")
     if arguments.video and not arguments.json:
         say(f"Video: {arguments.video}")
     return 0
@@ -41,7 +41,9 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _result(arguments: argparse.Namespace) -> dict[str, Any]:
     policy = Path(arguments.policy)
-    trial = evaluation.prepare(policy, arguments.task, arguments.physics, arguments.horizon)
+    typed = [("task_options", yaml_text.value(arguments.task_options, "--task-options"), "--task-options")]
+    options = sources.from_entries(typed).settings["task_options"]
+    trial = evaluation.prepare(policy, arguments.task, arguments.physics, arguments.horizon, options)
     if trial.model_change:
         warn(trial.model_change)
     with contextlib.closing(spec_of(trial.env)):
@@ -52,17 +54,6 @@ def _result(arguments: argparse.Namespace) -> dict[str, Any]:
         return evaluation.score(trial, arguments.episodes, arguments.seed)
 
 
-def _sentence(result: dict[str, Any], episodes: int) -> str:
-    outcomes = "".join(
-        f"; {name} {figure(value)}" for name, value in result.items() if name not in evaluation.KEYS
-    )
-    diverged = f", of which {result['diverged']} diverged and are left out" if result["diverged"] else ""
-    return (
-        f"{world(result['task'], result['physics'])}: return {figure(result['mean_return'])} "
-        f"+/- {figure(result['std_return'])} over {episodes} episodes{diverged}{outcomes}"
-    )
-
-
 def _parser() -> Parser:
     parser = Parser(
         prog="jars eval", description="Scores a saved policy: unperturbed, with unshifted rewards."
@@ -71,6 +62,12 @@ def _parser() -> Parser:
     add("policy", metavar="RUN_DIR|POLICY_FILE", help="also pretrained:TASK, or a file of the ARS authors")
     add("--task", "--env-name", metavar="NAME", help="default: the one that it was trained on")
     add("--physics", metavar="NAME", help=f"{', '.join(names.PHYSICS)} (default: as in training)")
+    add(
+        "--task-options",
+        default="{}",
+        metavar="YAML",
+        help="such as '{command: [1, 0, 0]}' for a walking robot",
+    )
     add("--episodes", "--num-rollouts", type=count, default=32, metavar="N", help="default: 32")
     add("--horizon", type=count, metavar="N", help="most steps in an episode (default: as in training)")
     add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")

@@ -72,6 +72,7 @@ def policy_search(
     strategy: Strategy,
     *,
     horizon: int | None = None,
+    eval_horizon: int | None = None,
     reward_shift: float | None = None,
     normalize: bool = True,
     observation_clip: float | None = None,
@@ -92,6 +93,7 @@ def policy_search(
         policy: such as `jars.linear()`.
         strategy: such as `jars.ars(...)`.
         horizon: the most steps in an episode. Default: the task's own, or 1,000.
+        eval_horizon: the same for `score` and `evaluate`. Default: `horizon`.
         reward_shift: subtracted from each step's reward in training. Default: the task's own, or 0.
         normalize: scale observations by their running mean and deviation. With ARS, this is V2 and not V1.
         observation_clip: a bound on normalized observations.
@@ -117,7 +119,9 @@ def policy_search(
     limit = spec.horizon if horizon is None else horizon
     shift = spec.reward_shift if reward_shift is None else reward_shift
     size = strategy.population_size
-    for name, count in {"horizon": limit, "episodes": episodes, "action_repeat": action_repeat}.items():
+    scored = limit if eval_horizon is None else eval_horizon
+    numbers = {"horizon": limit, "eval_horizon": scored, "episodes": episodes, "action_repeat": action_repeat}
+    for name, count in numbers.items():
         check_count(name, count)
     for name, bound in {"observation_clip": observation_clip, "reward_clip": reward_clip}.items():
         if bound is not None:
@@ -178,7 +182,7 @@ def policy_search(
         return Actor(fitted(state.output_map), state.params, controller.scaling(state.statistics))
 
     def score(state: SearchState, key: jax.Array, episodes: int) -> Scores:
-        return scores_of(run(state.output_map), actor(state), key, episodes, limit, mesh)
+        return scores_of(run(state.output_map), actor(state), key, episodes, scored, mesh)
 
     return Search(init, step, actor, score)
 

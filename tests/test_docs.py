@@ -55,7 +55,8 @@ def test_the_tutorial_works_as_written():
             printed += subprocess.check_output(text, shell=True, env=environment, text=True)
     assert Path("cheetah.gif").exists() and float(re.search(r"in Gymnasium: (\d+)", printed)[1]) > 3000
     assert float(re.search(r"swing/policy.npz \(return (\S+)", printed)[1]) > 100
-    assert float(printed.split()[-1]) > 0.9
+    assert float(re.search(r"from -1 to 1: (\S+)", printed)[1]) > 0.9
+    assert float(re.search(r"MuJoCo C: .* fell 0; speed_error (\S+);", printed)[1]) < 0.2
 
 
 @pytest.mark.slow

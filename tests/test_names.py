@@ -49,7 +49,7 @@ print(own, *{"mujoco", "brax", "gymnasium", "gymnax", "mujoco_playground"} & sys
         ("gym:CartPole-v1", {"physics": "spring"}, "its own physics"),
         ("brax:ant", {"physics": "mujoco"}, "its own physics"),
         ("lqr", {"randomize": {"mass": (0.5, 2)}}, "randomize needs"),
-        ("hopper", {"physics": "mujoco", "randomize": {"mass": (0.5, 2)}}, "randomize needs"),
+        ("hopper", {"physics": "mjx", "randomize": {"mass": (0.5, 2)}}, "randomize needs"),
         ("hopper", {"physics": "spring", "randomize": {"mass": (0.5, 2)}}, "randomize needs"),
         (3, {}, "int is not an environment"),
     ],

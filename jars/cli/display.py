@@ -7,6 +7,7 @@ import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
 
 from jars import names
 from jars.cli.terminal import plain, say, warn
@@ -15,11 +16,12 @@ from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
 from jars.kernels import paths
 from jars.machines import hardware
+from jars.runs import evaluation
 from jars.runs.build import Job
 from jars.runs.stopping import Stop
 from jars.settings.config import Config
 
-__all__ = ["compiling", "figure", "say", "sum_up", "warn", "watching", "world"]
+__all__ = ["compiling", "figure", "say", "scored", "sum_up", "warn", "watching", "world"]
 
 # Plain lines come with evaluations, within these bounds on the time between them.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
@@ -29,13 +31,26 @@ Show = Callable[[Progress], None]
 
 def world(task: str, physics: str) -> str:
     """For a task that brings its own physics, the default says nothing."""
-    has_choice = task in names.TASKS + names.GOAL_ROBOTS
+    has_choice = task in names.TASKS + names.GOAL_ROBOTS or names.walks(task) or physics == names.OURS
+    physics = "native" if physics == names.OURS else physics
     return f"{task} on {physics} physics" if has_choice or physics != "native" else task
 
 
 def figure(value: float | None) -> str:
     """A return, with enough digits whether it is near 0.01 or 10,000."""
     return "-" if value is None else f"{value:.1f}" if abs(value) >= 100 else f"{value:.4g}"
+
+
+def scored(result: dict[str, Any]) -> str:
+    """An evaluation's result in words."""
+    outcomes = "".join(
+        f"; {name} {figure(value)}" for name, value in result.items() if name not in evaluation.KEYS
+    )
+    diverged = f", of which {result['diverged']} diverged and are left out" if result["diverged"] else ""
+    return (
+        f"return {figure(result['mean_return'])} +/- {figure(result['std_return'])} "
+        f"over {len(result['returns'])} episodes{diverged}{outcomes}"
+    )
 
 
 @contextlib.contextmanager
@@ -57,7 +72,7 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
             say("")
 
 
-def sum_up(job: Job, run: Path, progress: Progress, stop: Stop) -> None:
+def sum_up(job: Job, run: Path, progress: Progress, stop: Stop, in_mujoco: dict | None) -> None:
     """Says how a run ended, where its files are, and what to do next."""
     line, best, path = progress.line, progress.best, shlex.quote(str(run))
     say(
@@ -66,6 +81,8 @@ def sum_up(job: Job, run: Path, progress: Progress, stop: Stop) -> None:
     )
     score = f"return {figure(best.eval_return)} at generation {best.iteration}" if best else "no score"
     say(f"Policy:   {run / folder.POLICY} ({score})")
+    if in_mujoco:
+        say(f"MuJoCo C: {scored(in_mujoco)}")
     if job.config.report:
         say(f"Report:   {run / folder.REPORT}")
     if stop.signal:

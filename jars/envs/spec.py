@@ -1,6 +1,7 @@
 """`spec_of`: what an environment offers beyond `reset` and `step`, as one checked record."""
 
 import dataclasses
+import inspect
 import math
 import numbers
 from collections.abc import Callable
@@ -55,7 +56,14 @@ class Spec:
     steps_on_host: bool  # its physics is a callback
     close: Callable[[], None]
 
+    on_mujoco: Callable[[], Env] | None  # makes the same environment on MuJoCo C
+    summary: tuple[str, ...]  # lines that say what it chose for itself
+    wiring: (
+        dict[str, Any] | None
+    )  # what another program needs to give its policy observations and use actions
+
     # What a video needs.
+    look: Callable[[], Any] | None  # gives the model for MuJoCo's own renderer, where that is preferred
     mj_model: Any  # a `mujoco.MjModel`, or None
     dt: float | None  # seconds in a step
     host_model: Any  # the `mujoco.MjModel` within a Gymnasium environment, or None
@@ -82,7 +90,13 @@ def spec_of(env: Env) -> Spec:
         value = getattr(env, attribute, None)
         return default if value is None else value
 
-    name = type(env.wrapped if isinstance(env, Amended) else env).__name__
+    inner = env.wrapped if isinstance(env, Amended) else env
+
+    def own(attribute: str) -> Any:
+        """A wrapper passes on what it lacks, but this would describe the environment without it."""
+        return optional(attribute) if inspect.getattr_static(inner, attribute, None) else None
+
+    name = type(inner).__name__
     if (action_size := optional("action_size")) is None:
         raise JarsError(f"{name} has no action_size: set it to the number of values in an action")
     if callable(action_size):
@@ -102,7 +116,7 @@ def spec_of(env: Env) -> Spec:
         action_space=space,
         observation_classes=optional("observation_classes"),
         observation_limit=float(limit),
-        env_spaces=own if isinstance(own := optional("env_spaces"), EnvSpaces) else None,
+        env_spaces=maps if isinstance(maps := optional("env_spaces"), EnvSpaces) else None,
         has_mask_apart=host.has_mask_apart if host else False,
         observed=host.observed if host else [],
         horizon=int(horizon),
@@ -115,6 +129,10 @@ def spec_of(env: Env) -> Spec:
         build=host.build if host else None,
         steps_on_host=optional("backend") == "mujoco",
         close=optional("close", lambda: None),
+        on_mujoco=own("on_mujoco") if optional("backend") == "native" else None,
+        summary=optional("jars_summary", ()),
+        wiring=own("jars_wiring"),
+        look=optional("jars_look"),
         # Brax keeps its model in `sys`.
         mj_model=getattr(optional("sys", env), "mj_model", None),
         dt=optional("dt"),

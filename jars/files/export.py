@@ -21,7 +21,7 @@ def export(source: str | os.PathLike[str], out: str | os.PathLike[str], *, overw
 
     losses: list[str] = []
     if out.suffix.lower() == ".onnx":
-        content = export_onnx.encode(saved.actor)
+        content = export_onnx.encode(saved.actor, saved.wiring)
     else:
         content, losses = export_ars.encode(saved.actor)
     if saved.action_repeat > 1:

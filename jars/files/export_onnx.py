@@ -69,8 +69,8 @@ class _Graph:
         return constants[-1].name
 
 
-def encode(actor: Actor) -> bytes:
-    """The bytes of an ONNX model that acts as the policy does."""
+def encode(actor: Actor, wiring: dict[str, Any] | None = None) -> bytes:
+    """The bytes of an ONNX model that acts as the policy does, with any `wiring` among its metadata."""
     controller, recipe = actor.controller, actor.controller.policy.recipe
     if recipe["name"] not in _NETWORKS:
         raise JarsError(f"ONNX export knows the policies {', '.join(_NETWORKS)}, and not {recipe['name']}")
@@ -102,7 +102,8 @@ def encode(actor: Actor) -> bytes:
         graph.output("next_state", memory, np.float32, actor.initial_state().shape)
     own = controller.env_spaces or EnvSpaces.of(actions)
     starts = {_input_name(path): start for path, start in own.observation_starts}
-    return graph.encode({"action_space": own.describe(actions), "observation_start": starts})
+    metadata = {"action_space": own.describe(actions), "observation_start": starts}
+    return graph.encode(metadata | ({"wiring": wiring} if wiring else {}))
 
 
 def _input_name(path: spaces.Path) -> str:

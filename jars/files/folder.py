@@ -13,6 +13,7 @@ from pathlib import Path
 import filelock
 import yaml
 
+from jars import names
 from jars.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, checkpoint, logs, policy_file
@@ -110,11 +111,11 @@ class RunFolder:
         logs.sync(self.path / METRICS)
         checkpoint.save(self.path / CHECKPOINT, self._settings, progress, output_map)
 
-    def write_policy(self, actor: Actor, model: Fingerprint | None) -> None:
+    def write_policy(self, actor: Actor, model: Fingerprint | None, wiring: dict | None) -> None:
         """Saves a policy, with the task that it was trained on."""
-        names = ("task", "physics", "simplify", "horizon", "action_repeat")
-        where = {name: self._settings[name] for name in names}
-        policy_file.save(self.path / POLICY, actor, model=model, **where)
+        kept = ("task", "physics", "simplify", "task_options", "horizon", "action_repeat")
+        where = {name: self._settings[name] for name in kept}
+        policy_file.save(self.path / POLICY, actor, model=model, wiring=wiring, **where)
 
 
 @contextlib.contextmanager
@@ -147,7 +148,13 @@ def claim(out: Path | None, settings: Settings, *, may_be_used: bool) -> Iterato
 
 
 def _new_folder(parent: Path, task: str) -> Path:
-    name = re.sub(r"[^\w-]+", "-", task.rpartition(":")[2]) + time.strftime("-%Y%m%d-%H%M%S")
+    # Most robots have a scene.xml, in a folder of their own name.
+    short = (
+        f"{Path(task).parent.name}-{Path(task).stem}"
+        if names.family(task) == "scene"
+        else task.rpartition(":")[2]
+    )
+    name = re.sub(r"[^\w-]+", "-", short) + time.strftime("-%Y%m%d-%H%M%S")
     for number in itertools.count(1):
         path = parent / (name if number == 1 else f"{name}-{number}")
         with contextlib.suppress(FileExistsError):

@@ -31,6 +31,8 @@ class SavedPolicy(NamedTuple):
     action_repeat: int = 1
     model: dict[str, Any] | None = None  # its fingerprint
     simplify: tuple[str, ...] = ()
+    task_options: dict[str, Any] | None = None
+    wiring: dict[str, Any] | None = None  # see `Spec`
 
 
 def save(
@@ -43,6 +45,8 @@ def save(
     action_repeat: int = 1,
     model: Mapping[str, Any] | None = None,
     simplify: Sequence[str] = (),
+    task_options: Mapping[str, Any] | None = None,
+    wiring: Mapping[str, Any] | None = None,
 ) -> None:
     """Writes `actor` to exactly this path, atomically. The other arguments are defaults for `jars.eval`."""
     controller, actions = actor.controller, actor.controller.actions
@@ -65,6 +69,8 @@ def save(
         "task": task,
         "physics": physics,
         "simplify": simplify,
+        "task_options": task_options,
+        "wiring": wiring,
         "horizon": horizon,
         "action_repeat": action_repeat,
     }
@@ -113,10 +119,11 @@ def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
         task, physics = (None if header[name] is None else str(header[name]) for name in ("task", "physics"))
         horizon, action_repeat = header["horizon"], header["action_repeat"]
         simplify = tuple(map(str, header.get("simplify", ())))
+        options, wiring = (dict(header.get(name) or {}) for name in ("task_options", "wiring"))
 
     shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
     actor = Actor(controller, archive.unflatten("params", arrays, shapes, path), scaling)
-    return SavedPolicy(actor, task, physics, horizon, action_repeat, model, simplify)
+    return SavedPolicy(actor, task, physics, horizon, action_repeat, model, simplify, options, wiring)
 
 
 def _with_maps(controller: Controller, header: archive.Header) -> Controller:

@@ -12,7 +12,7 @@ _PREFIX = "pretrained:"
 
 def tasks() -> list[str]:
     """The tasks that come with a policy."""
-    return [task for task in names.TASKS if (FOLDER / f"{task}.npz").exists()]
+    return [task for task in names.TASKS + names.WALKERS if (FOLDER / f"{task}.npz").exists()]
 
 
 def locate(source: str | os.PathLike[str]) -> Path:

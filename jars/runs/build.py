@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jars import names
 from jars.actor import Actor, Controller
 from jars.envs.spec import spec_of
-from jars.errors import JarsError
+from jars.errors import JarsError, NotSimulated, warn
 from jars.files import policy_file
 from jars.games import self_play
 from jars.machines import hardware, memory
@@ -21,6 +21,7 @@ from jars.search import Search, policy_search
 from jars.settings import factories, methods
 from jars.settings.config import SETTINGS, Config
 from jars.settings.opponents import POOL
+from jars.settings.sources import BY_DEFAULT
 from jars.types import Env, PyTree
 
 _KEY = jax.ShapeDtypeStruct((2,), "uint32")
@@ -39,11 +40,7 @@ class Job(NamedTuple):
 
 def job(config: Config, *, resume: bool = False) -> Job:
     """Builds the environment and the search that a config describes."""
-    options: dict[str, Any] = {name: x for name in ("randomize", "simplify") if (x := getattr(config, name))}
-    try:
-        env = names.make(config.task, physics=config.physics, **options)
-    except JarsError as error:
-        raise config.blame(error, *options) from None
+    config, env = _environment(config)
     spec = spec_of(env)
     shift = spec.reward_shift if config.reward_shift is None else config.reward_shift
     config = dataclasses.replace(config, horizon=config.horizon or spec.horizon, reward_shift=float(shift))
@@ -78,13 +75,24 @@ def job(config: Config, *, resume: bool = False) -> Job:
     return Job(config, env, search, size * config.searches_at_once, start, mesh)
 
 
+def _environment(config: Config) -> tuple[Config, Env]:
+    options: dict[str, Any] = {name: x for name in ("randomize", "simplify") if (x := getattr(config, name))}
+    try:
+        return config, names.make_with(config.task, config.task_options, physics=config.physics, **options)
+    except JarsError as error:
+        if not (isinstance(error, NotSimulated) and config.origins.get("physics") == BY_DEFAULT):
+            raise config.blame(error, *options, "task_options") from None
+        warn(f"{config.task} runs on MJX, for {str(error).partition('; use')[0]}")
+        return _environment(dataclasses.replace(config, physics="mjx"))
+
+
 def _with_strategy(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
     strategy = factories.strategy(config)
     params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
     _check_state(
         config, jax.eval_shape(strategy.init, params), methods.strategy(config.strategy).memory_advice
     )
-    options = _search_settings(config, policy_search)
+    options = _search_settings(config, policy_search) | _horizons(config, env)
     try:
         if config.opponent == POOL:
             search = self_play(
@@ -101,6 +109,8 @@ def _with_strategy(config: Config, env: Any, controller: Controller, mesh: Mesh 
 def _whole_search(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
     method = methods.strategy(config.strategy)
     options = _search_settings(config, method.factory)
+    if _horizons(config, env):
+        raise config.blame(f"training_episode_seconds does not apply to {config.strategy}")
     for name, value in _search_settings(config, policy_search).items():
         if name not in options and value != (getattr(Config, name) or 0):
             raise config.blame(f"{name} does not apply to {config.strategy}", name)
@@ -111,6 +121,16 @@ def _whole_search(config: Config, env: Any, controller: Controller, mesh: Mesh |
         raise config.blame(error, "strategy_options", "strategy") from None
     _check_state(config, jax.eval_shape(search.init, _KEY), method.memory_advice)
     return search, _members(config)
+
+
+def _horizons(config: Config, env: Env) -> dict[str, Any]:
+    """Short episodes in training try more members for the same steps."""
+    if config.training_episode_seconds is None:
+        return {}
+    if not (dt := spec_of(env).dt):
+        raise config.blame("training_episode_seconds needs an environment with a dt; give horizon instead")
+    steps = max(round(config.training_episode_seconds / float(dt)), 1)
+    return {"horizon": min(steps, config.horizon or steps), "eval_horizon": config.horizon}
 
 
 def _search_settings(config: Config, factory: Callable[..., Search]) -> dict[str, Any]:

@@ -9,13 +9,14 @@ import numpy as np
 from jars import names, rollout
 from jars.actor import Actor
 from jars.envs.spec import spec_of
-from jars.errors import JarsError, check_count
+from jars.errors import JarsError, check_count, warn
 from jars.files import logs, policy_file
 from jars.files.folder import CONFIG
 from jars.machines import memory
 from jars.population import Scores, evaluator_for, scores_of
 from jars.runs import compatibility, failures, fingerprint
 from jars.settings import sources
+from jars.settings.config import Config
 from jars.types import Env
 
 # What every result has. The environment's outcomes come beside these.
@@ -37,16 +38,31 @@ class Trial(NamedTuple):
     model_change: str | None = None  # how the task's model differs from that of training
 
 
-def prepare(path: Path, task: str | None, physics: str | None, horizon: int | None) -> Trial:
+def prepare(
+    path: Path,
+    task: str | None,
+    physics: str | None,
+    horizon: int | None,
+    task_options: dict[str, Any] | None = None,
+) -> Trial:
     """What is not given comes from the file, as far as the task is the one that it was trained on."""
     path = path.expanduser()
     saved = policy_file.read(path)
     task = names.task_name(task or _recorded_task(path, saved))
     same_task = task == saved.task
-    physics = names.physics_name(physics or (same_task and saved.physics) or "native")
+    same_suite = names.family(task) == names.family(saved.task or "") == "playground"
+    stored = saved.physics if same_task or same_suite else None
+    physics = (
+        names.physics_of_flag(task, physics, stored) if physics else names.physics_name(stored or "native")
+    )
+    # A robot's file may have moved.
+    options = (
+        saved.task_options if same_task or (names.walks(task) and names.walks(saved.task or "")) else None
+    )
     # The other physics run the model as it was written.
-    env = names.make(
-        task, physics=physics, simplify=saved.simplify if same_task and physics == "native" else ()
+    simplify = saved.simplify if same_task and physics == "native" else ()
+    env = names.make_with(
+        task, {**(options or {}), **(task_options or {})}, physics=physics, simplify=simplify
     )
     compatibility.check(saved.actor.controller, env, str(path), task)
     horizon = horizon or (saved.horizon if same_task else None) or spec_of(env).horizon
@@ -54,10 +70,11 @@ def prepare(path: Path, task: str | None, physics: str | None, horizon: int | No
     check_count("action_repeat", saved.action_repeat)
     change = None
     # A project's folder may have moved since. Brax's pipelines have models of their own.
-    same_physics = physics == saved.physics or {physics, saved.physics} <= set(names.MUJOCO_PHYSICS)
+    same_physics = physics == saved.physics or {physics, saved.physics} <= {*names.MUJOCO_PHYSICS, names.OURS}
     if Path(task).name == Path(saved.task or "").name and same_physics:
         then = saved.model or fingerprint.of_old_run(path if path.is_dir() else path.parent)
         change = fingerprint.change(then, fingerprint.of(env))
+    change = change or fingerprint.rewiring(saved.wiring, spec_of(env).wiring)
     return Trial(saved.actor, env, task, physics, horizon, saved.action_repeat, change)  # type: ignore[arg-type]
 
 
@@ -77,6 +94,22 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
         return scores_of(run, actor, jax.random.key(seed), episodes, trial.horizon, shortfalls=True)
 
     return summary(trial, play(trial.actor.params, trial.actor.scaling, np.uint32(seed)))
+
+
+def on_mujoco(config: Config, env: Env, actor: Actor) -> dict[str, Any] | None:
+    """The result on MuJoCo C, of a policy that was trained on the native physics."""
+    spec = spec_of(env)
+    if spec.on_mujoco is None:
+        return None
+    # A share of falls needs many episodes. Otherwise a few keep the end of a run quick.
+    episodes = min(config.eval_episodes, 32 if spec.outcomes else 4)
+    horizon = config.horizon or spec.horizon
+    try:
+        trial = Trial(actor, spec.on_mujoco(), config.task, "mujoco", horizon, config.action_repeat)
+        return score(trial, episodes, config.seed)
+    except JarsError as error:
+        warn(f"there is no score on MuJoCo C: {error}")
+        return None
 
 
 def summary(trial: Trial, scores: Scores) -> dict[str, Any]:

@@ -67,6 +67,18 @@ def change(old: Fingerprint | None, new: Fingerprint | None) -> str | None:
     return f"{said}: {', '.join(changed[:_MOST_NAMED])}{more} changed"
 
 
+def rewiring(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str | None:
+    """A sentence on how a walking robot's observations and actions have changed meaning, if they have."""
+
+    def is_same(a: Any, b: Any) -> bool:
+        return np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-3, 1e-3)
+
+    changed = (
+        [name for name in old if not is_same(old[name], new.get(name, old[name]))] if old and new else []
+    )
+    return f"the gait is not the one that was trained with: {', '.join(changed)} changed" if changed else None
+
+
 def _hash(value: Any) -> str:
     # Another processor compiles a model to other last digits.
     rounded = np.asarray(np.round(np.asarray(value, float), 10) + 0.0, np.float32)

@@ -13,7 +13,7 @@ from jars.files import checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, fingerprint, opponent, provenance, stalls, trainer
+from jars.runs import build, evaluation, fingerprint, opponent, provenance, stalls, trainer
 from jars.runs.build import Job
 from jars.runs.stopping import Stop, Stopper
 from jars.runs.trainer import Trainer
@@ -45,8 +45,8 @@ class Display(Protocol):
     def watching(self, config: Config, start: Line) -> AbstractContextManager[Callable[[Progress], None]]:
         """Lasts while the run trains, and gives a function that takes each generation."""
 
-    def sum_up(self, job: Job, run: Path, progress: Progress, stop: Stop) -> None:
-        """Reports the end."""
+    def sum_up(self, job: Job, run: Path, progress: Progress, stop: Stop, in_mujoco: dict | None) -> None:
+        """Reports the end, with any result on MuJoCo C."""
 
 
 def run(request: Request, group: ProcessGroup, display: Display) -> int:
@@ -83,7 +83,9 @@ def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> 
             files.begin(progress, engine.output_map)
             progress, stop = _train(job, engine, files, stopper, progress, first, display)
         progress = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
-        display.sum_up(job, files.path, progress, stop)
+        is_checked = job.config.report and progress.best and not stop.signal
+        in_mujoco = evaluation.on_mujoco(job.config, job.env, engine.policy(progress)) if is_checked else None
+        display.sum_up(job, files.path, progress, stop, in_mujoco)
     return stop
 
 
@@ -120,6 +122,8 @@ def _prepare(
         progress = progress._replace(model=fingerprint.of_old_run(files.path))
     changes = [] if replaces else _describe(job, files)
 
+    for line in spec_of(job.env).summary:
+        display.say(line)
     try:
         with display.compiling(job, files.path) as finish_line:
             first = progress or trainer.start(job)
@@ -201,7 +205,7 @@ def _close(
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
-        files.write_policy(engine.policy(progress), progress.model)
+        files.write_policy(engine.policy(progress), progress.model, engine.wiring)
     group.leave()
     if job.config.report:
         # It loads MuJoCo, which a run may not need.
@@ -233,6 +237,6 @@ class _Saver:
     def save(self, progress: Progress) -> None:
         self._files.write_checkpoint(progress, self._engine.output_map)
         if progress.best is None or progress.best is not self._written:
-            self._files.write_policy(self._engine.policy(progress), progress.model)
+            self._files.write_policy(self._engine.policy(progress), progress.model, self._engine.wiring)
             self._written = progress.best
         self._due = time.monotonic() + self._interval

@@ -88,11 +88,12 @@ class Trainer:
     Attributes:
         path: the name of the way that episodes run.
         output_map: that of the run's policies.
+        wiring: that of the environment.
         all_tied: whether the last generation's members, or all its twins, tied after the shift.
     """
 
     def __init__(self, job: Job, progress: Progress, wait: Callable[[], None]) -> None:
-        self._job = job
+        self._job, self.wiring = job, spec_of(job.env).wiring
         self._step, self._score, self.path = _compile(job, devices.on_all(progress.state, job.mesh))
         self._actor = job.search.policy(progress.state)
         self.output_map, self.all_tied = self._actor.controller.output_map, False

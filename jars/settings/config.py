@@ -68,8 +68,17 @@ class Config:
     physics: str = _setting(
         "task", lambda typed: names.physics_name(text(typed)), "native", ", ".join(names.PHYSICS)
     )
+    task_options: Mapping[str, Any] = _setting(
+        "task", options, {}, "choices for a walking robot, such as '{limits: [0.5, 0.2, 1]}'"
+    )
     horizon: int | None = _setting(
         "task", optional(count()), None, "most steps in an episode (default: the task's)", "rollout_length"
+    )
+    training_episode_seconds: float | None = _setting(
+        "task",
+        optional(positive),
+        None,
+        "ends episodes after this much simulated time, but not in evaluations",
     )
     reward_shift: float | None = _setting(
         "task", optional(number), None, "taken off each reward in training (default: the task's)", "shift"

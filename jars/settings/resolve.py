@@ -12,7 +12,14 @@ from jars.settings import factories, methods, opponents, sources
 from jars.settings.config import VARIANTS, Config
 from jars.settings.sources import Source
 
-_MAPPINGS = ("strategy_options", "optimizer_options", "policy_options", "opponent_options", "randomize")
+_MAPPINGS = (
+    "strategy_options",
+    "optimizer_options",
+    "policy_options",
+    "opponent_options",
+    "randomize",
+    "task_options",
+)
 _OF_A_STRATEGY = (
     *(*factories.SHARED, *factories.DECAYING.values(), "decay_iterations", *_MAPPINGS[:2]),
     *("entrants", "turn_iterations"),
@@ -21,6 +28,8 @@ _OF_THE_POPULATION = {"num_directions", "population_size", "num_top"}
 
 # A preset's value on the left keeps its ratio to the one on the right, when only that one is changed.
 _RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_noise_std": "noise_std"}
+
+_YIELDING = {"iterations": "max_seconds", "horizon": "training_episode_seconds"}
 
 # These say when to stop, look and write. Every other setting shapes training, and is fixed once it starts.
 _ADJUSTABLE = (
@@ -34,7 +43,10 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     task = _latest("task", [saved or Source(), *typed])
     if task is None:
         raise JarsError("name a task, such as halfcheetah, or a YAML file with 'task:'; see `jars tasks`")
-    stack = [saved, *typed] if saved else [sources.preset(task), *_starting_policy(typed), *typed]
+    physics = _latest("physics", typed)
+    stack = (
+        [saved, *typed] if saved else [sources.preset(task, physics), *_starting_policy(task, typed), *typed]
+    )
     variant = _latest("strategy", stack)
 
     merged = Source()
@@ -113,6 +125,11 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
     for kind in ("policy", "optimizer", "opponent"):
         if changes(kind) and (kind in old or f"{kind}_options" in tuned):
             dropped.add(f"{kind}_options")
+    # A preset's limits give way to those that the user chose.
+    dropped |= tuned & {ours for theirs, ours in _YIELDING.items() if theirs in new and ours not in new}
+    # Only the linear policy has this option, and it is the default where no preset says otherwise.
+    if "bias" in new.get("policy_options", {}) and "policy" not in new:
+        dropped |= tuned & {"policy", "policy_options"} if old.get("policy", "linear") != "linear" else set()
     for name in dropped:
         old.pop(name, None)
     tuned -= dropped
@@ -151,17 +168,20 @@ def _expanded(source: Source) -> Source:
     return Source({**source.settings, **implied}, origins, source.is_preset)
 
 
-def _starting_policy(typed: list[Source]) -> list[Source]:
+def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
     """A run that starts from a file trains that file's kind of policy, unless told otherwise."""
     path = _latest("init_from", typed)
     if path is None:
         return []
-    controller = policy_file.load(path).controller
+    saved = policy_file.read(path)
+    controller = saved.actor.controller
     options = dict(controller.policy.recipe)
     name = options.pop("name")
     settings = {"policy": name, "policy_options": options, "observation_clip": controller.observation_clip}
     # Its gait is already chosen.
     settings["entrants"] = 1
+    if saved.task == task and saved.task_options:
+        settings["task_options"] = saved.task_options
     return [Source(settings, dict.fromkeys(settings, path))]
 
 

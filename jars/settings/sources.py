@@ -12,6 +12,7 @@ from jars.files import archive
 from jars.settings import values, yaml_text
 from jars.settings.config import SETTINGS, SPELLINGS
 
+BY_DEFAULT = "the default"
 _FLAGS_ONLY = {"dir_path": "--out"} | {
     name: f"--{name.replace('_', '-')}"
     for name in (
@@ -74,10 +75,11 @@ def from_file(path: Path, content: bytes | None = None) -> Source:
     return from_entries(yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key))))
 
 
-def preset(task: str) -> Source:
+def preset(task: str, physics: str | None = None) -> Source:
     """The task's tuned settings, if it has any.
 
     For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none takes Connect Four's.
+    All model files share one, and so do Playground's tasks, unless `physics` chooses another than ours.
     """
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
@@ -87,7 +89,13 @@ def preset(task: str) -> Source:
     if names.family(task) == "pgx":
         games = {letters(f"pgx:{path.stem}"): path for path in folder.glob("pgx/*.yaml")}
         path = games.get(letters(task), games["pgx:connectfour"])
+    if names.family(task) == "scene" or (
+        names.family(task) == "playground" and physics in (None, names.OURS)
+    ):
+        path = folder / "general" / f"{names.family(task)}.yaml"
     source = from_file(path) if path else Source()
+    if "physics" in source.settings:
+        source.origins["physics"] = BY_DEFAULT
     if task in papers:
         del source.settings["target_return"]
     return dataclasses.replace(source, is_preset=True)

@@ -1,7 +1,6 @@
 """Records one episode as the poses of a MuJoCo model's bodies, for the report and for videos."""
 
 import contextlib
-import dataclasses
 import functools
 import math
 from collections.abc import Callable, Iterator
@@ -43,9 +42,8 @@ def record(
 ) -> Motion | None:
     """Plays `actor` until the episode ends or diverges. An environment with no geometry gives None."""
     # MuJoCo C runs the same task, and has nothing to compile.
-    source: Any = env
-    if isinstance(env, TaskEnv):
-        source = dataclasses.replace(env.task, model=env.mj_model).environment("mujoco")
+    on_mujoco = env.on_mujoco if isinstance(env, TaskEnv) else spec_of(env).on_mujoco
+    source = on_mujoco() if on_mujoco else env
 
     def film(model: mujoco.MjModel, dt: float, world: Simulator, pose: Callable[[], np.ndarray]) -> Motion:
         stride = max(round(1 / (_FRAMES_A_SECOND * dt)), 1)

@@ -1,4 +1,4 @@
-"""One episode as an MP4 or a GIF. It is drawn in software, so it needs no OpenGL and no screen."""
+"""One episode as an MP4 or a GIF. It needs no screen, and without OpenGL it is drawn in software."""
 
 import contextlib
 import io
@@ -20,7 +20,7 @@ from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, missing_extra
 from jars.files import archive
 from jars.types import Env
-from jars.viz import drawing, motion, scenes
+from jars.viz import drawing, motion, renderer, scenes
 
 Frames = Iterator[Image.Image]
 
@@ -61,7 +61,7 @@ def write_video(
     recorded = motion.record(env, actor, seed=seed, horizon=horizon, action_repeat=action_repeat)
     scene = scenes.scene_of(recorded)
     if scene is not None:
-        content = encode(_drawn(scene, size), scene.motion.seconds_a_frame)
+        content = encode(_drawn(scene, spec_of(env).look, size), scene.motion.seconds_a_frame)
     elif spec_of(env).build:
         content = _rendered(
             env, encode, lambda world: motion.play(world, actor, seed, horizon, action_repeat)
@@ -71,11 +71,13 @@ def write_video(
     archive.replace_file(path, content)
 
 
-def _drawn(scene: scenes.Scene, size: tuple[int, int]) -> Frames:
+def _drawn(scene: scenes.Scene, look: Callable[[], Any] | None, size: tuple[int, int]) -> Frames:
+    rendered = renderer.pictures(look(), scene.motion.poses, size) if look else iter(())
     for frame, total in enumerate(scene.motion.returns):
-        image = drawing.draw(scene, frame, size)
+        image = next(rendered, None) or drawing.draw(scene, frame, size)
         caption = f"{frame * scene.motion.seconds_a_frame:.1f} s    return {total:,.0f}"
-        ImageDraw.Draw(image).text((12, 10), caption, fill=(90, 100, 116), font_size=size[1] / 22)
+        ink = (235, 240, 245) if sum(image.getpixel((12, 10))) < 400 else (90, 100, 116)  # type: ignore[arg-type]
+        ImageDraw.Draw(image).text((12, 10), caption, fill=ink, font_size=size[1] / 22)
         yield image
 
 

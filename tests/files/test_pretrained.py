@@ -8,6 +8,7 @@ import pytest
 from results_report import THRESHOLDS
 
 import jars
+from jars import names
 from jars.cli import flags
 from jars.files import policy_file, pretrained
 
@@ -20,7 +21,7 @@ LEAST = {task: levels[-1] for task, levels in THRESHOLDS.items()} | {
 }
 
 
-@pytest.mark.parametrize("task", pretrained.tasks())
+@pytest.mark.parametrize("task", [task for task in pretrained.tasks() if not names.walks(task)])
 def test_each_scores_in_gymnasium(task):
     saved = policy_file.read(f"pretrained:{task}")
     assert saved.task == task

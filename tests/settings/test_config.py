@@ -1,4 +1,5 @@
 import dataclasses
+import functools
 import inspect
 import re
 from pathlib import Path
@@ -40,7 +41,7 @@ def preset(monkeypatch, file):
     """A preset of the tests' own for every task, so that they do not depend on tuning."""
     text = "iterations: 40\nnum_directions: 64\nnum_top: 16\nstep_size: 0.04\nfinal_step_size: 0.01\nseed: 7"
     layer = dataclasses.replace(sources.from_file(file(text, "preset.yaml")), is_preset=True)
-    monkeypatch.setattr(sources, "preset", lambda task: layer)
+    monkeypatch.setattr(sources, "preset", lambda *_: layer)
 
 
 def test_flags_beat_the_file_and_the_file_beats_the_preset(preset, file):
@@ -261,6 +262,7 @@ def test_every_option_of_policy_search_reaches_it_from_the_config(monkeypatch):
         "strategy",
         "mesh",
         "axis_name",
+        "eval_horizon",
     }
     assert (passed["starts"], passed["action_repeat"], passed["observation_clip"]) == ("paired", 2, 5.0)
 
@@ -345,3 +347,13 @@ def test_a_new_strategy_is_one_row(monkeypatch):
     assert build.job(config).population_size == 8
     with pytest.raises(jars.JarsError, match="mine has no step_size"):
         read("lqr", "--strategy", "mine", "--step-size", 1)
+
+
+def test_training_episodes_can_be_shorter_than_those_of_an_evaluation(monkeypatch):
+    passed = {}
+    spy = functools.wraps(jars.policy_search)(lambda *_, **options: passed.update(options))
+    monkeypatch.setattr(build, "policy_search", spy)
+    build.job(read("hopper", "--training-episode-seconds", 2))
+    assert (passed["horizon"], passed["eval_horizon"]) == (250, 1000)
+    with pytest.raises(jars.JarsError, match="needs an environment with a dt"):
+        build.job(read(SLIDE, "--training-episode-seconds", 2))

@@ -1,22 +1,104 @@
-"""MuJoCo Playground's control suite, on MJX. Its other suites download their robots, and are left out."""
+"""MuJoCo Playground's environments, with their own code, on MJX or on the physics of `playground_swap`."""
+
+import functools
+import re
+from typing import Any, NamedTuple
+from unittest import mock
+
+import jax
+import mujoco
 
 from jars.envs.robot import models
-from jars.errors import among, missing_extra
+from jars.envs.spec import Amended
+from jars.envs.walking import robots
+from jars.errors import JarsError, NotSimulated, among, missing_extra
+from jars.physics import interface
 from jars.types import Env
 
 
-def playground_env(name: str) -> Env:
-    """The environment of this name from MuJoCo Playground's control suite."""
+class _State(NamedTuple):
+    """A state whose observation is only what the robot can sense."""
+
+    inner: Any
+    obs: jax.Array
+    reward: jax.Array
+    done: jax.Array
+
+    @property
+    def data(self) -> Any:
+        return self.inner.data
+
+
+def playground_env(name: str, physics: str, *, lanes: bool = True) -> Env:
+    """The environment of this name, on "mjx", "jars" or "mujoco"."""
     with models.quiet():
         try:
-            from mujoco_playground import dm_control_suite
+            from mujoco_playground import dm_control_suite, registry
         except ImportError:
             raise missing_extra(f"playground:{name}", "playground") from None
+        from jars.envs.adapters import playground_swap
 
-        name = among("environment of Playground's control suite", name, dm_control_suite.ALL_ENVS)
-        config = dm_control_suite.get_default_config(name)
+        name = among("environment of Playground", name, registry.ALL_ENVS)
+        config = registry.get_default_config(name)
         # The default is Warp, which is made for NVIDIA's GPUs and sizes its buffers for one population.
-        config.impl = "jax"
-        env = dm_control_suite.load(name, config)
-    env.horizon, env.use_lanes = int(config.episode_length), False
-    return env
+        config.impl = "jax" if physics == "mjx" else physics
+        if physics != "mjx":
+            playground_swap.install()
+        env = _control(name, config) if name in dm_control_suite.ALL_ENVS else _robot(name, config)
+    env.horizon, env.use_lanes = int(config.episode_length), lanes and physics == "jars"
+    if physics != "mjx":
+        if not isinstance(env.mjx_model, interface.Model):
+            raise NotSimulated(f"the code of {name} chooses its own physics; use --physics mjx")
+        env.backend = "native" if physics == "jars" else physics
+        env.shortfalls = lambda state: {
+            "solver_capped": state.data.unsolved,
+            "contacts_full": state.data.overflowed,
+        }
+    if physics == "jars":
+        env.on_mujoco = functools.partial(playground_env, name, "mujoco")
+    if name in dm_control_suite.ALL_ENVS:
+        return env
+    env.jars_look = lambda: env.mj_model
+    return Amended(
+        env,
+        reset=lambda key: _sensed(env.reset(key)),
+        step=lambda state, action: _sensed(env.step(state.inner, action)),
+    )
+
+
+def _sensed(state: Any) -> _State:
+    """The rest of a dictionary is for a critic, and no robot has it."""
+    return _State(
+        state, state.obs["state"] if isinstance(state.obs, dict) else state.obs, state.reward, state.done
+    )
+
+
+def _control(name: str, config: Any) -> Any:
+    from mujoco_playground import dm_control_suite
+
+    # Its Reachers compare versions as text, in which 3.17 comes before 3.3.
+    with mock.patch.object(mujoco, "__version__", max(mujoco.__version__, "3.3.0")):
+        return dm_control_suite.load(name, config)
+
+
+def _robot(name: str, config: Any) -> Any:
+    from mujoco_playground import registry
+    from mujoco_playground._src import mjx_env
+
+    folder = robots.menagerie()
+    how = "clone github.com/google-deepmind/mujoco_menagerie, and set MENAGERIE_ROOT to that folder"
+    # Playground would download it.
+    if not folder.is_dir():
+        raise JarsError(f"playground:{name} needs its robot's files, and there is no {folder}: {how}")
+    try:
+        with mock.patch.object(mjx_env, "MENAGERIE_PATH", type(mjx_env.MENAGERIE_PATH)(folder)):
+            return registry.load(name, config)
+    except (OSError, ValueError) as error:
+        if isinstance(error, JarsError) or not (
+            isinstance(error, OSError) or re.search("open|not found", str(error))
+        ):
+            raise
+        cause = " ".join(str(error).split())
+        raise JarsError(
+            f"playground:{name} needs its robot's files, and {folder} lacks them ({cause}): {how}"
+        ) from None

@@ -124,5 +124,3 @@ def test_a_playground_pole_stays_up_for_a_moment():
     # The control suite pays at most 1 a step, and this pole starts upright.
     np.testing.assert_allclose(step(search.init(jax.random.key(0)))[1].returns, 4.9, atol=0.1)
     assert env.horizon == 1000
-    with pytest.raises(jars.JarsError, match="control suite"):
-        jars.make("playground:Go1JoystickFlatTerrain")

@@ -1,0 +1,13 @@
+task: g1
+iterations: 600
+max_seconds: 1500
+training_episode_seconds: 3
+eval_every: 25
+num_directions: 64
+optimizer: adam
+step_size: 0.015
+final_step_size: 0.0015
+noise_std: 0.06
+final_noise_std: 0.03
+starts: paired
+normalize: false

@@ -1,0 +1,14 @@
+task: go1
+iterations: 1000
+max_seconds: 240
+training_episode_seconds: 4
+eval_every: 50
+eval_episodes: 128
+num_directions: 128
+optimizer: adam
+step_size: 0.015
+final_step_size: 0.001
+noise_std: 0.06
+final_noise_std: 0.02
+starts: paired
+normalize: false

@@ -1,0 +1,79 @@
+"""Puts the native physics, or MuJoCo C, where Playground's code calls MJX.
+
+MJX has several implementations, and a Playground config names one as `impl`. The stand-in for its module adds
+two, and passes every other call on. So environments on MJX go on working in the same process.
+"""
+
+import functools
+import sys
+import types
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import mujoco
+from mujoco import mjx
+from mujoco_playground._src import mjx_env
+
+from jars.envs.robot import engines
+from jars.physics import capped, dynamics, exchange, interface
+from jars.physics.data import Data
+
+
+class _Native(interface.Model):
+    impl = types.SimpleNamespace(value="jars")
+
+    def _read(self) -> Any:
+        return capped.following(super()._read(), self._model)
+
+
+class _OnHost(interface.Model):
+    impl = types.SimpleNamespace(value="mujoco")
+
+    def _read(self) -> Any:
+        return engines.Host(self._model)
+
+    def _compile(self, steps: int) -> Callable[[Data], Data]:
+        def run(data: Data) -> Data:
+            inputs = {name: getattr(data, name) for name in (*exchange.STATE, "ctrl", *exchange.APPLIED)}
+            after = dynamics.without_unknown(self._model, self._constants.run(inputs, steps))
+            return after.replace(**{name: inputs[name] for name in exchange.APPLIED})
+
+        return jax.jit(run)
+
+
+_MODELS = {kind.impl.value: kind for kind in (_Native, _OnHost)}  # type: ignore[attr-defined]
+
+
+class _StandIn:
+    def __getattr__(self, name: str) -> Any:
+        return getattr(mjx, name)
+
+    def put_model(self, m: mujoco.MjModel, *rest: Any, impl: Any = None, **options: Any) -> Any:
+        return _MODELS[impl](m) if impl in _MODELS else mjx.put_model(m, *rest, impl=impl, **options)
+
+    def make_data(self, m: Any, *rest: Any, impl: Any = None, **options: Any) -> Any:
+        is_ours = impl in _MODELS or isinstance(m, interface.Model)
+        return interface.make_data(m) if is_ours else mjx.make_data(m, *rest, impl=impl, **options)
+
+    def forward(self, m: Any, d: Any) -> Any:
+        return (interface if isinstance(m, interface.Model) else mjx).forward(m, d)
+
+    def step(self, m: Any, d: Any) -> Any:
+        return (interface if isinstance(m, interface.Model) else mjx).step(m, d)
+
+
+@functools.cache
+def install() -> None:
+    """Makes the swap, after which `impl` may be "jars" or "mujoco"."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("mujoco_playground.") and vars(module).get("mjx") is mjx:
+            vars(module)["mjx"] = _StandIn()
+    one_by_one = mjx_env.step
+
+    def step(model: Any, data: Any, action: jax.Array, n_substeps: int = 1) -> Any:
+        if isinstance(model, interface.Model):
+            return interface.step(model, data.replace(ctrl=action), n_substeps)
+        return one_by_one(model, data, action, n_substeps)
+
+    mjx_env.step = step

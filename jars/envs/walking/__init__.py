@@ -1,0 +1,1 @@
+"""Any legged robot follows a joystick: `anatomy` reads it, `gait` moves its feet, `task` judges it."""
