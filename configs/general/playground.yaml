@@ -1,15 +1,17 @@
-# For all of Playground's tasks on the native physics. With its start, a run takes at most two minutes.
+# For all of Playground's tasks on the native physics. With its start, a run takes about two minutes.
 physics: jars
-iterations: 4000
-max_seconds: 95
-training_episode_seconds: 5
-eval_every: 25
+iterations: 10000
+max_seconds: 85
+training_episode_seconds: 10
+eval_every: 100
 policy: mlp
-policy_options: {hidden: [32]}
-num_directions: 64
-optimizer: adam
-step_size: 0.02
-final_step_size: 0.008
-decay_iterations: 1500
-noise_std: 0.05
+policy_options: {hidden: [64]}
+num_directions: 16
+optimizer: adamw
+optimizer_options: {weight_decay: 0.03}
+step_size: 0.025
+final_step_size: 0.006
+decay_iterations: 3000
+noise_std: 0.08
+final_noise_std: 0.05
 starts: paired
