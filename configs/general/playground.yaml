@@ -1,4 +1,4 @@
-# For all of Playground's tasks on the native physics. With its start, a run takes about two minutes.
+# For Playground's control suite on the native physics. With its start, a run takes about two minutes.
 physics: jars
 iterations: 10000
 max_seconds: 85

@@ -224,6 +224,13 @@ def _cumulative(name: str) -> Rule:
     return rule
 
 
+def _sort(graph: Graph, *operands: Array, dimension: int, **_: Any) -> list[Array]:
+    """JAX's own functions sort lists of one index, as `jnp.insert` does."""
+    if operands[0].shape[dimension] > 1:
+        raise UnsupportedError("it uses the primitive sort")
+    return list(operands)
+
+
 def _dot(graph: Graph, a: Array, b: Array, *, out: Type, dimension_numbers: Any, **_: Any) -> Array:
     def stack_of_matrices(x: Array, contracted: Any, batch: Any) -> list[list[list[Node]]]:
         free = [axis for axis in range(x.ndim) if axis not in (*contracted, *batch)]
@@ -332,6 +339,7 @@ RULES: dict[str, Rule] = {
     "reduce_xor": _reduce("xor"),
     "argmax": _arg_extreme(Node.__gt__),
     "argmin": _arg_extreme(Node.__lt__),
+    "sort": _sort,
     "dot_general": _dot,
     "threefry2x32": _threefry,
     "iota_2x32_shape": _counters,

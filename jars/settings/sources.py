@@ -13,6 +13,11 @@ from jars.settings import values, yaml_text
 from jars.settings.config import SETTINGS, SPELLINGS
 
 BY_DEFAULT = "the default"
+# How its tasks' names begin. Asking Playground would import it for every command.
+_CONTROL_SUITE = (
+    *("acrobot", "ballincup", "cartpole", "cheetah", "finger", "fish", "hopper", "humanoid"),
+    *("pendulum", "pointmass", "reacher", "swimmer", "walker"),
+)
 _FLAGS_ONLY = {"dir_path": "--out"} | {
     name: f"--{name.replace('_', '-')}"
     for name in (
@@ -79,7 +84,7 @@ def preset(task: str, physics: str | None = None) -> Source:
     """The task's tuned settings, if it has any.
 
     For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none takes Connect Four's.
-    All model files share one, and so do Playground's tasks, unless `physics` chooses another than ours.
+    All model files share one. So do Playground's control suite and its robots, on our `physics`.
     """
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
@@ -89,10 +94,11 @@ def preset(task: str, physics: str | None = None) -> Source:
     if names.family(task) == "pgx":
         games = {letters(f"pgx:{path.stem}"): path for path in folder.glob("pgx/*.yaml")}
         path = games.get(letters(task), games["pgx:connectfour"])
-    if names.family(task) == "scene" or (
-        names.family(task) == "playground" and physics in (None, names.OURS)
-    ):
-        path = folder / "general" / f"{names.family(task)}.yaml"
+    if names.family(task) == "scene":
+        path = folder / "general" / "scene.yaml"
+    if names.family(task) == "playground" and physics in (None, names.OURS):
+        is_control = letters(task.partition(":")[2]).startswith(_CONTROL_SUITE)
+        path = folder / "general" / ("playground.yaml" if is_control else "playground_robot.yaml")
     source = from_file(path) if path else Source()
     if "physics" in source.settings:
         source.origins["physics"] = BY_DEFAULT

@@ -211,3 +211,7 @@ def test_random_numbers(make_key):
         ]
 
     check(function, jax.random.split(make_key(0), 50), np.arange(50))
+
+
+def test_insert_whose_one_index_jax_sorts():
+    check(lambda x, at: jnp.insert(x, at, 9.0), np.arange(12.0).reshape(4, 3), np.arange(4))

@@ -7,6 +7,7 @@ import yaml
 
 import jars
 from jars.cli import flags
+from jars.settings.sources import preset
 
 
 def observations(env, steps=5):
@@ -59,3 +60,10 @@ def test_the_preset_gives_way_to_a_command_from_before_it():
     typed = "playground:CheetahRun", "--policy-options", "{bias: true}", "-n", "9000", "--horizon", "1000"
     config = flags.read(typed).config
     assert (config.policy, config.max_seconds, config.training_episode_seconds) == ("linear", None, None)
+
+
+def test_only_the_control_suite_gets_wide_noise():
+    from mujoco_playground import dm_control_suite, registry
+
+    wide = {name for name in registry.ALL_ENVS if preset(f"playground:{name}").settings["noise_std"] > 0.05}
+    assert wide == set(dm_control_suite.ALL_ENVS)

@@ -1,0 +1,13 @@
+# For Playground's locomotion and manipulation tasks on the native physics.
+physics: jars
+iterations: 10000
+max_seconds: 240
+training_episode_seconds: 4
+eval_every: 50
+policy_options: {bias: true}
+num_directions: 32
+optimizer: adam
+# With wider noise every member falls at once, and their rewards, which stop at 0, all tie.
+step_size: 0.002
+noise_std: 0.01
+starts: paired
