@@ -20,7 +20,7 @@ FLOOR = '<geom type="plane" size="1 1 1"/>'
 SLIDES = '<joint name="a" type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/><joint type="slide"/>'
 
 
-@pytest.mark.parametrize("seed", [*range(3), *(pytest.param(seed, marks=slow) for seed in range(3, 24))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=slow) for seed in range(2, 24))])
 def test_a_random_model_agrees(seed):
     model = models.load(random_models.random_model(seed))
     with emulator.on_back_end("cuda" if seed % 3 == 2 else "cpu", assemble=False):
@@ -82,6 +82,7 @@ def test_a_hard_case_ends_where_mujoco_does(name, lanes):
     np.testing.assert_allclose(ours, data.qpos, atol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_model_in_float64_has_derivatives_and_runs_by_vmap():
     env = jars.make(task_of(HARD["no friction"][0], observation=lambda d: d.qvel), lanes=False)
     states = jax.vmap(env.state_at)(np.float32([[0, 0, 0], [0, 0, -0.021]]), np.zeros((2, 3)))

@@ -122,6 +122,7 @@ def test_a_simplified_model_says_what_it_dropped_and_keeps_the_rest():
         jars.make(task_of(STOOL), physics="mujoco", simplify="feet_only")
 
 
+@pytest.mark.slow
 def test_a_run_remembers_how_it_was_simplified(jars_command, tmp_path):
     (code := tmp_path / "stool.py").write_text(
         f"import jars\ntask = jars.Task(model={STOOL!r}, "

@@ -84,6 +84,7 @@ task = jars.Task(model="puck.xml", horizon=9, observation=lambda d: d.qvel, rewa
 """
 
 
+@pytest.mark.slow
 def test_a_changed_model_is_noticed_and_the_best_policy_scored_afresh(jars_command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     Path("puck.py").write_text(TASK)

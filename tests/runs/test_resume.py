@@ -43,6 +43,7 @@ def test_ten_generations_equal_five_and_five(jars_command, slide, finished, outc
     assert np.all(np.diff([line["seconds"] for line in metrics(tmp_path)]) > 0)
 
 
+@pytest.mark.slow
 def test_a_race_resumes_within_a_turn(jars_command, slide, outcome, tmp_path):
     racing = (*slide, "--entrants", 3, "--turn-iterations", 2)
     jars_command(*racing, "--iterations", 12, "--out", tmp_path / "whole")
