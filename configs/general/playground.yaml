@@ -15,6 +15,6 @@ decay_iterations: 3000
 noise_std: 0.08
 final_noise_std: 0.05
 starts: paired
-# Some starts settle on kneeling or on lying down, which shows within a turn.
+# Some starts settle on a poor gait, which shows within a turn.
 entrants: 2
 turn_iterations: 800

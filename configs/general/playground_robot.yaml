@@ -7,7 +7,7 @@ eval_every: 50
 policy_options: {bias: true}
 num_directions: 32
 optimizer: adam
-# With wider noise every member falls at once, and their rewards, which stop at 0, all tie.
+# With wider noise the members fall at once, and their returns stay near 0.
 step_size: 0.002
 noise_std: 0.01
 starts: paired

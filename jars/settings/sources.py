@@ -13,7 +13,7 @@ from jars.settings import values, yaml_text
 from jars.settings.config import SETTINGS, SPELLINGS
 
 BY_DEFAULT = "the default"
-# How its tasks' names begin. Asking Playground would import it for every command.
+# How the names in Playground's control suite begin. Settings are read without that extra.
 _CONTROL_SUITE = (
     *("acrobot", "ballincup", "cartpole", "cheetah", "finger", "fish", "hopper", "humanoid"),
     *("pendulum", "pointmass", "reacher", "swimmer", "walker"),
