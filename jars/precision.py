@@ -10,6 +10,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
@@ -29,6 +30,16 @@ def in_float64(f: Callable[..., PyTree]) -> Callable[..., PyTree]:
         return cast(f(*cast(arguments, jnp.float32, jnp.float64)), jnp.float64, jnp.float32)
 
     return lambda *arguments: _call(widened, *jax.tree.map(jnp.asarray, arguments))
+
+
+def narrowed(constant: Any) -> Any:
+    """A NumPy array of indices as int32. Anything else stays as it is.
+
+    JAX remembers the type that it gave a 64-bit array, even once its mode has changed. So an array that
+    outlives a trace, and that `in_float64` may read too, must have 32 bits.
+    """
+    is_wide = isinstance(constant, np.ndarray) and constant.dtype == np.int64
+    return constant.astype(np.int32) if is_wide else constant
 
 
 def _call(f: Callable[..., PyTree], *arguments: PyTree) -> PyTree:

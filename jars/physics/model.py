@@ -7,9 +7,11 @@ ones, and that is what makes a planar robot cheap. Fields typed `Any` may be tra
 from collections.abc import Container
 from typing import Any, NamedTuple
 
+import jax
 import mujoco
 import numpy as np
 
+from jars import precision
 from jars.physics import (
     actuators,
     conditioning,
@@ -159,7 +161,7 @@ def read(model: mujoco.MjModel, dropped: Container[tuple[int, int]] = ()) -> Mod
         for i in range(model.njnt)
     )
     links = equality_table.links(model)
-    return Model(
+    constants = Model(
         _options(model, *conditioning.measure(model, contacts, links)),
         clean(model.qpos0),
         clean(model.qpos_spring),
@@ -184,6 +186,7 @@ def read(model: mujoco.MjModel, dropped: Container[tuple[int, int]] = ()) -> Mod
         contacts,
         sensor_table.read(model),
     )
+    return jax.tree.map(precision.narrowed, constants)
 
 
 def _options(model: mujoco.MjModel, stiffness_ratio: float, least_compliance: float) -> Options:

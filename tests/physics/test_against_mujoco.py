@@ -1,6 +1,8 @@
 """Whole models against MuJoCo C: random ones, stiff ones, and those with more state than their joints'."""
 
 import dataclasses
+import functools
+import sys
 
 import emulator
 import jax
@@ -12,6 +14,7 @@ import random_models
 import jars
 from jars.envs.robot import models
 from jars.errors import JarsError
+from jars.physics import model as constants
 from jars.physics import solver
 from jars.runs import agreement
 
@@ -28,6 +31,24 @@ def test_a_random_model_agrees(seed):
     assert found.typical < agreement.BAR and found.unsolved == 0 and found.forces.max() > 0
     # In a jam a sensor reads the small difference of forces of many kilonewtons, which float32 has rounded.
     assert np.quantile(found.sensor_errors / np.maximum(found.forces / 100, 1), 0.9) < agreement.BAR
+
+
+def wide_arrays(value, path):
+    if isinstance(value, np.ndarray) and value.dtype.itemsize == 8:
+        yield path
+    elif isinstance(value, functools.partial):
+        yield from wide_arrays(value.args, path)
+    elif isinstance(value, dict | tuple | list):
+        for name, part in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from wide_arrays(part, f"{path}.{name}")
+
+
+def test_no_lasting_array_has_64_bits():
+    # After a float32 model, JAX would hand a float64 one the same array with 32 bits. See `narrowed`.
+    lasting = {name: vars(module) for name, module in sys.modules.items() if name.startswith("jars.physics")}
+    for seed in range(24):
+        lasting[seed] = constants.read(models.load(random_models.random_model(seed)))
+    assert not list(wide_arrays(lasting, ""))
 
 
 def task_of(world, top="", actuator='<motor joint="a"/>', **options):

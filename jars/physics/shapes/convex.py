@@ -22,12 +22,7 @@ _PARTNERS = {
     "mesh": ("mesh",),
 }
 # Which entry of `geom_size` stretches a core along each of its axes.
-_SIZE_ALONG_AXES = {
-    "capsule": np.array([1, 1, 1]),
-    "ellipsoid": np.array([0, 1, 2]),
-    "cylinder": np.array([0, 0, 1]),
-    "box": np.array([0, 1, 2]),
-}
+_SIZE_ALONG_AXES = {"capsule": (1, 1, 1), "ellipsoid": (0, 1, 2), "cylinder": (0, 0, 1), "box": (0, 1, 2)}
 
 
 def collider(model: mujoco.MjModel, shapes: tuple[str, str]) -> Collider | None:
@@ -145,7 +140,7 @@ def _with_derivatives(shapes: tuple[str, str], first: Solid, second: Solid, touc
         change = Solid(*(now - then for now, then in zip(solid, still, strict=True)))
         local = (surface - cores.radius(shape, still) * outward - still.centre) @ still.rotation
         axes = _SIZE_ALONG_AXES.get(shape)
-        growth = 0 if axes is None else change.size[axes] / still.size[axes]
+        growth = 0 if axes is None else change.size[np.array(axes)] / still.size[np.array(axes)]
         moved = change.centre + local @ change.rotation.T + (local * growth) @ still.rotation.T
         return moved + cores.radius(shape, change) * outward
 

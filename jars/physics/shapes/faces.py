@@ -12,8 +12,7 @@ from jars.physics.shapes.closest import Feature
 from jars.physics.shapes.hulls import Hulls
 
 # MuJoCo takes a cylinder's end for a regular polygon.
-_RIM_ANGLES = np.arange(16) * np.pi / 8
-_RIM = np.stack([np.cos(_RIM_ANGLES), np.sin(_RIM_ANGLES)], 1).astype(np.float32)
+_RIM = np.stack([wave(np.arange(16) * np.pi / 8) for wave in (np.cos, np.sin)], 1).astype(np.float32)
 _ON_RIM = 0.999  # of the radius
 
 

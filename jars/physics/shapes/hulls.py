@@ -204,8 +204,8 @@ def _feet(vertices: np.ndarray, outline: np.ndarray) -> np.ndarray:
 
 
 _OTHER_CORNERS = {
-    3: np.array([[1, 2, -1], [2, 0, -1], [0, 1, -1]]),
-    4: np.array([[1, 2, 3], [2, 3, 0], [3, 0, 1], [0, 1, 2]]),
+    3: np.array([[1, 2, -1], [2, 0, -1], [0, 1, -1]], np.int32),
+    4: np.array([[1, 2, 3], [2, 3, 0], [3, 0, 1], [0, 1, 2]], np.int32),
 }
 
 
