@@ -89,6 +89,7 @@ class Population(NamedTuple):
         centre: PyTree,
         scaling: Scaling,
         key: jax.Array,
+        /,
         **options: PyTree,
     ) -> tuple[PyTree, Results]:
         """Plays every member, and returns what `draw` carried along with the results.
@@ -173,6 +174,7 @@ def scores_of(
     mesh: Mesh | None = None,
     *,
     shortfalls: bool = False,
+    **options: PyTree,
 ) -> Scores:
     """Plays episodes of one unperturbed policy. `shortfalls` adds the physics' own to the outcomes."""
     check_count("episodes", episodes)
@@ -181,7 +183,7 @@ def scores_of(
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (len(numbers), *x.shape)), params), None
 
     copies = Population(episodes, horizon, mesh=mesh)
-    _, results = copies.play(draw, run, (actor.params,), actor.scaling, key)
+    _, results = copies.play(draw, run, (actor.params,), actor.scaling, key, **options)
     return Scores(
         results.returns,
         {k: v for k, v in results.outcomes.items() if shortfalls or k not in rollout.SHORTFALLS},

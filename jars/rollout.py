@@ -1,5 +1,6 @@
 """Episodes: one policy in one world, batched from outside."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import NamedTuple
@@ -7,7 +8,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars import normalizer, varying
+from jars import factored, normalizer, varying
 from jars.actor import Controller
 from jars.envs.spec import ABSURD, WIDEST_IN_A_KERNEL, spec_of
 from jars.kernels import UnsupportedError, lanes, paths
@@ -40,7 +41,8 @@ class Episode(NamedTuple):
 
 
 # (params [n, ...], scaling, keys [n, 2], horizons [n]) -> episodes [n]: the seam to the environment.
-# One that can scale rewards also takes the keyword `reward_scaling`.
+# One that can scale rewards also takes the keyword `reward_scaling`. One that takes `centre` then
+# gets offsets from it as its params; see `factored`.
 Evaluate = Callable[..., Episode]
 
 
@@ -153,18 +155,18 @@ def _loop(
 
 def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
     """Batches `run_episode`: through the lane compiler where it applies, and otherwise by `vmap`."""
-    episode = functools.partial(run_episode, env, controller, action_repeat)
     use_lanes = strict or spec_of(env).use_lanes
     is_too_wide = use_lanes and not strict and controller.num_features > WIDEST_IN_A_KERNEL
 
     # Under `jit`, training and evaluation share one trace of the episode, whatever their batch sizes.
     @jax.jit
-    def precise_episode(*args: PyTree) -> Episode:
+    def precise_episode(centre: PyTree, *args: PyTree) -> Episode:
+        policy = controller.policy if centre is None else factored.around(controller.policy, centre)
         with jax.default_matmul_precision("highest"):
-            return episode(*args)
+            return run_episode(env, dataclasses.replace(controller, policy=policy), action_repeat, *args)
 
     batch = functools.partial(lanes, strict=strict) if use_lanes and not is_too_wide else jax.vmap
-    batched = batch(precise_episode, (0, None, 0, 0, None))
+    batched = batch(precise_episode, (None, 0, None, 0, 0, None))
 
     def evaluate(
         params: PyTree,
@@ -172,10 +174,11 @@ def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, stric
         keys: jax.Array,
         horizons: jax.Array,
         reward_scaling: RewardScaling | None = None,
+        centre: PyTree = None,
     ) -> Episode:
         if is_too_wide:
             paths.fall_back(UnsupportedError(f"it observes over {WIDEST_IN_A_KERNEL:,} numbers"), strict)
-        return batched(params, scaling, keys, horizons, reward_scaling)
+        return batched(centre, params, scaling, keys, horizons, reward_scaling)
 
     return evaluate
 

@@ -1,5 +1,6 @@
 """The fused generation: perturb, roll out, update the parameters, update the statistics."""
 
+import dataclasses
 import functools
 import inspect
 from collections.abc import Callable
@@ -13,7 +14,7 @@ from jars import counts, devices, keys, normalizer
 from jars.actor import Actor, Controller
 from jars.envs.spec import check_shift, spec_of
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
-from jars.normalizer import Moments, RewardScaling, Statistics
+from jars.normalizer import Moments, Statistics
 from jars.policies import Policy
 from jars.population import (
     START_GROUPS,
@@ -26,6 +27,7 @@ from jars.population import (
 from jars.rollout import Evaluate
 from jars.space_maps import OutputMap
 from jars.strategies.base import Strategy, check_strategy
+from jars.strategies.directions import LowRankAsk
 from jars.types import Env, PyTree
 
 
@@ -145,7 +147,10 @@ def policy_search(
     def run(output_map: OutputMap | None) -> Evaluate:
         return evaluator_for(env, fitted(output_map), action_repeat=action_repeat, strict=strict)
 
-    if "reward_scaling" not in inspect.signature(run(None)).parameters and scale_rewards:
+    keywords, draw = inspect.signature(run(None)).parameters, strategy.ask
+    if is_factored := isinstance(draw, LowRankAsk) and "centre" in keywords:
+        draw = draw.offsets  # type: ignore[attr-defined]
+    if "reward_scaling" not in keywords and scale_rewards:
         raise JarsError("scale_rewards does not apply: this environment's evaluator takes no reward_scaling")
 
     def init(key: jax.Array, start: Actor | None = None) -> SearchState:
@@ -155,7 +160,7 @@ def policy_search(
         counters, kept = (jnp.int32(0), counts.from_int(0)), controller.map_kept_from(start)
         return SearchState(strategy.init(params), statistics, key, *counters, returns, kept)
 
-    def reward_options(returns: Statistics | None) -> dict[str, RewardScaling]:
+    def reward_options(returns: Statistics | None) -> dict[str, PyTree]:
         if returns is None:
             return {}
         return {"reward_scaling": normalizer.reward_scaling(returns, shift, reward_clip, reward_discount)}
@@ -167,8 +172,9 @@ def policy_search(
         with jax.named_scope("roll_out"):
             centre = keys.threefry(noise_key), state.strategy
             scaling, options = controller.scaling(state.statistics), reward_options(state.return_statistics)
+            options |= {"centre": state.params} if is_factored else {}
             asked, results = population.play(
-                strategy.ask, run(state.output_map), centre, scaling, start_key, **options
+                draw, run(state.output_map), centre, scaling, start_key, **options
             )
         with jax.named_scope("update"):
             told = strategy.tell(asked, results.fitness)
@@ -182,7 +188,13 @@ def policy_search(
         return Actor(fitted(state.output_map), state.params, controller.scaling(state.statistics))
 
     def score(state: SearchState, key: jax.Array, episodes: int) -> Scores:
-        return scores_of(run(state.output_map), actor(state), key, episodes, scored, mesh)
+        policy, options = actor(state), {}
+        if is_factored:
+            # As offsets of zero, it shares the kernel of training, and is not copied for each episode.
+            offsets = jax.eval_shape(draw, state.key, state.strategy)[0]
+            zeros = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), offsets)
+            policy, options = dataclasses.replace(policy, params=zeros), {"centre": state.params}
+        return scores_of(run(state.output_map), policy, key, episodes, scored, mesh, **options)
 
     return Search(init, step, actor, score)
 

@@ -72,14 +72,21 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
             say("")
 
 
-def sum_up(job: Job, run: Path, progress: Progress, stop: Stop, in_mujoco: dict | None) -> None:
+def sum_up(
+    job: Job, run: Path, progress: Progress, stop: Stop, fresh: float | None, in_mujoco: dict | None
+) -> None:
     """Says how a run ended, where its files are, and what to do next."""
     line, best, path = progress.line, progress.best, shlex.quote(str(run))
     say(
         f"{stop.reason} after {line['iteration']:,} generations: "
         f"{line['episodes']:,} episodes and {line['env_steps']:,} steps in {line['seconds']:.1f} s."
     )
-    score = f"return {figure(best.eval_return)} at generation {best.iteration}" if best else "no score"
+    if best is None:
+        score = "no score"
+    elif fresh is None:
+        score = f"best evaluation {figure(best.eval_return)}, at generation {best.iteration}"
+    else:
+        score = f"return {figure(fresh)} in fresh episodes, from generation {best.iteration}"
     say(f"Policy:   {run / folder.POLICY} ({score})")
     if in_mujoco:
         say(f"MuJoCo C: {scored(in_mujoco)}")

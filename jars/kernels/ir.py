@@ -14,6 +14,8 @@ Operations:
     libm                                 `detail` names a function of C's maths library
     table, take                          a row of values, and its entry at an index that is in range;
                                          a table of constants has no arguments, and their bytes as `detail`
+    operand                              a table of a whole operand; `detail` is its number and its length.
+                                         A `take` from one adds its own `detail` to the index
     space, put                           `detail` entries of memory, and a write to one; see `memory`
     variable, final                      a variable's value inside its region, and after it
 """
@@ -163,9 +165,11 @@ class Variable(Node):
 
 
 def entries(node: Node) -> int:
-    """How many values a table of computed values or a space holds; 0 for any other node."""
+    """How many values an operand, a space or a table of computed values holds; 0 for any other node."""
     if isinstance(node, Variable):
         return node.length
+    if node.op == "operand":
+        return node.detail[1]
     return node.detail if node.op == "space" else len(node.args) * (node.op == "table")
 
 
@@ -175,7 +179,10 @@ def is_constant_table(node: Node) -> bool:
 
 
 class Function(NamedTuple):
-    """A whole program. Each operand and result is a flat list of scalars, with booleans as bytes."""
+    """A whole program. Each operand and result is a flat list of scalars, with booleans as bytes.
+
+    An operand that stays in memory is one `operand` node.
+    """
 
     scope: Scope
     operands: list[list[Node]]

@@ -23,6 +23,11 @@ class Clock:
         self.time = 0
         self._loops: list[tuple[int, set[Slot]]] = []  # when each open loop began, and its older slots
 
+    @property
+    def is_in_a_loop(self) -> bool:
+        """Whether the walk is within a loop's body."""
+        return bool(self._loops)
+
     def read(self, slot: Slot) -> None:
         """Notes that a slot is read now."""
         slot.end = max(slot.end, self.time)

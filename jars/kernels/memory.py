@@ -17,6 +17,7 @@ from jars.kernels.arrays import Array
 from jars.kernels.elementary import clamp
 from jars.kernels.graph import Graph
 from jars.kernels.ir import BOOL, I32, Node, UnsupportedError
+from jars.kernels.products import Matrix
 
 
 class Constant:
@@ -98,6 +99,8 @@ class Buffer:
 
 def unrolled(value: Any) -> Array:
     """Any value as an ordinary array, for a primitive that knows no other."""
+    if isinstance(value, Matrix):
+        value.unroll()
     if not isinstance(value, Buffer):
         return value.nodes if isinstance(value, Constant) else value
     storage = value.storage

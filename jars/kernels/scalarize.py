@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 
 from jars import buffers
-from jars.kernels import arrays, indexing, memory
+from jars.kernels import arrays, indexing, memory, products
 from jars.kernels.arrays import Array
 from jars.kernels.graph import Graph
 from jars.kernels.ir import BOOL, I32, U8, Function, Node, Region, Scope, UnsupportedError, Variable
@@ -27,14 +27,28 @@ _LARGE = 2048
 
 def scalarize(program: Program, platform: str) -> Function:
     """The scalar IR of a program. `platform` is "cpu" or "cuda", and decides very few operations."""
-    graph = Graph(platform)
-    operands, inputs = [], []
+    matrices = {number for number, operand in enumerate(program.types) if products.is_large(operand)}
+    program = prune(program)
+    while True:
+        try:
+            return _scalarize(program, Graph(platform), matrices)
+        except products.MustUnrollError as error:
+            matrices.remove(error.args[0])
+
+
+def _scalarize(program: Program, graph: Graph, matrices: set[int]) -> Function:
+    operands: list[list[Node]] = []
+    inputs: list[Any] = []
     for number, (shape, dtype) in enumerate(program.types):
+        if number in matrices:
+            operands.append([graph.node("operand", dtype, (), (number, shape[0] * shape[1]))])
+            inputs.append(products.Matrix(operands[-1][0], shape, (shape[1], 1)))
+            continue
         arrays.check_size(shape)
         stored = U8 if dtype == BOOL else dtype
         operands.append([graph.node("input", stored, (), (number, i)) for i in range(int(np.prod(shape)))])
         inputs.append(arrays.build((node.to(dtype) for node in operands[-1]), shape))
-    outputs = map(memory.unrolled, _Interpreter(graph).run(prune(program), inputs))
+    outputs = map(memory.unrolled, _Interpreter(graph).run(program, inputs))
     results = [[node.to(U8) if node.dtype == BOOL else node for node in output.flat] for output in outputs]
     return Function(graph.root, operands, results)
 
@@ -95,6 +109,13 @@ class _Interpreter:
         """The result of an equation that leaves its array in memory. None for any other."""
         if equation.name == "name" and equation.params["name"] == buffers.NAME and 0 not in operands[0].shape:
             return memory.Buffer.blank(self.graph, *equation.types[0])
+        if matrices := [x for x in operands if isinstance(x, products.Matrix)]:
+            if equation.name == "transpose":
+                return matrices[0].transposed(equation.params["permutation"])
+            if equation.name == "dot_general" and len(matrices) == 1:
+                pair = (x if x is matrices[0] else memory.unrolled(x) for x in operands)
+                return products.dot(self.graph, *pair, out=equation.types[0], **equation.params)
+            return operands if equation.name in IDENTITIES else None
         if operands and isinstance(constant := operands[0], memory.Constant):
             if equation.name in ("dynamic_slice", "gather"):
                 indices = map(memory.unrolled, operands[1:])

@@ -18,7 +18,7 @@ from jars.kernels.ir import BOOL, Function, Node, Region, Scope, Variable
 _GUESSED_TRIPS = 3
 
 # These are never computed: they are constants, or stand in storage already.
-_STORED = frozenset({"const", "input", "variable", "final"})
+_STORED = frozenset({"const", "input", "operand", "variable", "final"})
 
 
 class Store(NamedTuple):
@@ -37,6 +37,14 @@ class Control(NamedTuple):
 
 
 Step = Node | Store | Control
+
+
+def inputs_of(step: Node | Store) -> tuple[Node, ...]:
+    """The values that a step reads. A store to a table also reads the counter that says where."""
+    if isinstance(step, Node):
+        return step.args
+    counter = step.variable.region.counter if step.variable.length else None
+    return (step.value,) if counter is None else (step.value, counter)
 
 
 class Refill(NamedTuple):
@@ -279,6 +287,8 @@ def describe(program: Schedule) -> str:
         node = _variable_of(node) if node.op == "final" else node
         if node.op == "const":
             return str(node.detail)
+        if node.op == "operand":
+            return f"in{node.detail[0]}"
         if node.op == "input":
             return "fresh" if node.detail is None else "in{}[{}]".format(*node.detail)
         return names.setdefault(node, f"{'v' if node.op == 'variable' else '%'}{len(names)}")
@@ -296,8 +306,9 @@ def describe(program: Schedule) -> str:
                 yield f"{indent}{keyword} {name(step.region.condition)}:{trips}"
                 yield from lines(step.body, indent + "  ")
             else:
-                operation = step.detail if step.op == "libm" else step.op
-                yield f"{indent}{name(step)}: {step.dtype} = {operation} {' '.join(map(name, step.args))}"
+                words = [step.detail if step.op == "libm" else step.op, *map(name, step.args)]
+                words += [f"+ {step.detail}"] if step.op == "take" and step.detail else []
+                yield f"{indent}{name(step)}: {step.dtype} = {' '.join(words)}"
 
     for number, variables in enumerate(program.results):
         names.update({variable: f"out{number}[{i}]" for i, variable in enumerate(variables)})

@@ -8,6 +8,7 @@ import jax
 
 from jars.actor import Controller
 from jars.errors import JarsError
+from jars.strategies import directions
 from jars.types import PyTree
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
@@ -18,10 +19,11 @@ def size_of(shapes: PyTree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def episode_bytes(controller: Controller) -> int:
+def episode_bytes(controller: Controller, rank: int | None = None) -> int:
     """A low estimate for one episode: its noise and parameters, its moments and their pooling."""
-    params = size_of(jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0))))
-    return 3 * params + 4 * 4 * controller.num_features + 64
+    params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
+    own = size_of(params) if rank is None else 4 * directions.count(params, rank)
+    return 3 * own + 4 * 4 * controller.num_features + 64
 
 
 def check(what: str, needed: int, advice: str) -> None:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import mujoco
 
 from jars import varying
-from jars.physics import inertia, solver
+from jars.physics import inertia, recall, solver
 from jars.physics.constraints import Group, add_over
 from jars.physics.model import Model
 from jars.types import PyTree
@@ -50,10 +50,11 @@ def solve(
         (free, guess),
     )
 
+    placed = recall.placed(groups, remembers=False)
+
     def iterate(carry: PyTree) -> PyTree:
         qacc, count, _ = carry
-        target = solver.minimum(mass, force, groups, qacc)
-        wrong = add_over(groups, lambda both, row: row.switches(*both), jnp.bool_(False), (qacc, target))
+        target, wrong, _ = solver.newton_step(mass, force, placed, qacc, recall.blank())
         found = jax.lax.cond(
             wrong, lambda: solver.search(mass, force, groups, qacc, target, _LONGEST), lambda: target
         )

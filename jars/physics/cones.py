@@ -31,18 +31,22 @@ class Cone(NamedTuple):
         slack = self._slack(qacc)
         return -self.stiffness * self.scale * self._project(slack, slack)
 
-    def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
+    def sides(self, qacc: jax.Array) -> jax.Array:
+        """Its cost is not made of quadratic pieces, so it takes the slack itself to choose one."""
+        return self._slack(qacc)
+
+    def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As for a `Row`. The cost has degree 2, so its gradient is its Hessian times the slack."""
         scaled = self.scale[:, None] * jnp.concatenate([self.jacobian, self.reference[:, None]], 1)
-        projected = jax.vmap(self._project, (None, 1), 1)(self._slack(qacc), scaled)
+        projected = jax.vmap(self._project, (None, 1), 1)(sides, scaled)
         both = (self.stiffness * scaled[:, :-1]).T @ projected
         return both[:, :-1], both[:, -1]
 
-    def switches(self, guess: jax.Array, qacc: jax.Array) -> jax.Array:
+    def switches(self, sides: jax.Array, qacc: jax.Array) -> jax.Array:
         """As for a `Row`."""
         slack, kind = self._slack(qacc), qacc.dtype.name
         exact, size = self._project(slack, slack), self.scale * self.reference
-        error = self._project(self._slack(guess), slack) - exact
+        error = self._project(sides, slack) - exact
         allowed = _NEAR**2 * (exact @ exact) + _NOISE[kind] ** 2 * (size @ size)
         return (self.stiffness > 0) & (error @ error > allowed)
 

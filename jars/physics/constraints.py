@@ -48,16 +48,24 @@ class Row(NamedTuple):
         """Its part of the solver's cost."""
         return self.stiffness * jnp.sum(jnp.minimum(self.slack(qacc), 0.0) ** 2) / 2
 
-    def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """What it adds to Newton's matrix and force, for as long as its edges act as they do at `qacc`."""
-        weighted = self.edges.T * jnp.where(self.slack(qacc) < 0, self.stiffness, 0.0)
+    def sides(self, qacc: jax.Array) -> jax.Array:
+        """Which piece of its cost holds at `qacc`: whether each edge pushes."""
+        return self.slack(qacc) < 0
+
+    def count_sides(self) -> int:
+        """The length of `sides`."""
+        return self.reference.shape[-1]
+
+    def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """What that piece adds to Newton's matrix and force."""
+        weighted = self.edges.T * jnp.where(sides, self.stiffness, 0.0)
         matrix = self.jacobian.T @ ((weighted @ self.edges) @ self.jacobian)
         return matrix, (weighted @ self.reference) @ self.jacobian
 
-    def switches(self, guess: jax.Array, qacc: jax.Array) -> jax.Array:
-        """Whether an edge acts otherwise at `qacc` than at `guess`."""
-        before, after = self.slack(guess), self.slack(qacc)
-        return jnp.any(jnp.where(before < 0, after, -after) > _TIE[qacc.dtype.name] * jnp.abs(self.reference))
+    def switches(self, sides: jax.Array, qacc: jax.Array) -> jax.Array:
+        """Whether another piece holds at `qacc`."""
+        slack = self.slack(qacc)
+        return jnp.any(jnp.where(sides, slack, -slack) > _TIE[qacc.dtype.name] * jnp.abs(self.reference))
 
     def derivatives(self, qacc: jax.Array, step: jax.Array) -> jax.Array:
         """The slope and the curvature of its cost along a step."""
@@ -82,19 +90,22 @@ class Friction(NamedTuple):
         force = self.force(qacc)
         return force @ (self._to_stick(qacc) - force / 2) / self.stiffness
 
-    def quadratic(self, qacc: jax.Array) -> tuple[jax.Array, jax.Array]:
-        """As for a `Row`."""
-        sticks = jnp.abs(self._to_stick(qacc)) < self.loss
-        force = jnp.where(sticks, self.stiffness * self.reference, self.force(qacc))
-        return (
-            self.jacobian.T * jnp.where(sticks, self.stiffness, 0.0)
-        ) @ self.jacobian, force @ self.jacobian
+    def sides(self, qacc: jax.Array) -> jax.Array:
+        """Whether it slips against a force of `loss`, and whether against minus that."""
+        return jnp.concatenate([self._to_stick(qacc), -self._to_stick(qacc)]) >= self.loss
 
-    def switches(self, guess: jax.Array, qacc: jax.Array) -> jax.Array:
+    def count_sides(self) -> int:
         """As for a `Row`."""
-        assumed = jnp.where(
-            jnp.abs(self._to_stick(guess)) < self.loss, self._to_stick(qacc), self.force(guess)
-        )
+        return 2
+
+    def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
+        """As for a `Row`."""
+        matrix = (self.jacobian.T * jnp.where(sides.any(), 0.0, self.stiffness)) @ self.jacobian
+        return matrix, self._unless_slipping(sides, self.stiffness * self.reference) * self.jacobian[0]
+
+    def switches(self, sides: jax.Array, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        assumed = self._unless_slipping(sides, self._to_stick(qacc))
         noise = _TIE[qacc.dtype.name] * (self.loss + self.stiffness * jnp.abs(self.reference))
         return jnp.any(jnp.abs(assumed - self.force(qacc)) > noise)
 
@@ -103,6 +114,9 @@ class Friction(NamedTuple):
         rate, sticks = self.jacobian @ step, jnp.abs(self._to_stick(qacc)) < self.loss
         return jnp.stack([-self.force(qacc), jnp.where(sticks, self.stiffness * rate, 0.0)]) @ rate
 
+    def _unless_slipping(self, sides: jax.Array, force: jax.Array) -> jax.Array:
+        return jnp.where(sides[0], self.loss, jnp.where(sides[1], -self.loss, force))
+
     def _to_stick(self, qacc: jax.Array) -> jax.Array:
         return self.stiffness * (self.reference - self.jacobian @ qacc)
 
@@ -110,7 +124,7 @@ class Friction(NamedTuple):
 class Group(NamedTuple):
     """Constraints of one shape."""
 
-    rows: Row | Friction | Cone
+    rows: Any  # `Row`, `Friction` or `Cone`; in the solver each is within a `recall.Placed`
     active: jax.Array  # marks or counts the rows that matter, as `active` explains
     couples: Any = 1.0  # [nv, nv]; for a list, 0 for two joints that none of its rows can share
 

@@ -20,6 +20,7 @@ from jars.physics import (
     inertia,
     kinematics,
     readings,
+    recall,
     sensors,
     solver,
     support,
@@ -91,7 +92,9 @@ class Simulator:
         state = {"qpos": qpos, "qvel": qvel, "act": act, "qacc_warmstart": rest}
         state |= dict.fromkeys(("time", "unsolved", "overflowed"), zero)
         data = self.step(Data(**dict.fromkeys(Data._fields) | state), ctrl, 0)  # type: ignore[arg-type]
-        return data._replace(qacc_warmstart=rest, cfrc_ext=jnp.zeros_like(data.cfrc_ext))
+        # The first step counts this state's shortfalls. So a reset holds a solver only if a task reads it.
+        counts = {"unsolved": zero, "overflowed": zero}
+        return data._replace(qacc_warmstart=rest, cfrc_ext=jnp.zeros_like(data.cfrc_ext), **counts)
 
     @jax.default_matmul_precision("highest")
     def step(self, data: Data, ctrl: jax.Array, steps: int = 1) -> Data:
@@ -99,7 +102,7 @@ class Simulator:
         inputs, options = _Inputs(ctrl, data.qfrc_applied, data.xfrc_applied), self.model.options
         integrate, dynamics = INTEGRATORS[options.integrator], functools.partial(self.accelerate, inputs)
         stage, counts = (
-            Stage(data.qpos, data.qvel, data.act, data.qacc_warmstart),
+            Stage(data.qpos, data.qvel, data.act, data.qacc_warmstart, recall.blank()),
             (data.unsolved, data.overflowed),
         )
         if steps:
@@ -126,20 +129,17 @@ class Simulator:
             force += inputs.qfrc_applied + forces.on_joints(self.model, problem.where, applied)
         with jax.named_scope("solver"):
             if cap := self.model.options.iterations:
-                qacc, unsolved = (
-                    capped.solve(problem.mass, force, problem.groups, stage.qacc, cap),
-                    jnp.bool_(False),
-                )
+                qacc = capped.solve(problem.mass, force, problem.groups, stage.qacc, cap)
+                unsolved, memory = jnp.bool_(False), stage.memory
                 driven = inertia.solve(problem.mass, force + constraints.joint_force(problem.groups, qacc))
             else:
-                qacc, unsolved = solver.solve(problem.mass, force, problem.groups, stage.qacc)
+                qacc, unsolved, memory = solver.solve(problem.mass, force, problem.groups, *stage[3:])
                 driven = qacc
         is_full = functools.reduce(
             operator.or_, (found.is_full for found in problem.contacts), jnp.bool_(False)
         )
-        return Answer(
-            qacc, driven, problem.mass, drive, problem.slopes, jnp.array([unsolved, is_full], qacc.dtype)
-        )
+        shortfalls = jnp.array([unsolved, is_full], qacc.dtype)
+        return Answer(qacc, memory, driven, problem.mass, drive, problem.slopes, shortfalls)
 
     def _effects(self, stage: Stage, inputs: _Inputs) -> tuple[Problem, actuators.Drive, jax.Array]:
         """A solved stage's problem, what its actuators do, and its `cfrc_ext`."""

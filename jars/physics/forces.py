@@ -15,9 +15,9 @@ def on_joints(model: Model, where: Pose, forces: jax.Array) -> jax.Array:
     return spatial.dot(where.axes, kinematics.subtree_sums(model, forces)[model.dofs.body])
 
 
-def bias(model: Model, moving: Motion, bodies: Inertia) -> jax.Array:
-    """What it takes to move each body with no joint accelerating, under gravity. [nbody, 6]"""
-    acceleration = moving.acceleration - np.pad(model.options.gravity, (3, 0))
+def bias(moving: Motion, bodies: Inertia, gravity: jax.Array | np.ndarray) -> jax.Array:
+    """What it takes to move each body with no joint accelerating. `gravity` may be each's own. [nbody, 6]"""
+    acceleration = moving.acceleration - spatial.join(np.float32(0), gravity)
     return bodies.times(acceleration) + spatial.cross_force(moving.velocity, bodies.times(moving.velocity))
 
 

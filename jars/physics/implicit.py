@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 
 from jars.physics import forces, inertia, kinematics, spatial
-from jars.physics.inertia import Inertia
 from jars.physics.kinematics import Motion, Pose
 from jars.physics.model import Joint, Model
 from jars.physics.tendons import Paths
@@ -23,9 +22,7 @@ class Slopes(NamedTuple):
     gyroscopic: list[jax.Array]  # each [6, 3]: for one of `model.tumbling`, by its angular velocity
 
 
-def slopes(
-    model: Model, where: Pose, moving: Motion, bodies: Inertia, paths: Paths, qvel: jax.Array
-) -> Slopes:
+def slopes(model: Model, where: Pose, moving: Motion, paths: Paths, qvel: jax.Array) -> Slopes:
     """Both lists are empty under any other integrator."""
     options, damping = model.options, []
     if options.integrator != "implicitfast":
@@ -34,7 +31,7 @@ def slopes(
         damping.append((paths.jacobian.T * model.tendons.damping) @ paths.jacobian)
     if options.density or options.viscosity:
         damping.append(forces.fluid_damping(model, where, moving))
-    return Slopes(damping, [_gyroscopic(model, joint, where, bodies, qvel) for joint in model.tumbling])
+    return Slopes(damping, [_gyroscopic(model, joint, where, qvel) for joint in model.tumbling])
 
 
 def acceleration(
@@ -57,7 +54,8 @@ def acceleration(
     return applied
 
 
-def _gyroscopic(model: Model, joint: Joint, where: Pose, bodies: Inertia, qvel: jax.Array) -> jax.Array:
+def _gyroscopic(model: Model, joint: Joint, where: Pose, qvel: jax.Array) -> jax.Array:
+    bodies = inertia.of_bodies(model, where.rotation, where.centre)
     _, moment, rotational = (kinematics.subtree_sums(model, field)[joint.body] for field in bodies)
     rotation = where.rotation[joint.body]
     spin, axes = rotation @ qvel[joint.dof + 3 : joint.dof + 6], rotation.T

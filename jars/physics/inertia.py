@@ -51,21 +51,47 @@ def symmetric(matrix: jax.Array) -> jax.Array:
     return jnp.where(np.tri(matrix.shape[-1], dtype=bool), matrix, matrix.mT)
 
 
+class Factors(NamedTuple):
+    """A positive definite matrix as U D U', where U is upper triangular with ones on its diagonal."""
+
+    columns: list[jax.Array]  # of U, above the diagonal
+    inverse: jax.Array  # [n], of D
+
+    @jax.jit
+    def towards_root(self, vector: jax.Array) -> jax.Array:
+        """The inverse of U, times a vector."""
+        done = []
+        for column in reversed(self.columns):
+            done.append(vector[-1])
+            vector = vector[:-1] - column * vector[-1]
+        return jnp.stack(done[::-1])
+
+    @jax.jit
+    def towards_leaves(self, vector: jax.Array) -> jax.Array:
+        """The inverse of U', times a vector."""
+        solution = vector[:0]
+        for column, value in zip(self.columns, vector, strict=True):
+            solution = jnp.append(solution, value - column @ solution)
+        return solution
+
+
 @jax.jit
-def solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
-    """Solves a positive definite system, of which only the lower triangle is read.
+def factorize(matrix: jax.Array) -> Factors:
+    """Reads only the lower triangle.
 
     Elimination goes from the last row, so from the leaves of the tree to its root. That way the zeros
     between limbs never fill in, and the lane compiler drops them.
     """
-    eliminated = []
-    for last in reversed(range(len(vector))):
-        row, inverse = matrix[last, :last], 1 / matrix[last, last]
-        factors = row * inverse
-        eliminated.append((factors, vector[last] * inverse))
-        matrix = matrix[:last, :last] - factors[:, None] * row
-        vector = vector[:last] - factors * vector[last]
-    solution = vector
-    for factors, value in reversed(eliminated):
-        solution = jnp.append(solution, value - factors @ solution)
-    return solution
+    columns, inverses = [], []
+    for last in reversed(range(len(matrix))):
+        inverses.append(1 / matrix[last, last])
+        columns.append(matrix[last, :last] * inverses[-1])
+        matrix = matrix[:last, :last] - columns[-1][:, None] * matrix[last, :last]
+    return Factors(columns[::-1], jnp.stack(inverses[::-1]))
+
+
+@jax.jit
+def solve(matrix: jax.Array, vector: jax.Array) -> jax.Array:
+    """Solves a positive definite system, of which only the lower triangle is read."""
+    factors = factorize(matrix)
+    return factors.towards_leaves(factors.inverse * factors.towards_root(vector))

@@ -18,12 +18,14 @@ class Stage(NamedTuple):
     qvel: jax.Array
     act: jax.Array
     qacc: jax.Array
+    memory: jax.Array  # see `recall`
 
 
 class Answer(NamedTuple):
     """The dynamics at one state."""
 
     qacc: jax.Array
+    memory: jax.Array
     driven: jax.Array  # what the forces at `qacc` cause. It differs only where the solver is capped
     mass: jax.Array
     drive: actuators.Drive
@@ -47,8 +49,8 @@ class Stepped(NamedTuple):
 
 def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     """One step of semi-implicit Euler. Joint damping is implicit, and under `implicitfast` more is."""
-    timestep, stage = model.options.timestep, Stage(*now[:3], now.last.qacc)
-    qacc, driven, mass, drive, slopes, shortfalls = dynamics(stage)
+    timestep, stage = model.options.timestep, Stage(*now[:3], *now.last[3:])
+    qacc, memory, driven, mass, drive, slopes, shortfalls = dynamics(stage)
     applied = qacc
     if model.options.integrator == "implicitfast":
         applied = implicit.acceleration(model, mass, driven, drive.damping, slopes)
@@ -56,7 +58,7 @@ def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
         # This solves (M + h D) applied = M driven, by way of the small difference between the two.
         damping = timestep * model.dofs.damping
         applied = driven - inertia.solve(mass + spatial.diagonal(damping), damping * driven)
-    qvel, stage = now.qvel + timestep * applied, stage._replace(qacc=qacc)
+    qvel, stage = now.qvel + timestep * applied, stage._replace(qacc=qacc, memory=memory)
     qpos = kinematics.advance(model, now.qpos, timestep * qvel)
     act = actuators.advance(model.actuators, now.act, drive.act_dot)
     act = actuators.rewound(model.actuators, act, drive.length)
@@ -78,13 +80,14 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
         ahead = lead * (rate if corrects else last.qvel)
         qpos, qvel = kinematics.advance(model, now.qpos, ahead), now.qvel + lead * last.qacc
         rate = kinematics.displacement_rate(model, ahead, qvel) if corrects else None
-        stage = Stage(qpos, qvel, now.act + lead * act_dot, last.qacc)
-        qacc, _, _, drive, _, failed = dynamics(stage)
+        stage = Stage(qpos, qvel, now.act + lead * act_dot, *last[3:])
+        qacc, memory, _, _, drive, _, failed = dynamics(stage)
         slopes: tuple = rate if corrects else qvel, qacc, drive.act_dot
         sums = tuple(total + weight * x for total, x in zip(sums, slopes, strict=True))
         first_qacc = jnp.where(lead == 0, qacc, first_qacc)
         motors = drive.act_dot, drive.length[:lengths]
-        return (stage._replace(qacc=qacc), rate, motors, first_qacc, sums, shortfalls + failed), None
+        stage = stage._replace(qacc=qacc, memory=memory)
+        return (stage, rate, motors, first_qacc, sums, shortfalls + failed), None
 
     zeros, still = jnp.zeros_like(now.qvel), jnp.zeros_like(now.act)
     rate, motors = zeros if corrects else None, (still, jnp.zeros(lengths, zeros.dtype))
@@ -95,7 +98,8 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     qpos = kinematics.advance(model, now.qpos, displacement)
     act = actuators.advance(model.actuators, now.act, act_change / timestep)
     act = actuators.rewound(model.actuators, act, length)
-    return Stepped(qpos, now.qvel + change, act, Stage(*now[:3], first_qacc), last, shortfalls)
+    first = Stage(*now[:3], first_qacc, last.memory)
+    return Stepped(qpos, now.qvel + change, act, first, last, shortfalls)
 
 
 INTEGRATORS = {"euler": euler, "implicitfast": euler, "rk4": rk4}

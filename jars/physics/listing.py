@@ -1,7 +1,7 @@
 """Fills a bounded list with the contacts that touch, so that the solver pays for those alone.
 
 Each kind of pair has one loop and one copy of its collider, however many pairs there are. A pair reaches the
-collider only if its bounding spheres meet, and then its bounding boxes.
+collider only if its bounding spheres or capsules meet, and then its bounding boxes.
 """
 
 import functools
@@ -25,6 +25,8 @@ from jars.types import PyTree
 
 # Rounding in a bound must never hide a contact.
 _SLACK = 1e-5
+# For up to this many pairs of a kind, the first test is unrolled, and the loop passes over whole blocks.
+_MOST_UNROLLED, _BLOCK = 400, 8
 
 
 class _Placed(NamedTuple):
@@ -39,7 +41,7 @@ class _Placed(NamedTuple):
 class _Candidate(NamedTuple):
     geoms: jax.Array  # [2], rows of the table of `_Placed`
     reach: jax.Array
-    apart: jax.Array  # the most that their boxes' middles may be, or for a plane the second's height
+    apart: jax.Array  # the most that the axes of their bounds may be, or for a plane the second's height
     part: jax.Array
     entry: jax.Array
 
@@ -71,7 +73,11 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
 def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
     """For one world: how many contacts there are, and buffers with those that fit."""
 
-    def visit(kind: Kind, found: PyTree, candidate: _Candidate) -> tuple[PyTree, None]:
+    def is_near(kind: Kind, candidate: _Candidate) -> jax.Array:
+        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        return _bounds_meet(kind, first, second, candidate.apart)
+
+    def visit(kind: Kind, found: PyTree, candidate: _Candidate, near: jax.Array) -> PyTree:
         first, second = (buffers.read(table, geom) for geom in candidate.geoms)
         found = (found[0], jnp.where(candidate.part == 0, found[0], found[1]), found[2])
 
@@ -97,14 +103,39 @@ def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, ta
         def boxed() -> PyTree:
             return jax.lax.cond(_boxes_meet(kind, first, second, candidate.reach), narrow, lambda: found)
 
-        return jax.lax.cond(_spheres_meet(kind, first, second, candidate.apart), boxed, lambda: found), None
+        return jax.lax.cond(near, boxed, lambda: found)
+
+    def one_by_one(kind: Kind, candidates: _Candidate, found: PyTree) -> PyTree:
+        return jax.lax.scan(lambda now, x: (visit(kind, now, x, is_near(kind, x)), None), found, candidates)[
+            0
+        ]
+
+    def by_blocks(kind: Kind, candidates: _Candidate, found: PyTree) -> PyTree:
+        near, places = (
+            jax.vmap(functools.partial(is_near, kind))(candidates),
+            np.arange(_BLOCK, dtype=np.int32),
+        )
+        near = jnp.pad(near, (0, -len(near) % _BLOCK)).reshape(-1, _BLOCK)
+        words = jnp.where(near, 1 << places, 0).sum(1, dtype=np.int32)
+
+        def block(found: PyTree, entry: PyTree) -> tuple[PyTree, None]:
+            def each(found: PyTree, place: PyTree) -> tuple[PyTree, None]:
+                candidate = buffers.read(candidates, entry[1] + place)
+                return visit(kind, found, candidate, entry[0] & (1 << place) != 0), None
+
+            return jax.lax.cond(
+                entry[0] != 0, lambda: jax.lax.scan(each, found, places)[0], lambda: found
+            ), None
+
+        return jax.lax.scan(block, found, (words, np.arange(len(words), dtype=np.int32) * _BLOCK))[0]
 
     dtype = table.middle.dtype
     shapes = ((), (2, 3), (3 if condim > 1 else 1, 3))
     row = (*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes), jax.ShapeDtypeStruct((), np.int32))
     found = varying.like((jnp.int32(0), jnp.int32(0), buffers.blank(capacity, row)), table)
     for kind, candidates in work:
-        found = jax.lax.scan(functools.partial(visit, kind), found, candidates)[0]
+        is_unrolled = len(kind.entries) <= _MOST_UNROLLED and kind.shapes[0] != "hfield"
+        found = (by_blocks if is_unrolled else one_by_one)(kind, candidates, found)
     return found[0], found[2]
 
 
@@ -149,11 +180,18 @@ def _row(
     return distance, jnp.stack([point - first.origin, point - second.origin]), frame, candidate.entry
 
 
-def _spheres_meet(kind: Kind, first: _Placed, second: _Placed, apart: jax.Array) -> jax.Array:
-    if kind.shapes[0] == "plane":
-        return (second.middle - first.solid.centre) @ first.solid.rotation[:, 2] < apart
-    offset = second.middle - first.middle
-    return offset @ offset < apart**2
+def _bounds_meet(kind: Kind, first: _Placed, second: _Placed, apart: jax.Array) -> jax.Array:
+    """Whether they overlap along a plane's normal, or else along the line between their middles."""
+    is_plane = kind.shapes[0] == "plane"
+    offset = second.middle - (first.solid.centre if is_plane else first.middle)
+    line = first.solid.rotation[:, 2] if is_plane else offset
+    gap = offset @ line
+    for shape, placed in zip(kind.shapes, (first, second), strict=True):
+        if shape == "capsule":
+            gap -= jnp.abs(placed.solid.rotation[:, 2] @ line) * placed.solid.size[1]
+    if is_plane or "capsule" not in kind.shapes:
+        return gap < (apart if is_plane else apart**2)
+    return gap * jnp.abs(gap) <= apart**2 * (line @ line)
 
 
 def _boxes_meet(kind: Kind, first: _Placed, second: _Placed, reach: jax.Array) -> jax.Array | bool:

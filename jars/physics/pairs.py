@@ -18,9 +18,9 @@ from jars.physics.shapes.base import Collider
 CAPACITY = 64
 
 # An unrolled contact is quickest when it touches, but has code of its own: some for itself, and more for the
-# square of the joints that move it. A model is unrolled whole up to Humanoid's size. A larger one gets a
+# square of the joints that move it. A model is unrolled whole up to twice Ant's size. A larger one gets a
 # list, and keeps unrolled only as much against planes as its feet would take.
-_OWN_SIZE, _MOST_UNROLLED, _MOST_BESIDE_A_LIST = 50, 16_000, 6_000
+_OWN_SIZE, _MOST_UNROLLED, _MOST_BESIDE_A_LIST = 50, 8_000, 6_000
 _ROUND = ("sphere", "capsule")
 _FRICTION_RULES: dict[str, Any] = {
     "max": np.maximum,
@@ -44,7 +44,7 @@ class Listing(NamedTuple):
     kinds: tuple[Kind, ...]
     capacity: int
     boxes: np.ndarray  # [ngeom, 6], the middle and the half sides of a bounding box in each geom's frame
-    radii: np.ndarray  # [ngeom], of a bounding sphere about that middle; 0 for a plane
+    radii: np.ndarray  # [ngeom], of a bounding sphere about that middle; a capsule's own; 0 for a plane
     assets: np.ndarray  # [ngeom]
 
 
@@ -184,7 +184,8 @@ def _listing(model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, found:
         kinds.append(Kind(shapes, jax.jit(found[shapes]), entries, bool(is_level[geoms[entries, 0]].all())))
     boxes = model.geom_aabb * (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE)[:, None]
     middle, half = (np.linalg.norm(x, axis=1) for x in (boxes[:, :3], boxes[:, 3:]))
-    radii = np.minimum(half, model.geom_rbound + middle)
+    is_capsule = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE
+    radii = np.where(is_capsule, model.geom_size[:, 0], np.minimum(half, model.geom_rbound + middle))
     capacity = max(CAPACITY, int(model.nconmax))
     return Listing(
         tuple(kinds), capacity, spatial.clean(boxes), spatial.clean(radii), model.geom_dataid.copy()

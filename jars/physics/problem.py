@@ -11,8 +11,8 @@ from jars.physics import (
     equalities,
     forces,
     implicit,
-    inertia,
     kinematics,
+    rigid,
     tendons,
     transmissions,
 )
@@ -45,21 +45,19 @@ def assemble(model: Model, qpos: jax.Array, qvel: jax.Array) -> Problem:
         paths = tendons.paths(model, where, qpos)
         arms = transmissions.arms(model, where, paths, qpos) if model.actuators.varying else None
     with jax.named_scope("inertia"):
-        bodies = inertia.of_bodies(model, where.rotation, where.centre)
-        # With only slides it is a constant, which would stay float32.
-        mass = inertia.mass_matrix(model, where, bodies).astype(qvel.dtype)
+        mass, force = rigid.mass_and_force(model, qpos, qvel)
         if model.tendons.armature.any():
             mass += tendons.mass_matrix(model, paths)
     with jax.named_scope("forces"):
-        on_bodies = forces.fluid(model, where, moving) - forces.bias(model, moving, bodies)
+        on_bodies = forces.fluid(model, where, moving)
         if model.bodies.lightening.any():
             on_bodies += forces.gravity_compensation(model, where)
-        force = forces.on_joints(model, where, on_bodies) + forces.springs_and_dampers(model, qpos, qvel)
+        force += forces.on_joints(model, where, on_bodies) + forces.springs_and_dampers(model, qpos, qvel)
         if model.tendons.stiffness.any() or model.tendons.damping.any():
             force += tendons.springs_and_dampers(model, paths, qvel)
         if model.tendons.armature.any():
             force -= tendons.bias(model, where, moving, paths)
-        slopes = implicit.slopes(model, where, moving, bodies, paths, qvel)
+        slopes = implicit.slopes(model, where, moving, paths, qvel)
     with jax.named_scope("collision"):
         contacts = [collision.collide(model, where, pairs) for pairs in model.pairs]
     with jax.named_scope("constraints"):

@@ -91,7 +91,7 @@ class _World:
 
     def _of_limit(self, kind: str, target: int) -> jax.Array:
         """A limit's distance beyond its margin, its velocity or its force, or 0 while it is not active."""
-        of_joint, (qpos, qvel, _, qacc) = kind.startswith("joint"), self.stage
+        of_joint, (qpos, qvel, _, qacc, _) = kind.startswith("joint"), self.stage
         limits = self.model.limits if of_joint else self.model.tendons.limits
         joints = self.model.limits.joints
         owners = [joint.dof for joint in joints] if of_joint else list(self.model.tendons.limits.tendons)
@@ -165,7 +165,7 @@ class _World:
         """The force with which each body's parent holds it, about its tree's origin."""
         model, where = self.model, self.where
         bodies = inertia.of_bodies(model, where.rotation, where.centre)
-        needed = forces.bias(model, self.moving, bodies)
+        needed = forces.bias(self.moving, bodies, model.options.gravity)
         needed += bodies.times(model.bodies.dofs @ (where.axes * self.stage.qacc[:, None]))
         middle = readings.subtree_centres(model, where)[model.bodies.root]
         external = self.external.at[:, :3].add(jnp.cross(middle, self.external[:, 3:]))

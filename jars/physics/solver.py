@@ -13,8 +13,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import varying
-from jars.physics import active, constraints, inertia
+from jars import buffers, varying
+from jars.physics import active, constraints, inertia, recall
 from jars.physics.cones import Cone
 from jars.physics.constraints import Crossing, Friction, Group, Row, add_over
 from jars.types import PyTree
@@ -22,77 +22,125 @@ from jars.types import PyTree
 # Whole steps leap over the narrow range in which a joint sticks, and seldom suit a cone at all.
 _WHOLE_STEPS = {Row: 4, Friction: 2, Cone: 0}
 _MOST_ITERATIONS = 30
+_FEW = 4
 _STALLED, _ROUNDINGS = 8, 200
 _SEARCH_STEPS, _MOST_SEARCH_STEPS = 6, 60
 
 
 @jax.custom_jvp
 def solve(
-    mass: jax.Array, force: jax.Array, groups: list[Group], guess: jax.Array
-) -> tuple[jax.Array, jax.Array]:
-    """The joint acceleration that minimizes the cost, from a `guess`, and whether the solver gave up."""
+    mass: jax.Array, force: jax.Array, groups: list[Group], guess: jax.Array, memory: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The joint acceleration that minimizes the cost, whether the solver gave up, and the new memory.
+
+    It starts from the acceleration `guess`, and from the edges in `memory`; see `recall`.
+    """
     if not groups:
-        return inertia.solve(mass, force), jnp.bool_(False)
+        return inertia.solve(mass, force), jnp.bool_(False), memory
 
     whole_steps = min(_WHOLE_STEPS[type(group.rows)] for group in groups)
+    # A search needs a step that leads downhill, which only the edges at its own start are sure to give.
+    placed = recall.placed(groups, remembers=whole_steps > 0)
     # A sliding contact is stiffer across its way than along it, so Newton's step can fall short.
     longest = 4 if any(isinstance(x.rows, Cone) for x in groups) else 1
 
     def iterate(carry: PyTree) -> PyTree:
-        qacc, count, _ = carry
-        target = minimum(mass, force, groups, qacc)
-        wrong = add_over(groups, lambda both, row: row.switches(*both), jnp.bool_(False), (qacc, target))
-        careful = wrong & (count >= whole_steps)
-        better = jax.lax.cond(
-            careful, lambda: search(mass, force, groups, qacc, target, longest), lambda: target
-        )
-        # An answer on the very border of an edge can be on the wrong side of it by rounding, for ever.
-        noise = _ROUNDINGS * jnp.finfo(qacc.dtype).eps * jnp.abs(qacc).max()
-        return better, count + 1, wrong & ~((count >= _STALLED) & jnp.all(jnp.abs(target - qacc) <= noise))
+        qacc, memory, count, _ = carry
+        target, wrong, memory = newton_step(mass, force, placed, qacc, memory)
 
-    start = varying.like((guess, jnp.int32(0), jnp.bool_(True)), mass, force)
-    qacc, _, wrong = jax.lax.while_loop(lambda now: now[2] & (now[1] < _MOST_ITERATIONS), iterate, start)
-    return qacc, wrong
+        def searched() -> PyTree:
+            # An answer on the very border of an edge can be on the wrong side of it by rounding, for ever.
+            noise = _ROUNDINGS * jnp.finfo(qacc.dtype).eps * jnp.abs(qacc).max()
+            is_stalled = (count >= _STALLED) & jnp.all(jnp.abs(target - qacc) <= noise)
+            forgotten = varying.like(recall.blank(), memory)
+            return search(mass, force, groups, qacc, target, longest), forgotten, count + 1, ~is_stalled
+
+        return jax.lax.cond(
+            wrong & (count >= whole_steps), searched, lambda: (target, memory, count + 1, wrong)
+        )
+
+    start = varying.like((guess, memory, jnp.int32(0), jnp.bool_(True)), mass, force)
+    qacc, memory, _, wrong = jax.lax.while_loop(
+        lambda now: now[3] & (now[2] < _MOST_ITERATIONS), iterate, start
+    )
+    return qacc, wrong, memory
 
 
 @solve.defjvp
 @jax.default_matmul_precision("highest")
 def _derivative(primals: PyTree, tangents: PyTree) -> PyTree:
     """At the answer the forces balance, so it moves by Newton's step against the change in that balance."""
-    qacc, unsolved = solve(*primals)
+    qacc, *rest = solve(*primals)
 
     def imbalance(mass: jax.Array, force: jax.Array, groups: list[Group]) -> jax.Array:
         return force - mass @ qacc + constraints.joint_force(groups, qacc)
 
     change = jax.jvp(imbalance, primals[:3], tangents[:3])[1]
-    moved = inertia.solve(_quadratic(primals[0], primals[1], primals[2], qacc)[0], change)
-    return (qacc, unsolved), (moved, np.zeros((), jax.dtypes.float0))
+    groups = recall.placed(primals[2], remembers=False)
+    moved = inertia.solve(_quadratic(primals[:2], groups, qacc, recall.blank())[0], change)
+    return (qacc, *rest), (moved, *(np.zeros(x.shape, jax.dtypes.float0) for x in rest))
 
 
-def minimum(mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array) -> jax.Array:
-    """The minimum of the quadratic at `qacc`. Its matrix is as sparse as the tree until two limbs touch."""
+def newton_step(
+    mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array, memory: jax.Array
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The minimum of the quadratic that is guessed, whether the guess is wrong there, and a memory of it.
+
+    The rows are `recall.Placed`. The matrix is as sparse as the tree until two limbs touch.
+    """
     crossing: list[Group] = [group for group in groups if isinstance(group, Crossing)]
-    total = _quadratic(mass, force, [group for group in groups if not isinstance(group, Crossing)], qacc)
+    total = _quadratic((mass, force), [x for x in groups if not isinstance(x, Crossing)], qacc, memory)
     if not crossing:
-        return inertia.solve(*total)
-    is_dense = sum(group.active for group in crossing) > 0
-    return jax.lax.cond(
-        is_dense,
-        lambda: inertia.solve(*_quadratic(total[0], total[1], crossing, qacc)),
-        lambda: inertia.solve(*total),
-    )
+        target = inertia.solve(*total)
+    else:
+        few = _FEW * (len(crossing) == 1 and crossing[0].rows.row.jacobian.shape[1] == 1)
+        target = jax.lax.cond(
+            sum(group.active for group in crossing) > few,
+            lambda: inertia.solve(*_quadratic(total, crossing, qacc, memory)),
+            lambda: _with_a_few(total[0], total[1], crossing[0], qacc) if few else inertia.solve(*total),
+        )
+
+    def check(shared: PyTree, placed: recall.Placed) -> PyTree:
+        qacc, memory, target = shared
+        return placed.row.switches(placed.sides(qacc, memory), target), placed.noted(target)
+
+    return target, *add_over(groups, check, (jnp.bool_(False), recall.blank()), (qacc, memory, target))
 
 
-def _quadratic(mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array) -> PyTree:
-    """Newton's matrix and force at `qacc`."""
+def _with_a_few(matrix: jax.Array, force: jax.Array, group: Group, qacc: jax.Array) -> jax.Array:
+    """The minimum with a few frictionless contacts, each taken in by Sherman and Morrison's formula.
 
-    def of_row(shared: PyTree, row: Row) -> PyTree:
-        matrix, push = row.quadratic(shared[0])
-        return matrix * shared[1], push
+    That leaves the factors sparse, and costs a tenth of what dense ones do.
+    """
+    factors = inertia.factorize(matrix)
 
-    total = mass, force
+    def corrected(answer: jax.Array, earlier: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
+        def take_in() -> jax.Array:
+            row = buffers.read(group.rows.row, jnp.int32(len(earlier)))
+            direction = factors.towards_root(row.jacobian[0])
+            give = factors.inverse * direction
+            for other, gain in earlier:
+                give -= other * (gain * (other @ direction))
+            stiffness = jnp.where(row.sides(qacc)[0], row.stiffness, 0)
+            gain = stiffness / (1 + stiffness * (give @ direction))
+            moved = answer + give * (gain * (row.reference[0] - answer @ direction))
+            return corrected(moved, [*earlier, (give, gain)])
+
+        is_last = len(earlier) == _FEW
+        return answer if is_last else jax.lax.cond(group.active > len(earlier), take_in, lambda: answer)
+
+    return factors.towards_leaves(corrected(factors.inverse * factors.towards_root(force), []))
+
+
+def _quadratic(total: PyTree, groups: list[Group], qacc: jax.Array, memory: jax.Array) -> PyTree:
+    """Adds some groups to Newton's matrix and force."""
+
+    def of_row(shared: PyTree, placed: recall.Placed) -> PyTree:
+        matrix, push = placed.row.quadratic(placed.sides(*shared[:2]))
+        return matrix * shared[2], push
+
     for group in groups:
-        total = active.add_active(of_row, total, (qacc, group.couples), group.rows, group.active)
+        total = active.add_active(of_row, total, (qacc, memory, group.couples), group.rows, group.active)
     return total
 
 

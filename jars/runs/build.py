@@ -52,7 +52,7 @@ def job(config: Config, *, resume: bool = False) -> Job:
     controller.check_size()
     config = sizing.filled(config, env, controller, resume=resume)
     # First, because a strategy's factory may already allocate an entry for each member.
-    _check_population(config, controller)
+    _check_population(config, sizing.member_bytes(config, env, controller))
     method = methods.strategy(config.strategy)
     if method.scales_with_devices:
         mesh = hardware.mesh_for(env, strict=config.strict)
@@ -150,8 +150,7 @@ def _members(config: Config) -> int:
     return config.population_size or 2 * (config.num_directions or 0)
 
 
-def _check_population(config: Config, controller: Controller) -> None:
-    each = memory.episode_bytes(controller)
+def _check_population(config: Config, each: int) -> None:
     members = _members(config) * config.searches_at_once
     share = -(-members // jax.process_count())
     size = "population_size" if config.population_size else "num_directions"

@@ -45,8 +45,10 @@ class Display(Protocol):
     def watching(self, config: Config, start: Line) -> AbstractContextManager[Callable[[Progress], None]]:
         """Lasts while the run trains, and gives a function that takes each generation."""
 
-    def sum_up(self, job: Job, run: Path, progress: Progress, stop: Stop, in_mujoco: dict | None) -> None:
-        """Reports the end, with any result on MuJoCo C."""
+    def sum_up(
+        self, job: Job, run: Path, progress: Progress, stop: Stop, fresh: float | None, in_mujoco: dict | None
+    ) -> None:
+        """Reports the end, with any return in fresh episodes, and any result on MuJoCo C."""
 
 
 def run(request: Request, group: ProcessGroup, display: Display) -> int:
@@ -82,10 +84,10 @@ def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> 
                 _describe(job, files)
             files.begin(progress, engine.output_map)
             progress, stop = _train(job, engine, files, stopper, progress, first, display)
-        progress = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
+        progress, fresh = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
         is_checked = job.config.report and progress.best and not stop.signal
         in_mujoco = evaluation.on_mujoco(job.config, job.env, engine.policy(progress)) if is_checked else None
-        display.sum_up(job, files.path, progress, stop, in_mujoco)
+        display.sum_up(job, files.path, progress, stop, fresh, in_mujoco)
     return stop
 
 
@@ -102,7 +104,9 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
     if "eval_return" not in progress.line and not stop.signal:
-        engine.evaluate(progress)
+        progress = engine.evaluate(progress)
+    if progress.best and not stop.signal:
+        engine.fresh_score(progress)
     group.leave()
     display.say(f"{stop.reason} after {progress.iteration:,} generations.")
     return stop
@@ -200,12 +204,14 @@ def _check_alive(job: Job, progress: Progress) -> None:
 
 def _close(
     job: Job, engine: Trainer, files: RunFolder, progress: Progress, group: ProcessGroup, in_haste: bool
-) -> Progress:
+) -> tuple[Progress, float | None]:
     # This evaluation stays out of the checkpoint, so a resumed run equals one that never stopped.
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
         files.write_policy(engine.policy(progress), progress.model, engine.wiring)
+    # The best of many noisy evaluations flatters its policy.
+    fresh = engine.fresh_score(progress)[0] if progress.best and not in_haste else None
     group.leave()
     if job.config.report:
         # It loads MuJoCo, which a run may not need.
@@ -218,8 +224,9 @@ def _close(
             metrics=logs.read(files.path / folder.METRICS),
             env=None if in_haste else job.env,
             actor=engine.policy(progress),
+            fresh_return=fresh,
         )
-    return progress
+    return progress, fresh
 
 
 class _Saver:

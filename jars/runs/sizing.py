@@ -5,6 +5,7 @@ import dataclasses
 import jax
 
 from jars.actor import Controller
+from jars.envs.spec import spec_of
 from jars.machines import hardware, memory
 from jars.settings import methods
 from jars.settings.config import Config
@@ -35,12 +36,21 @@ def filled(config: Config, env: Env, controller: Controller, *, resume: bool) ->
     return dataclasses.replace(config, num_top=top, **{name: size})  # type: ignore[arg-type]
 
 
+def member_bytes(config: Config, env: Env, controller: Controller) -> int:
+    """For one episode. A member with low-rank noise is small, unless it has to be formed in full."""
+    spec = spec_of(env)
+    stays_factored = spec.is_jax and spec.evaluator is None and config.searches_at_once == 1
+    return memory.episode_bytes(controller, config.rank if stays_factored and not config.opponent else None)
+
+
 def _episodes_that_fit(config: Config, env: Env, controller: Controller) -> int:
     """How many all the run's devices can play at once."""
     each = _EPISODES_BY_VMAP
     if hardware.wants_lanes(env, strict=config.strict) and hasattr(jax.devices()[0], "core_count"):
         each = _THREADS_PER_MULTIPROCESSOR * min(device.core_count for device in jax.devices())
-    in_memory = _SHARE_OF_MEMORY * memory.available() * jax.process_count() / memory.episode_bytes(controller)
+    in_memory = (
+        _SHARE_OF_MEMORY * memory.available() * jax.process_count() / member_bytes(config, env, controller)
+    )
     # A generation counts its steps in 32 bits.
     countable = (2**31 - 1) // (config.horizon or 1)
     return int(min(each * hardware.accelerators(), in_memory, countable))

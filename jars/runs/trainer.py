@@ -129,10 +129,20 @@ class Trainer:
         """A resumed run, whose best policy is scored afresh if the model has changed."""
         best, model = progress.best, fingerprint.of(self._job.env)
         if best and fingerprint.change(progress.model, model):
-            state = self._job.search.init(jax.random.key(self._job.config.seed), self.policy(progress))
-            mean, diverged, _, _ = self._scored(state)
+            mean, diverged = self.fresh_score(progress)
             best = None if mean is None else best._replace(eval_return=mean, eval_diverged=diverged)
         return progress._replace(best=best, model=model)
+
+    @failures.explained()
+    def fresh_score(self, progress: Progress) -> tuple[float | None, int]:
+        """The best policy's mean return in episodes that did not help choose it, and how many diverged."""
+        actor = self.policy(progress)
+
+        # As a search that has just begun, it gets the episodes of generation 0, which training never scores.
+        def begun(params: PyTree, scaling: Scaling) -> PyTree:
+            return self._job.search.init(jax.random.key(0), Actor(actor.controller, params, scaling))
+
+        return self._scored(jax.jit(begun)(actor.params, actor.scaling))[:2]
 
     def _scored(self, state: PyTree) -> tuple[float | None, int, dict[str, jax.Array], Scaling]:
         state = devices.on_all(state, self._job.mesh)

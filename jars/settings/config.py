@@ -121,6 +121,12 @@ class Config:
     noise_std: float | None = _setting(
         "strategy", optional(positive), None, "the deviation of the perturbations", "delta_std"
     )
+    rank: int | None = _setting(
+        "strategy",
+        optional(count()),
+        None,
+        "perturb each matrix by noise of this rank; 1 suits large policies",
+    )
     final_step_size: float | None = _setting(
         "strategy", optional(not_negative), None, "the step size goes linearly to this"
     )

@@ -17,7 +17,7 @@ from jars.settings.methods import Parameters
 from jars.strategies import Strategy
 
 # The arguments that strategies share, which are settings of their own.
-SHARED = ("num_directions", "population_size", "num_top", "step_size", "noise_std", "optimizer")
+SHARED = ("num_directions", "population_size", "num_top", "step_size", "noise_std", "rank", "optimizer")
 DECAYING = {"step_size": "final_step_size", "noise_std": "final_noise_std"}
 
 

@@ -149,7 +149,9 @@ def _not_taken(strategy: str) -> set[str]:
     """The settings written for another strategy that this one has no use for."""
     method = methods.strategy(strategy)
     unused = {
-        name for name in ("num_top", "step_size", "noise_std", "optimizer") if name not in method.parameters
+        name
+        for name in ("num_top", "step_size", "noise_std", "rank", "optimizer")
+        if name not in method.parameters
     }
     unused |= {end for name, end in factories.DECAYING.items() if not method.takes_schedule(name)}
     return unused | {"strategy_options"} | ({"optimizer_options"} if "optimizer" in unused else set())

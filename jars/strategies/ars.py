@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars import keys
 from jars.errors import JarsError, check_count, check_positive
-from jars.strategies import base
+from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import safe_to_square, usable_fitness
 from jars.types import PyTree
@@ -30,6 +29,7 @@ def ars(
     step_size: Schedule = 0.02,
     noise_std: Schedule = 0.03,
     optimizer: optax.GradientTransformation | None = None,
+    rank: int | None = None,
 ) -> Strategy:
     """Augmented Random Search (Mania, Guy and Recht 2018, Algorithm 2).
 
@@ -48,6 +48,7 @@ def ars(
         step_size: a number, or an optax schedule over generations.
         noise_std: likewise.
         optimizer: follows the estimated gradient in place of `optax.sgd(step_size)`.
+        rank: perturbs each matrix by noise of this rank, which makes a large policy fast and small.
 
     Example:
         >>> import jax, jax.numpy as jnp, jars
@@ -56,7 +57,7 @@ def ars(
         >>> bool(strategy.tell(state, population[:, 0]).params[0] > 0)
         True
     """
-    return _random_search(num_directions, num_top, step_size, noise_std, optimizer, standardize=True)
+    return _random_search(num_directions, num_top, step_size, noise_std, optimizer, rank, standardize=True)
 
 
 def basic_random_search(
@@ -70,7 +71,7 @@ def basic_random_search(
 
     The step grows with the scale of the returns, and the default suits returns in the thousands.
     """
-    return _random_search(num_directions, None, step_size, noise_std, optimizer, standardize=False)
+    return _random_search(num_directions, None, step_size, noise_std, optimizer, None, standardize=False)
 
 
 def _random_search(
@@ -79,6 +80,7 @@ def _random_search(
     step_size: Schedule,
     noise_std: Schedule,
     optimizer: optax.GradientTransformation | None,
+    rank: int | None,
     standardize: bool,
 ) -> Strategy:
     top = num_directions if num_top is None else num_top
@@ -95,12 +97,6 @@ def _random_search(
         params = base.as_floats(params, noise_std)
         return ArsState(params, descent.init(params), base.no_key(), jnp.int32(0))
 
-    def ask(key: jax.Array, state: ArsState, members: jax.Array | None = None) -> tuple[PyTree, ArsState]:
-        key = keys.words(key)
-        members = jnp.arange(size) if members is None else members
-        std = base.value_at(noise_std, state.generation)
-        return base.antithetic_population(key, state.params, std, members), state._replace(key=key)
-
     def tell(state: ArsState, fitness: jax.Array) -> ArsState:
         fitness, usable = usable_fitness(fitness, size)
         fitness = safe_to_square(fitness) if standardize else fitness
@@ -113,8 +109,8 @@ def _random_search(
             std = jnp.std(pairs - pairs[0, 0], where=usable[:, None])
             weights = jnp.where(std > 0, weights / std, 0.0)
 
-        gradient = base.weighted_sum(weights, base.noise(state.key, best, base.flatten(state.params)[0]))
+        gradient = directions.weighted_sum(state, best, weights, rank)
         params, optimizer = base.ascend(descent, state.optimizer, state.params, gradient)
         return ArsState(params, optimizer, state.key, state.generation + 1)
 
-    return Strategy(init, ask, tell, size)
+    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size)

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars import keys
 from jars.errors import check_count, check_positive
-from jars.strategies import base
+from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
 from jars.types import PyTree
@@ -30,6 +29,7 @@ def openai_es(
     noise_std: Schedule = 0.03,
     weight_decay: float = 0.005,
     optimizer: optax.GradientTransformation | None = None,
+    rank: int | None = None,
 ) -> Strategy:
     """The evolution strategy of Salimans, Ho, Chen, Sidor and Sutskever (2017).
 
@@ -46,6 +46,7 @@ def openai_es(
         noise_std: likewise.
         weight_decay: pulls the parameters towards zero.
         optimizer: follows the estimated gradient in place of `optax.adam(step_size)`.
+        rank: perturbs each matrix by noise of this rank, which makes a large policy fast and small.
 
     Example:
         >>> import jax.numpy as jnp, jars
@@ -64,14 +65,6 @@ def openai_es(
         params = base.as_floats(params, noise_std)
         return OpenAiState(params, descent.init(params), base.no_key(), jnp.int32(0))
 
-    def ask(
-        key: jax.Array, state: OpenAiState, members: jax.Array | None = None
-    ) -> tuple[PyTree, OpenAiState]:
-        key = keys.words(key)
-        members = jnp.arange(size) if members is None else members
-        std = base.value_at(noise_std, state.generation)
-        return base.antithetic_population(key, state.params, std, members), state._replace(key=key)
-
     def tell(state: OpenAiState, fitness: jax.Array) -> OpenAiState:
         fitness, usable = usable_fitness(fitness, size)
         usable = base.usable_twins(usable)
@@ -79,10 +72,10 @@ def openai_es(
         weights = (ranks[:, 0] - ranks[:, 1]) / jnp.maximum(usable.sum(), 1)
 
         centre, _ = base.flatten(state.params)
-        directions = base.noise(state.key, jnp.arange(num_directions), centre)
-        gradient = base.weighted_sum(weights, directions) / base.value_at(noise_std, state.generation)
+        gradient = directions.weighted_sum(state, jnp.arange(num_directions), weights, rank)
+        gradient /= base.value_at(noise_std, state.generation)
         moved = base.ascend(descent, state.optimizer, state.params, gradient - weight_decay * centre)
         told = base.if_informative(fitness, usable, OpenAiState(*moved, state.key, state.generation), state)
         return told._replace(generation=state.generation + 1)
 
-    return Strategy(init, ask, tell, size)
+    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size)

@@ -41,6 +41,7 @@ def write_report(
     metrics: Sequence[Mapping[str, Any]],
     env: Env | None,
     actor: Actor | None,
+    fresh_return: float | None = None,
 ) -> None:
     """Writes the report atomically, from the lines of `metrics.jsonl` and with `actor` in the player."""
     outcomes = logs.outcome_names(dict(metrics[-1])) if metrics else []
@@ -52,7 +53,7 @@ def write_report(
     page = string.Template(_text("report.html")).substitute(
         title=_escape(config.get("task", "A run")),
         subtitle=_escape(" · ".join(str(part) for part in method if part)),
-        figures=_figures(columns),
+        figures=_figures(columns, fresh_return),
         player="" if env is None or actor is None else _player(config, env, actor),
         charts="".join(_outcome_chart(name, columns) for name in outcomes)
         + _charts(columns, _entrants(metrics)),
@@ -64,13 +65,14 @@ def write_report(
     archive.replace_file(Path(path), page.encode(errors="backslashreplace"))
 
 
-def _figures(columns: Columns) -> str:
+def _figures(columns: Columns, fresh_return: float | None) -> str:
     known = {name: values[np.isfinite(values)] for name, values in columns.items()}
     best, iterations, steps, seconds = (
         float(known[name].max()) if known[name].size else math.nan
         for name in ("eval_return", "iteration", "env_steps", "seconds")
     )
     figures = {
+        "return in fresh episodes": math.nan if fresh_return is None else fresh_return,
         "best evaluation": best,
         "generations": iterations,
         "environment steps": steps,

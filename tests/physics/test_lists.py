@@ -11,7 +11,7 @@ import jars
 from jars.envs.robot import models
 from jars.errors import JarsWarning
 from jars.kernels import show
-from jars.physics import dynamics, model, pairs, simplify
+from jars.physics import dynamics, listing, model, pairs, simplify
 from jars.runs import agreement
 
 FLOOR = '<geom name="floor" type="plane" size="1 1 1"/>'
@@ -33,11 +33,13 @@ def brush(bristles, top=""):
     )
 
 
-def test_the_code_does_not_grow_with_the_pairs():
+def test_only_the_first_test_of_a_few_pairs_grows_with_their_number(monkeypatch):
     def lines(bristles):
         constants, zero = model.read(models.load(brush(bristles))), np.zeros(1, np.float32)
         return len(show(lambda q, v: dynamics.forward(constants, q, v).qacc, zero, zero).splitlines())
 
+    assert lines(90) < lines(9) + 5 * 81
+    monkeypatch.setattr(listing, "_MOST_UNROLLED", 8)
     assert lines(90) < 1.1 * lines(9)
 
 

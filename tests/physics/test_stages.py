@@ -11,7 +11,7 @@ import pytest
 
 from jars.envs.robot import models
 from jars.kernels import lanes
-from jars.physics import dynamics, forces, inertia, kinematics, model, randomize, solver
+from jars.physics import dynamics, forces, inertia, kinematics, model, randomize, rigid, solver
 from jars.physics.data import Data
 
 XML = Path(__file__).with_name("all_features.xml").read_text()
@@ -72,7 +72,8 @@ def ours(mj_model, states, request):
         on_joints = functools.partial(forces.on_joints, constants, where)
         return {
             "problem": problem,
-            "bias": on_joints(forces.bias(constants, moving, bodies)),
+            "bias": on_joints(forces.bias(moving, bodies, constants.options.gravity)),
+            "upright bias": -rigid.mass_and_force(constants, qpos, qvel)[1],
             "fluid": on_joints(forces.fluid(constants, where, moving)),
             "springs": forces.springs_and_dampers(constants, qpos, qvel),
             "data": simulator.step(blank(qpos, qvel), ctrl),
@@ -107,6 +108,7 @@ def test_mass_matrix(ours, mj_model, states):
 
 def test_smooth_forces(ours, states):
     close(ours["bias"], stacked(states, "qfrc_bias"), 1e-4)
+    close(ours["upright bias"], stacked(states, "qfrc_bias"), 1e-4)
     close(ours["fluid"], stacked(states, "qfrc_fluid"), 1e-5)
     close(ours["springs"], stacked(states, "qfrc_spring") + stacked(states, "qfrc_damper"), 1e-5)
     close(ours["data"].qfrc_actuator, stacked(states, "qfrc_actuator"), 1e-5)

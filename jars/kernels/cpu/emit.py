@@ -27,7 +27,7 @@ def emit(program: Schedule, layout: Layout, target: Target) -> str:
 class _Emitter:
     def __init__(self, program: Schedule, layout: Layout, target: Target) -> None:
         self.refill, self.width = program.refill, target.width
-        self.writer = writer = VectorWriter(target, layout.offsets, program.uses)
+        self.writer = writer = VectorWriter(target, layout, program.uses)
         self.functions: list[str] = []
         self.unfinished = "0"
 

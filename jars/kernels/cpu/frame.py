@@ -5,16 +5,18 @@ that outlive their run wait in the frame, a block of memory with one vector to a
 soon as they are free, to keep the frame in cache.
 """
 
+import itertools
 import math
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Container, Iterable, Iterator
+from typing import Any, NamedTuple
 
+from jars.kernels.cpu import ordering, registers
 from jars.kernels.cpu.target import Target
 from jars.kernels.ir import Node, Region, Variable, entries
 from jars.kernels.lifetimes import Clock, Slot, assign_offsets
-from jars.kernels.schedule import Control, Schedule, Step, Store
+from jars.kernels.schedule import Control, Schedule, Step, Store, inputs_of
 
-_RUN_LENGTH = 600
+_RUN_LENGTH = 2000
 _CACHE_LINE = 64
 
 
@@ -22,6 +24,7 @@ class Run(NamedTuple):
     """A short stretch of steps with no control flow, which becomes one LLVM function."""
 
     steps: list[Node | Store]
+    released: list[list[Node]]  # after each step, the values that leave their registers
 
 
 class Nest(NamedTuple):
@@ -37,63 +40,69 @@ class Layout(NamedTuple):
     blocks: list[Run | Nest]
     offsets: dict[Node, int]  # in bytes, for the nodes that live in the frame
     size: int
+    shared: frozenset[Node]  # the `operand` tables that all worlds share. Their slots hold pointers
 
 
-def lay_out(program: Schedule, target: Target) -> Layout:
-    """Cuts a schedule into runs, and assigns the frame's slots."""
-    return _Allocator(program, target).layout
+def lay_out(program: Schedule, target: Target, shared: Container[int] = ()) -> Layout:
+    """Cuts a schedule into runs, and assigns the frame's slots. All worlds share the operands in `shared`."""
+    return _Allocator(program, target, shared).layout
 
 
 class _Allocator:
-    def __init__(self, program: Schedule, target: Target) -> None:
+    def __init__(self, program: Schedule, target: Target, shared: Container[int]) -> None:
         self.program, self.target = program, target
         self.slots: dict[Node, Slot] = {}
-        self.born: dict[Node, tuple[int, Run]] = {}
+        self.born: dict[Node, tuple[int, Run | None]] = {}  # when, and the run whose registers hold it
         self.clock = Clock()
 
         # Operands and results lie in order at the start, where the runtime copies them.
         offsets, size = {}, 0
         fresh = [] if program.refill is None else [[program.refill.fresh]]
         rows: list[Iterable[Node]] = [*program.operands, *program.results, *fresh]
+        pointed = frozenset(
+            x for row in program.operands for x in row if entries(x) and x.detail[0] in shared
+        )
         for nodes in rows:
             for node in nodes:
                 offsets[node] = size
-                size += target.slot_size(node.dtype)
+                size += target.slot_size(node.dtype) * (1 if node in pointed else entries(node) or 1)
             size = -(-size // _CACHE_LINE) * _CACHE_LINE
         self.fixed = set(offsets)
 
         blocks = self._walk(program.steps)
         size = assign_offsets(self.slots.values(), size, _CACHE_LINE)
-        self.layout = Layout(blocks, offsets | {node: slot.offset for node, slot in self.slots.items()}, size)
+        offsets |= {node: slot.offset for node, slot in self.slots.items()}
+        self.layout = Layout(blocks, offsets, size, pointed)
 
     def _walk(self, steps: list[Step]) -> list[Run | Nest]:
         blocks: list[Run | Nest] = []
-        for step in steps:
-            self.clock.time += 1
-            if isinstance(step, Control):
-                blocks.append(self._nest(step))
-                continue
-            run = blocks[-1] if blocks else None
-            if not isinstance(run, Run) or self._is_full(run):
-                blocks.append(run := Run([]))
-            run.steps.append(step)
-            if isinstance(step, Store):
-                counter = step.variable.region.counter if step.variable.length else None
-                self._read([step.value, step.variable] + ([] if counter is None else [counter]), run)
-            else:
-                self._read(step.args, run)
-                self.born[step] = self.clock.time, run
-                if entries(step):
-                    self._slot(step)
+        for is_control, group in itertools.groupby(steps, lambda step: isinstance(step, Control)):
+            stretch: list[Any] = list(group)
+            blocks += map(self._nest, stretch) if is_control else map(self._run, _cut(self._ordered(stretch)))
         return blocks
 
-    def _is_full(self, run: Run) -> bool:
-        # A product stays with the sum that it will fuse with.
-        last = run.steps[-1]
-        return len(run.steps) >= _RUN_LENGTH + (8 if isinstance(last, Node) and last.op == "mul" else 0)
+    def _ordered(self, steps: list[Node | Store]) -> list[Node | Store]:
+        # Code outside loops runs too seldom to repay the time.
+        is_worth_it = self.clock.is_in_a_loop and len(steps) > self.target.registers
+        return ordering.reordered(steps, self.program.uses, self.target.registers) if is_worth_it else steps
+
+    def _run(self, steps: list[Node | Store]) -> Run:
+        plan = registers.plan(steps, self.program.uses, self.target)
+        run = Run(steps, plan.released)
+        for step in steps:
+            self.clock.time += 1
+            self._read(inputs_of(step), run)
+            if isinstance(step, Store):
+                self._read([step.variable], run)
+            else:
+                self.born[step] = self.clock.time, None if step in plan.saved else run
+                if entries(step):
+                    self._slot(step)
+        return run
 
     def _nest(self, control: Control) -> Nest:
         region = control.region
+        self.clock.time += 1
         for variable in control.variables:
             if variable in self.program.inherits:
                 self.slots[variable] = self._slot(self.program.inherits[variable])
@@ -114,7 +123,7 @@ class _Allocator:
                 continue
             if node.op == "table" and node not in self.slots:
                 continue
-            if not entries(node) and node in self.born and self.born[node][1] is run:
+            if not entries(node) and node in self.born and run is not None and self.born[node][1] is run:
                 continue
             self.clock.read(self._slot(node))
 
@@ -133,3 +142,13 @@ class _Allocator:
                 start, end = -1, math.inf
             self.slots[node] = Slot(length * self.target.slot_size(node.dtype), start, end)
         return self.slots[node]
+
+
+def _cut(steps: list[Node | Store]) -> Iterator[list[Node | Store]]:
+    """A product stays with the sum that it will fuse with."""
+    start = 0
+    for end, step in enumerate(steps, 1):
+        is_product = isinstance(step, Node) and step.op in ("mul", "neg")
+        if end == len(steps) or end - start >= _RUN_LENGTH + 8 * is_product:
+            yield steps[start:end]
+            start = end

@@ -6,38 +6,45 @@ from collections.abc import Iterator
 import numpy as np
 
 from jars.kernels import llvm
-from jars.kernels.cpu.frame import Run
+from jars.kernels.cpu.frame import Layout, Run
 from jars.kernels.cpu.target import Target
 from jars.kernels.ir import BOOL, I32, Node, entries, is_constant_table
 from jars.kernels.llvm import scalar_type
-from jars.kernels.schedule import Store
+from jars.kernels.schedule import Store, inputs_of
+
+# Within 8 kB of a pointer an AVX-512 instruction has 7 bytes and not 10, and decoding limits the speed.
+_WINDOW, _MOST_BASES = 16_384, 8
 
 
 class VectorWriter(llvm.Writer):
     """Appends instructions to `lines`, in a function whose frame is `%frame`."""
 
-    def __init__(self, target: Target, offsets: dict[Node, int], uses: Counter[Node]) -> None:
+    def __init__(self, target: Target, layout: Layout, uses: Counter[Node]) -> None:
         super().__init__(uses)
-        self.target, self.offsets, self.width = target, offsets, target.width
+        self.target, self.offsets, self.width = target, layout.offsets, target.width
+        self._shared = layout.shared
         self._tables: dict[Node, str] = {}
         self._held: dict[Node, str] = {}
         self._lanes: dict[Node, list[str]] = {}
-        self._selected: set[str] = set()
+        self._bases: dict[int, str] = {}
 
     def write(self, run: Run) -> None:
-        """Writes the instructions of one step."""
+        """Writes the instructions of one run."""
         self._held, self._lanes = {}, {}
-        for step in run.steps:
+        self._bases = self._near_bases(run) if self.width == 16 else {}
+        for step, released in zip(*run, strict=True):
             if isinstance(step, Store):
                 address = self.address(step.variable)
                 if step.variable.length:
                     address = self._entry(address, step.variable.dtype, step.variable.region.counter)
                 self.store(self.value(step.value), step.value.dtype, address)
-                continue
-            self._held[step] = self.compute(step)
-            if step in self.offsets and not entries(step):
-                self.store(self._held[step], step.dtype, self.address(step))
-        self._held = {}
+            else:
+                self._held[step] = self.compute(step)
+                if step in self.offsets and not entries(step):
+                    self.store(self._held[step], step.dtype, self.address(step))
+            for node in released:
+                self._held.pop(node, None)
+        self._held, self._bases = {}, {}
 
     def type_of(self, dtype: np.dtype) -> str:
         """A vector with one element for each lane."""
@@ -49,7 +56,21 @@ class VectorWriter(llvm.Writer):
 
     def address(self, node: Node) -> str:
         """The address of a node's slot in the frame."""
-        return self.assign(f"getelementptr inbounds i8, ptr %frame, i64 {self.offsets[node]}")
+        start, offset = "%frame", self.offsets[node]
+        if base := self._bases.get(offset // _WINDOW):
+            start, offset = base, offset % _WINDOW - _WINDOW // 2
+        return self.assign(f"getelementptr i8, ptr {start}, i64 {offset}")
+
+    def _near_bases(self, run: Run) -> dict[int, str]:
+        """Pointers into the parts of the frame that a run uses most. The `asm` hides how they were made."""
+        nodes = [x for step in run.steps for x in (*inputs_of(step), getattr(step, "variable", step))]
+        counts = Counter(self.offsets[x] // _WINDOW for x in set(nodes) if x in self.offsets)
+        bases = {}
+        for window, count in counts.most_common(_MOST_BASES):
+            if count >= 3:
+                middle = self.assign(f"getelementptr i8, ptr %frame, i64 {window * _WINDOW + _WINDOW // 2}")
+                bases[window] = self.assign(f'call ptr asm "", "=r,0"(ptr {middle}) memory(none)')
+        return bases
 
     def value(self, node: Node) -> str:
         """The vector that holds a node, loaded from the frame if an earlier run computed it."""
@@ -71,14 +92,12 @@ class VectorWriter(llvm.Writer):
         """Writes a vector to the frame."""
         if dtype == BOOL and not self.target.packs_booleans:
             value, dtype = self.assign(f"sext {self.type_of(BOOL)} {value} to {self.type_of(I32)}"), I32
-        # LLVM turns a stored `select` into a masked store, which before AVX-512 is microcode on AMD.
-        keyword = "store volatile" if value in self._selected and self.target.width == 8 else "store"
-        self.lines.append(
-            f"{keyword} {self.type_of(dtype)} {value}, ptr {address}, align {self._align(dtype)}"
-        )
+        self.lines.append(f"store {self.type_of(dtype)} {value}, ptr {address}, align {self._align(dtype)}")
 
     def _load(self, dtype: np.dtype, address: str) -> str:
-        return self.assign(f"load {self.type_of(dtype)}, ptr {address}, align {self._align(dtype)}")
+        # Volatile, or LLVM would keep the earlier load of a value that `registers` has let go. It would
+        # also turn a stored `select` into a masked store, which before AVX-512 is microcode on AMD.
+        return self.assign(f"load volatile {self.type_of(dtype)}, ptr {address}, align {self._align(dtype)}")
 
     def _align(self, dtype: np.dtype) -> int:
         return min(self.target.slot_size(dtype), 64)
@@ -90,10 +109,6 @@ class VectorWriter(llvm.Writer):
         if node.op in ("max", "min") and node.dtype.kind == "f" and self.target.is_x86:
             return self._extreme(node)
         return super()._ordinary(node)
-
-    def _select(self, node: Node) -> str:
-        self._selected.add(result := super()._select(node))
-        return result
 
     def _extreme(self, node: Node) -> str:
         """x86's own instruction passes on a NaN in one argument only."""
@@ -134,11 +149,15 @@ class VectorWriter(llvm.Writer):
 
     def _take(self, node: Node) -> str:
         (table, index), scalar, vector = node.args[:2], scalar_type(node.dtype), self.type_of(node.dtype)
-        if index.uniform and table not in self._tables:
-            return self._load(node.dtype, self._entry(self.address(table), node.dtype, index))
+        if index.uniform and table not in self._tables and table not in self._shared:
+            address = self._entry(self.address(table), node.dtype, index)
+            address = self.assign(f"getelementptr {vector}, ptr {address}, i64 {node.detail or 0}")
+            return self._load(node.dtype, address)
         if index.uniform:
+            start = self._tables.get(table) or self._pointer(table)
             position = self.assign(f"extractelement {self.typed(index)}, i32 0")
-            address = self.assign(f"getelementptr {scalar}, ptr {self._tables[table]}, i32 {position}")
+            address = self.assign(f"getelementptr {scalar}, ptr {start}, i32 {position}")
+            address = self.assign(f"getelementptr {scalar}, ptr {address}, i64 {node.detail or 0}")
             value = self.assign(f"load {scalar}, ptr {address}")
             first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
             return self.assign(
@@ -149,6 +168,12 @@ class VectorWriter(llvm.Writer):
             value = self.assign(f"load {scalar}, ptr {address}")
             result = self.assign(f"insertelement {vector} {result}, {scalar} {value}, i32 {lane}")
         return result
+
+    def _pointer(self, operand: Node) -> str:
+        """Where a shared operand's numbers are."""
+        if operand not in self._held:
+            self._held[operand] = self.assign(f"load ptr, ptr {self.address(operand)}")
+        return self._held[operand]
 
     def _put(self, node: Node) -> str:
         value, space, index, token = node.args

@@ -10,7 +10,7 @@ import jax
 
 from jars.kernels.cpu.frame import Layout
 from jars.kernels.cpu.target import Target
-from jars.kernels.ir import Node, UnsupportedError
+from jars.kernels.ir import Node, UnsupportedError, entries
 from jars.kernels.schedule import Schedule
 
 # Waking another thread pays from about this many vector operations.
@@ -141,14 +141,21 @@ def _move(
     for slot, nodes in enumerate(buffers, first_slot):
         if not nodes:
             continue
-        element = f"i{8 * nodes[0].dtype.itemsize}"
+        lines.append(f"%slots.{slot} = getelementptr i8, ptr %frame, i64 {layout.offsets[nodes[0]]}")
+        if nodes[0] in layout.shared:
+            lines += [
+                f"%data.at.{slot} = getelementptr %Job, ptr %job, i32 0, i32 5, i64 {slot}, i32 0",
+                f"%data.{slot} = load ptr, ptr %data.at.{slot}",
+                f"store ptr %data.{slot}, ptr %slots.{slot}",
+            ]
+            continue
+        element, count = f"i{8 * nodes[0].dtype.itemsize}", entries(nodes[0]) or len(nodes)
         name = f"copy_{way}_{element}"
         copiers[name] = _COPY.format(
             name=name, type=element, width=target.width, source=source, destination=destination
         )
-        lines += [
-            f"%slots.{slot} = getelementptr i8, ptr %frame, i64 {layout.offsets[nodes[0]]}",
-            f"call void @{name}(ptr %job, i64 {slot}, ptr %slots.{slot}, i64 {len(nodes)}, "
-            "i64 %lane, i64 %world, i1 %first)",
-        ]
+        lines.append(
+            f"call void @{name}(ptr %job, i64 {slot}, ptr %slots.{slot}, i64 {count}, "
+            "i64 %lane, i64 %world, i1 %first)"
+        )
     return "\n".join([*copiers.values(), *lines, "ret void", "}"])

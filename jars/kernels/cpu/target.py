@@ -43,6 +43,15 @@ class Target(NamedTuple):
         """Whether booleans have registers of their own, at one bit a lane."""
         return self.width == 16
 
+    @property
+    def registers(self) -> int:
+        """How many vector registers hold values between steps. The others hold constants and operands."""
+        return 13 if self.is_x86 and self.width < 16 else 29
+
+    def registers_for(self, dtype: np.dtype) -> int:
+        """How many of them a value of this type takes."""
+        return 2 if dtype.itemsize == 8 else int(dtype != BOOL or not self.packs_booleans)
+
     def slot_size(self, dtype: np.dtype) -> int:
         """The bytes that a value of this type takes in the frame, for all lanes together."""
         if dtype == BOOL:

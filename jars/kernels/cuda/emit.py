@@ -158,6 +158,10 @@ class _ScalarWriter(llvm.Writer):
         return ""
 
     def _take(self, node: Node) -> str:
+        if node.args[0].op == "operand":
+            row = self.assign(f"zext {self.typed(node.args[1])} to i64")
+            word = self.assign(f"add i64 {self.assign(f'mul i64 {row}, {TILE}')}, {TILE * node.detail}")
+            return self._load(node.dtype, self._word(self._operands[node.args[0].detail[0]], word))
         return self._load(node.dtype, self._entry(node.args[0], self.value(node.args[1])))
 
     def _put(self, node: Node) -> str:

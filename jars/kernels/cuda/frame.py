@@ -91,7 +91,7 @@ class _Usage:
     def _access(self, nodes: Iterable[Node], frequency: float) -> None:
         for node in nodes:
             if (
-                node.op not in ("const", "input")
+                node.op not in ("const", "input", "operand")
                 and node not in self._results
                 and not is_constant_table(node)
             ):

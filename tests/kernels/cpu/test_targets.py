@@ -42,7 +42,7 @@ def test_avx2_code_has_no_masked_stores():
     def assembly(source):
         return target._machine(processor).emit_assembly(llvm.binding().parse_assembly(source))
 
-    assert "maskmov" in assembly(source.replace("store volatile", "store"))
+    assert "maskmov" in assembly(source.replace("load volatile", "load"))
     assert "maskmov" not in assembly(source)
 
 

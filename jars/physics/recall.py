@@ -1,0 +1,60 @@
+"""Remembers from one solve to the next which edges of each constraint pushed.
+
+That changes far less often than the acceleration does, so it is the better guess: with it a vector of
+Humanoids needs 1.6 iterations, and without it 2.7. A memory is a few words. Each row has a bit that says
+whether it is known, and one for each of its `sides`. Lists have no fixed rows, and are not remembered.
+"""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from jars.physics.constraints import Group
+
+_WORDS, _BITS = 16, 32
+
+
+class Placed(NamedTuple):
+    """A row, and where its bits are. In a `Group`, each field has a leading axis."""
+
+    row: Any
+    word: Any = None  # [words], 1 for its own; all 0 if there was no room
+    bits: Any = None  # [1 + sides], each a power of 2
+
+    def sides(self, qacc: jax.Array, memory: jax.Array) -> jax.Array:
+        """As remembered, or else as at `qacc`."""
+        if self.word is None:
+            return self.row.sides(qacc)
+        recalled = (memory * self.word).sum(dtype=memory.dtype) & self.bits != 0
+        return jnp.where(recalled[0], recalled[1:], self.row.sides(qacc))
+
+    def noted(self, qacc: jax.Array) -> jax.Array:
+        """Its part of the memory of `qacc`."""
+        if self.word is None:
+            return blank()
+        return self.word * jnp.where(jnp.append(True, self.row.sides(qacc)), self.bits, 0).sum(
+            dtype=np.uint32
+        )
+
+
+def blank() -> jax.Array:
+    """A memory of nothing."""
+    return jnp.zeros(_WORDS, np.uint32)
+
+
+def placed(groups: list[Group], *, remembers: bool) -> list[Group]:
+    """The same groups, with rows that are `Placed`."""
+    result, word, used = [], 0, 0
+    for group in groups:
+        if not remembers or not group.active.ndim:
+            result.append(group._replace(rows=Placed(group.rows)))
+            continue
+        size, words, bits = 1 + group.rows.count_sides(), [], []
+        for _ in range(len(group.active)):
+            word, used = (word, used) if used + size <= _BITS else (word + 1, 0)
+            words.append(np.arange(_WORDS) == word)
+            bits.append(2 ** np.arange(used, used := used + size, dtype=np.uint32))
+        result.append(group._replace(rows=Placed(group.rows, np.array(words, np.uint32), np.array(bits))))
+    return result
