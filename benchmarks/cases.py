@@ -10,40 +10,43 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import in_gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
+import replay
 import timing
-from replay import Replay
 from timing import Result
 
 import jars
 
 POPULATION = 512
 
-# A gait costs more than lying still, so policies train first: generations, step size and noise.
-WARM_UP = {
-    "halfcheetah": (30, 0.02, 0.03),
-    "hopper": (40, 0.02, 0.025),
-    "walker2d": (80, 0.03, 0.025),
-    "swimmer": (10, 0.02, 0.01),
-    "ant": (15, 0.015, 0.025),
-    "humanoid": (60, 0.02, 0.0075),
-}
+# A gait costs more than lying still, so members are drawn around a trained one, and near enough to stay up.
+_NOISE = {"hopper": 0.003, "walker2d": 0.003, "humanoid": 0.002, "ant": 0.025}
+# Networks have no pretrained gait, and train first.
+_WARM_UP = 30
 
 
 class Generation:
     """One generation of training after a warm-up, to be run again and again."""
 
     def __init__(
-        self, env: Any, task: str, population: int = POPULATION, policy: Any = None, **options: Any
+        self,
+        env: Any,
+        task: str,
+        population: int = POPULATION,
+        policy: Any = None,
+        start: Any = None,
+        rank: int | None = None,
+        **options: Any,
     ) -> None:
-        _, step_size, noise_std = WARM_UP.get(task, WARM_UP["halfcheetah"])
+        noise_std = _NOISE.get(task, 0.03) if start else 0.03
         self.strategy = jars.ars(
-            num_directions=population // 2, num_top=population // 4, step_size=step_size, noise_std=noise_std
+            num_directions=population // 2, num_top=population // 4, noise_std=noise_std, rank=rank
         )
         self.search = jars.policy_search(env, policy or jars.linear(), self.strategy, **options)
-        self.state = jax.jit(self.search.init)(jax.random.key(0))
+        self.state = self.search.init(jax.random.key(0), start)
         self.step, self.compile_seconds = timing.compiled(self.search.step, self.state)
 
     def warmed_up(self, generations: int) -> "Generation":
@@ -55,25 +58,43 @@ class Generation:
         return int(jax.block_until_ready(self.step(self.state))[1].env_steps)
 
 
-def against_mujoco(task: str, hidden: list[int] | None = None) -> Result:
+def against_mujoco(task: str, hidden: list[int] | None, rank: int | None, other_python: str | None) -> Result:
+    """Around the pretrained policy, or else around a network with these `hidden` layers."""
     env = jars.make(task)
-    policy = jars.mlp(hidden) if hidden else None
-    generation = Generation(env, task, policy=policy, strict=True).warmed_up(WARM_UP[task][0])
+    if hidden:
+        generation = Generation(env, task, policy=jars.mlp(hidden), rank=rank, strict=True).warmed_up(
+            _WARM_UP
+        )
+    else:
+        start = jars.load(f"pretrained:{task}")
+        own = {"policy": start.controller.policy, "observation_clip": start.controller.observation_clip}
+        generation = Generation(env, task, start=start, strict=True, **own)
     state = generation.state
-    members, _ = generation.strategy.ask(jax.random.key(1), state.strategy)
 
     def actor(index: int) -> Callable[[np.ndarray], np.ndarray]:
-        params = jax.tree.map(lambda x: x[index], members)
+        member, _ = generation.strategy.ask(jax.random.key(1), state.strategy, np.array([index]))
+        params = jax.tree.map(lambda x: x[0], member)
         return generation.search.policy(state._replace(strategy=state.strategy._replace(params=params)))
 
-    replay = Replay(task, map(actor, range(POPULATION)))
+    recording = replay.record(in_gymnasium.make(task), map(actor, range(POPULATION)))
     info = generation.step(state)[1]
-    return timing.compare(generation, replay) | {
+    result = timing.compare(generation, replay.here(recording))
+    if other_python:
+        with replay.elsewhere(recording, other_python) as other:
+            result["other_ratio"] = timing.compare(generation, other)["ratio"]
+    return result | {
         "compile_seconds": generation.compile_seconds,
         "episode_length": float(info.lengths.mean()),
-        "replayed_length": replay.mean_length,
+        "replayed_length": recording.steps / len(recording.episodes),
         "mean_return": float(info.returns.mean()),
     }
+
+
+def a_million_parameters() -> Result:
+    """Rank 1, with 1,024 members."""
+    options: dict[str, Any] = {"policy": jars.mlp((1000, 1000)), "rank": 1, "horizon": 100, "strict": True}
+    generation = Generation(jars.make("halfcheetah"), "halfcheetah", 1024, **options).warmed_up(2)
+    return _with_memory(generation)
 
 
 def _running_cheetah(population: int = POPULATION, env: Any = None, **options: Any) -> Generation:
@@ -85,7 +106,10 @@ def _running_cheetah(population: int = POPULATION, env: Any = None, **options: A
 
 
 def at_population(population: int, horizon: int = 1000) -> Result:
-    generation = _running_cheetah(population, horizon=horizon)
+    return _with_memory(_running_cheetah(population, horizon=horizon))
+
+
+def _with_memory(generation: Generation) -> Result:
     speed = timing.measure(generation, 3)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
     device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
@@ -141,7 +165,7 @@ def brax_lanes(name: str, physics: str) -> Result:
     return {"speed": timing.measure(generation, 3), "compile_seconds": generation.compile_seconds}
 
 
-def start_up(task: str) -> Result:
+def start_up(task: str, *settings: str) -> Result:
     """Seconds from the command to its first logged generation, with an empty cache and then a full one."""
 
     def once(folder: Path, *flags: str) -> float:
@@ -154,6 +178,7 @@ def start_up(task: str) -> Result:
             str(folder),
             "--iterations=1",
             "--no-report",
+            *settings,
             *flags,
         ]
         environment = os.environ | {"JARS_CACHE_DIR": str(folder.parent / "cache")}

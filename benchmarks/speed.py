@@ -3,12 +3,14 @@
     python benchmarks/speed.py                          # everything: about 50 minutes on two cores
     python benchmarks/speed.py tasks --only halfcheetah  # the headline ratio: under a minute
 
-Leave the machine otherwise idle. EnvPool and evosax are measured where they are installed.
+Leave the machine otherwise idle. EnvPool and evosax are measured where they are installed, and MuJoCo 4 if
+MUJOCO4_PYTHON names a Python that has it.
 """
 
 import argparse
 import importlib.util
 import json
+import os
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -27,9 +29,14 @@ Rows = Iterator[tuple[str, Callable[[], Result]]]
 
 
 def tasks() -> Rows:
-    for task in TASKS:
-        yield task, lambda task=task: isolated("cases.against_mujoco", task)
-    yield "halfcheetah, 64x64 MLP", lambda: isolated("cases.against_mujoco", "halfcheetah", [64, 64])
+    cases = {task: (task, None, None) for task in TASKS}
+    cases["halfcheetah, 64x64 MLP"] = "halfcheetah", [64, 64], None
+    cases["halfcheetah, 256x256 MLP, rank 1"] = "halfcheetah", [256, 256], 1
+    for name, case in cases.items():
+        yield (
+            name,
+            lambda case=case: isolated("cases.against_mujoco", *case, os.environ.get("MUJOCO4_PYTHON")),
+        )
 
 
 def brax() -> Rows:
@@ -58,6 +65,7 @@ def population() -> Rows:
     for size in (16, 64, 256, 512, 1024, 4096, 5120, 16384):
         yield str(size), lambda size=size: isolated("cases.at_population", size)
     yield "4096, horizon 10,000", lambda: isolated("cases.at_population", 4096, 10_000)
+    yield "1024, 1000x1000 MLP, rank 1", lambda: isolated("cases.a_million_parameters")
 
 
 def scale() -> Rows:
@@ -89,6 +97,9 @@ def endings() -> Rows:
 def startup() -> Rows:
     for task in TASKS:
         yield task, lambda task=task: isolated("cases.start_up", task)
+    wide = "halfcheetah", "--policy=mlp", "--policy-options={hidden: [512, 512]}", "--horizon=100"
+    yield "halfcheetah, 512x512 MLP", lambda: isolated("cases.start_up", *wide)
+    yield "halfcheetah, 512x512 MLP, rank 1", lambda: isolated("cases.start_up", *wide, "--rank=1")
 
 
 SECTIONS = {

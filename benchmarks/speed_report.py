@@ -31,6 +31,7 @@ _TABLES: dict[str, tuple[str, dict[str, Callable[[Result], str]]]] = {
             "jars steps/s": lambda r: _median(r["ours"]),
             "mujoco.rollout steps/s": lambda r: _median(r["theirs"]),
             "Ratio": lambda r: _spread(r["ratio"]),
+            "Ratio to MuJoCo 4": lambda r: _spread(r["other_ratio"]) if "other_ratio" in r else "",
             "Episode length": lambda r: f"{r['episode_length']:.0f}",
             "Compile s": _seconds,
         },
