@@ -196,13 +196,18 @@ def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Co
     moved = model.bodies.dofs[pairs.bodies]
     apart = np.abs(moved[:, 0] - moved[:, 1])
     dofs = model.bodies.dofs * apart.any(0)
+    in_one_tree = is_listed and not np.ptp(model.bodies.root[pairs.bodies], axis=1).any()
 
     def build(shared: PyTree, contact: PyTree) -> tuple[jax.Array, ...]:
         (axes, qvel), ((soft, margin, bodies, shape, weight), distance, points, frame) = shared, contact
         # Joints that move both bodies alike do not move them apart.
         moved = jnp.stack([buffers.read(dofs, body) for body in bodies])
-        signs = moved * (1 - moved[::-1]) * np.array([[-1], [1]], np.float32)
-        jacobian = (directions(points, frame, condim) @ (signs[:, None] * axes.T)).sum(0)
+        if in_one_tree:
+            # Both bodies measure the point from one origin.
+            jacobian = (directions(points, frame, condim)[1] @ axes.T) * (moved[1] - moved[0])
+        else:
+            signs = moved * (1 - moved[::-1]) * np.array([[-1], [1]], np.float32)
+            jacobian = (directions(points, frame, condim) @ (signs[:, None] * axes.T)).sum(0)
         velocity, depth = (
             jacobian @ qvel if pairs.is_elliptic else shape @ (jacobian @ qvel),
             margin - distance,

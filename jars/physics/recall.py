@@ -2,7 +2,8 @@
 
 That changes far less often than the acceleration does, so it is the better guess: with it a vector of
 Humanoids needs 1.6 iterations, and without it 2.7. A memory is a few words. Each row has a bit that says
-whether it is known, and one for each of its `sides`. Lists have no fixed rows, and are not remembered.
+whether it is known, and one for each of its `sides`. A list remembers its first rows by their places,
+which seldom change.
 """
 
 from typing import Any, NamedTuple
@@ -48,13 +49,16 @@ def placed(groups: list[Group], *, remembers: bool) -> list[Group]:
     """The same groups, with rows that are `Placed`."""
     result, word, used = [], 0, 0
     for group in groups:
-        if not remembers or not group.active.ndim:
+        if not remembers:
             result.append(group._replace(rows=Placed(group.rows)))
             continue
-        size, words, bits = 1 + group.rows.count_sides(), [], []
-        for _ in range(len(group.active)):
-            word, used = (word, used) if used + size <= _BITS else (word + 1, 0)
+        size, is_list, words, bits = 1 + group.rows.count_sides(), not group.active.ndim, [], []
+        for row in range(len(group.rows.jacobian)):
+            # All of a list's rows share one word, so that its loop need not choose.
+            if row == 0 and used > 0 if is_list else used + size > _BITS:
+                word, used = word + 1, 0
             words.append(np.arange(_WORDS) == word)
-            bits.append(2 ** np.arange(used, used := used + size, dtype=np.uint32))
-        result.append(group._replace(rows=Placed(group.rows, np.array(words, np.uint32), np.array(bits))))
+            bits.append([2**bit * (used + size <= _BITS) for bit in range(used, used + size)])
+            used += size
+        result.append(group._replace(rows=Placed(group.rows, np.uint32(words), np.uint32(bits))))
     return result

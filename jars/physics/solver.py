@@ -97,7 +97,9 @@ def newton_step(
         target = jax.lax.cond(
             sum(group.active for group in crossing) > few,
             lambda: inertia.solve(*_quadratic(total, crossing, qacc, memory)),
-            lambda: _with_a_few(total[0], total[1], crossing[0], qacc) if few else inertia.solve(*total),
+            lambda: (
+                _with_a_few(total[0], total[1], crossing[0], qacc, memory) if few else inertia.solve(*total)
+            ),
         )
 
     def check(shared: PyTree, placed: recall.Placed) -> PyTree:
@@ -107,7 +109,9 @@ def newton_step(
     return target, *add_over(groups, check, (jnp.bool_(False), recall.blank()), (qacc, memory, target))
 
 
-def _with_a_few(matrix: jax.Array, force: jax.Array, group: Group, qacc: jax.Array) -> jax.Array:
+def _with_a_few(
+    matrix: jax.Array, force: jax.Array, group: Group, qacc: jax.Array, memory: jax.Array
+) -> jax.Array:
     """The minimum with a few frictionless contacts, each taken in by Sherman and Morrison's formula.
 
     That leaves the factors sparse, and costs a tenth of what dense ones do.
@@ -116,12 +120,13 @@ def _with_a_few(matrix: jax.Array, force: jax.Array, group: Group, qacc: jax.Arr
 
     def corrected(answer: jax.Array, earlier: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
         def take_in() -> jax.Array:
-            row = buffers.read(group.rows.row, jnp.int32(len(earlier)))
+            placed = buffers.read(group.rows, jnp.int32(len(earlier)))
+            row = placed.row
             direction = factors.towards_root(row.jacobian[0])
             give = factors.inverse * direction
             for other, gain in earlier:
                 give -= other * (gain * (other @ direction))
-            stiffness = jnp.where(row.sides(qacc)[0], row.stiffness, 0)
+            stiffness = jnp.where(placed.sides(qacc, memory)[0], row.stiffness, 0)
             gain = stiffness / (1 + stiffness * (give @ direction))
             moved = answer + give * (gain * (row.reference[0] - answer @ direction))
             return corrected(moved, [*earlier, (give, gain)])

@@ -16,7 +16,7 @@ from jars.kernels.ir import BOOL, Node
 from jars.kernels.schedule import Schedule
 
 # A shorter run stays in the main function, where it saves a call.
-_OWN_FUNCTION = 24
+_OWN_FUNCTION = 64
 
 
 def emit(program: Schedule, layout: Layout, target: Target) -> str:
