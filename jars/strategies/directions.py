@@ -5,6 +5,7 @@ al. 2025). Its entries are uncorrelated and have a variance of 1, as those of fu
 gradient is estimated. Other arrays, and matrices with a side of at most r, get full noise.
 """
 
+import dataclasses
 import math
 from collections.abc import Callable
 from typing import NamedTuple
@@ -26,7 +27,8 @@ class Factors(NamedTuple):
     right: jax.Array  # [..., columns, rank]
 
 
-class LowRankAsk(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class LowRankAsk:
     """A `Strategy.ask` that can also give each member as its offset from `state.params`, in `Factors`."""
 
     offsets: Callable[..., tuple[PyTree, PyTree]]

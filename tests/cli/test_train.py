@@ -16,9 +16,13 @@ import yaml
 import jars
 from jars import names, train
 from jars.actor import Actor, Controller
+from jars.cli import flags
 from jars.files import policy_file
+from jars.machines import memory
 from jars.normalizer import Scaling
-from jars.runs import provenance
+from jars.runs import build, provenance, trainer
+from jars.settings import factories
+from jars.strategies.directions import LowRankAsk
 
 TINY = Path(__file__).parents[1] / "tiny.py"
 
@@ -44,6 +48,28 @@ def test_a_run_is_the_librarys_search(finished, metrics):
             np.testing.assert_array_equal(saved.params["weights"], expected.params["weights"])
             np.testing.assert_allclose(saved.scaling, expected.scaling, rtol=1e-6)
     assert steps < 10 * 10 * 12, "some episodes should end early"
+
+
+def test_the_last_score_is_the_best_policys_in_episodes_that_did_not_choose_it(finished, metrics):
+    folder, out = finished
+    config = yaml.safe_load((folder / "config.yaml").read_text())
+    search = jars.policy_search(jars.make(f"{TINY}:Slide"), jars.linear(), jars.ars())
+    unused = jax.random.fold_in(jax.random.fold_in(jax.random.key(3), trainer._EVALUATION_STREAM), 0)
+    state = search.init(jax.random.key(0), jars.load(folder))
+    expected = float(search.evaluate(state, unused, config["eval_episodes"]).mean())
+    shown = float(re.search(r"return (\S+) in fresh episodes", out)[1])
+    assert shown == pytest.approx(expected, rel=5e-3)
+    assert shown != pytest.approx(max(x.get("eval_return", -np.inf) for x in metrics(folder)), rel=5e-3)
+
+
+def test_rank_reaches_the_strategy_and_lets_a_huge_population_fit(refused, monkeypatch):
+    monkeypatch.setattr(memory, "available", lambda: 2 * 2**30)
+    huge = "lqr", "--policy=mlp", "--policy-options={hidden: [1000, 1000]}", "--num-directions=512"
+    job = build.job(flags.read([*huge, "--strategy=openai_es", "--rank=1"]).config)
+    assert isinstance(factories.strategy(job.config).ask, LowRankAsk)
+    assert "a population of 1,024 needs" in refused("train", *huge)
+    assert "pgpe has no rank" in refused("train", "lqr", "--strategy=pgpe", "--rank=1")
+    assert "--rank" in refused("train", "lqr", "--rank=0")
 
 
 def test_it_evaluates_on_schedule_and_at_the_end(finished, metrics):

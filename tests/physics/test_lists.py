@@ -10,8 +10,8 @@ import pytest
 import jars
 from jars.envs.robot import models
 from jars.errors import JarsWarning
-from jars.kernels import show
-from jars.physics import dynamics, listing, model, pairs, simplify
+from jars.kernels import lanes, show
+from jars.physics import dynamics, listing, model, pairs, problem, simplify, solver
 from jars.runs import agreement
 
 FLOOR = '<geom name="floor" type="plane" size="1 1 1"/>'
@@ -65,6 +65,18 @@ LISTED = {
         """<geom type="capsule" size="0.1 0.3" euler="0 90 0"/><body pos="0.1 0 0.2">
         <joint name="a" type="slide"/><geom type="capsule" size="0.1 0.3" euler="0 90 0"/></body>"""
     ),
+    # From none to five touch, so the solver takes them in one by one, and also all together.
+    "frictionless fingers on a thumb": scene(
+        '<body><joint name="a" stiffness="9"/><geom size="0.02" contype="0" conaffinity="0"/>'
+        '<body><joint type="slide" stiffness="3000"/><geom type="box" size="0.4 0.1 0.02" condim="1"/></body>'
+        + "".join(
+            f'<body pos="{0.12 * i - 0.3} 0 {0.075 + 0.01 * i}">'
+            f'<joint type="slide" stiffness="{30 + 20 * i}"/>'
+            '<geom size="0.05" condim="1" solref="0.02 0.1"/></body>'
+            for i in range(6)
+        )
+        + "</body>"
+    ),
     "more prisms than MuJoCo keeps": scene(
         '<geom type="hfield" hfield="h"/><body pos="0 0 0.3"><joint name="a" type="slide"/>'
         '<geom size="0.3" solref="0.3 1"/></body>',
@@ -84,6 +96,27 @@ def test_a_listed_model_agrees(name, batcher, monkeypatch):
         and found.contacts > (35 if "prisms" in name else 1)
         and not found.overflowed
     )
+
+
+def test_whatever_the_solver_remembers_it_finds_the_same_answer():
+    written = models.load(STOOL.replace('cone="elliptic" noslip_iterations="2"', ""))
+    constants, rng = model.read(written), np.random.default_rng(0)
+    qpos = np.float32(written.qpos0 + rng.normal(0, 0.02, (32, written.nq)))
+    qvel, noise = (
+        np.float32(rng.normal(0, 0.3, (32, written.nv))),
+        rng.integers(0, 2**32, (32, 16), np.uint32),
+    )
+
+    def solve(qpos, qvel, memory):
+        found = problem.assemble(constants, qpos, qvel)
+        return solver.solve(found.mass, found.force, found.groups, 0 * qvel, memory)
+
+    solve = jax.jit(lanes(solve, strict=True))
+    expected, _, memory = solve(qpos, qvel, 0 * noise)
+    assert len(np.unique(memory, axis=0)) > 8
+    for qacc, unsolved, _ in solve(qpos, qvel, noise), solve(qpos, qvel, memory):
+        np.testing.assert_allclose(qacc, expected, rtol=1e-4, atol=1e-3)
+        assert not unsolved.any()
 
 
 def test_a_box_on_a_height_field_with_no_margin_gets_a_warning():
