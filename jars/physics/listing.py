@@ -6,6 +6,7 @@ collider only if its bounding spheres or capsules meet, and then its bounding bo
 
 import functools
 import itertools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -73,10 +74,6 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
 def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
     """For one world: how many contacts there are, and buffers with those that fit."""
 
-    def is_near(kind: Kind, candidate: _Candidate) -> jax.Array:
-        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
-        return _bounds_meet(kind, first, second, candidate.apart)
-
     def visit(kind: Kind, found: PyTree, candidate: _Candidate, near: jax.Array) -> PyTree:
         first, second = (buffers.read(table, geom) for geom in candidate.geoms)
         found = (found[0], jnp.where(candidate.part == 0, found[0], found[1]), found[2])
@@ -105,38 +102,38 @@ def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, ta
 
         return jax.lax.cond(near, boxed, lambda: found)
 
-    def one_by_one(kind: Kind, candidates: _Candidate, found: PyTree) -> PyTree:
-        return jax.lax.scan(lambda now, x: (visit(kind, now, x, is_near(kind, x)), None), found, candidates)[
-            0
-        ]
-
-    def by_blocks(kind: Kind, candidates: _Candidate, found: PyTree) -> PyTree:
-        near, places = (
-            jax.vmap(functools.partial(is_near, kind))(candidates),
-            np.arange(_BLOCK, dtype=np.int32),
-        )
-        near = jnp.pad(near, (0, -len(near) % _BLOCK)).reshape(-1, _BLOCK)
-        words = jnp.where(near, 1 << places, 0).sum(1, dtype=np.int32)
-
-        def block(found: PyTree, entry: PyTree) -> tuple[PyTree, None]:
-            def each(found: PyTree, place: PyTree) -> tuple[PyTree, None]:
-                candidate = buffers.read(candidates, entry[1] + place)
-                return visit(kind, found, candidate, entry[0] & (1 << place) != 0), None
-
-            return jax.lax.cond(
-                entry[0] != 0, lambda: jax.lax.scan(each, found, places)[0], lambda: found
-            ), None
-
-        return jax.lax.scan(block, found, (words, np.arange(len(words), dtype=np.int32) * _BLOCK))[0]
-
     dtype = table.middle.dtype
     shapes = ((), (2, 3), (3 if condim > 1 else 1, 3))
     row = (*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes), jax.ShapeDtypeStruct((), np.int32))
     found = varying.like((jnp.int32(0), jnp.int32(0), buffers.blank(capacity, row)), table)
     for kind, candidates in work:
-        is_unrolled = len(kind.entries) <= _MOST_UNROLLED and kind.shapes[0] != "hfield"
-        found = (by_blocks if is_unrolled else one_by_one)(kind, candidates, found)
+        found = _visit_all(functools.partial(visit, kind), found, kind, candidates, table)
     return found[0], found[2]
+
+
+def _visit_all(visit: Callable, found: PyTree, kind: Kind, candidates: _Candidate, table: _Placed) -> PyTree:
+    """Passes `found` through `visit(found, candidate, whether its bounds meet)` for each candidate."""
+
+    def is_near(candidate: _Candidate) -> jax.Array:
+        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        return _bounds_meet(kind, first, second, candidate.apart)
+
+    if len(kind.entries) > _MOST_UNROLLED or kind.shapes[0] == "hfield":
+        return jax.lax.scan(lambda now, x: (visit(now, x, is_near(x)), None), found, candidates)[0]
+
+    places = np.arange(_BLOCK, dtype=np.int32)
+    near = jnp.pad(jax.vmap(is_near)(candidates), (0, -len(kind.entries) % _BLOCK)).reshape(-1, _BLOCK)
+    words = jnp.where(near, 1 << places, 0).sum(1, dtype=np.int32)
+
+    def block(found: PyTree, entry: PyTree) -> tuple[PyTree, None]:
+        word, start = entry
+
+        def each(found: PyTree, place: PyTree) -> tuple[PyTree, None]:
+            return visit(found, buffers.read(candidates, start + place), word & (1 << place) != 0), None
+
+        return jax.lax.cond(word != 0, lambda: jax.lax.scan(each, found, places)[0], lambda: found), None
+
+    return jax.lax.scan(block, found, (words, np.arange(len(words), dtype=np.int32) * _BLOCK))[0]
 
 
 def _at_once(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:

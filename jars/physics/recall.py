@@ -22,7 +22,7 @@ class Placed(NamedTuple):
 
     row: Any
     word: Any = None  # [words], 1 for its own; all 0 if there was no room
-    bits: Any = None  # [1 + sides], each a power of 2
+    bits: Any = None  # [1 + sides], each a power of 2, or 0 if its list's word is full
 
     def sides(self, qacc: jax.Array, memory: jax.Array) -> jax.Array:
         """As remembered, or else as at `qacc`."""
@@ -35,9 +35,8 @@ class Placed(NamedTuple):
         """Its part of the memory of `qacc`."""
         if self.word is None:
             return blank()
-        return self.word * jnp.where(jnp.append(True, self.row.sides(qacc)), self.bits, 0).sum(
-            dtype=np.uint32
-        )
+        marks = jnp.append(True, self.row.sides(qacc))
+        return self.word * jnp.where(marks, self.bits, 0).sum(dtype=np.uint32)
 
 
 def blank() -> jax.Array:
@@ -55,10 +54,11 @@ def placed(groups: list[Group], *, remembers: bool) -> list[Group]:
         size, is_list, words, bits = 1 + group.rows.count_sides(), not group.active.ndim, [], []
         for row in range(len(group.rows.jacobian)):
             # All of a list's rows share one word, so that its loop need not choose.
-            if row == 0 and used > 0 if is_list else used + size > _BITS:
+            if (row == 0 and used > 0) if is_list else (used + size > _BITS):
                 word, used = word + 1, 0
             words.append(np.arange(_WORDS) == word)
             bits.append([2**bit * (used + size <= _BITS) for bit in range(used, used + size)])
             used += size
-        result.append(group._replace(rows=Placed(group.rows, np.uint32(words), np.uint32(bits))))
+        rows = Placed(group.rows, np.array(words, np.uint32), np.array(bits, np.uint32))
+        result.append(group._replace(rows=rows))
     return result

@@ -3,7 +3,7 @@
     qacc' M qacc / 2 - force' qacc + sum(stiffness * min(slack, 0)^2) / 2 + dry friction's Huber costs
 
 The cost is quadratic for as long as the same edges push. So each iteration guesses those edges from the
-last estimate and solves for that quadratic's minimum, which is the exact answer if the guess still holds
+last estimate or solve, and finds that quadratic's minimum, which is the exact answer if the guess still holds
 there. Whole steps nearly always get there in a few iterations. They can cycle, though, so later
 iterations search along the step, and that converges. A solve that has not by its last
 iteration returns its best estimate, and says so.
@@ -22,6 +22,7 @@ from jars.types import PyTree
 # Whole steps leap over the narrow range in which a joint sticks, and seldom suit a cone at all.
 _WHOLE_STEPS = {Row: 4, Friction: 2, Cone: 0}
 _MOST_ITERATIONS = 30
+# More contacts between limbs than this take a dense solve.
 _FEW = 4
 _STALLED, _ROUNDINGS = 8, 200
 _SEARCH_STEPS, _MOST_SEARCH_STEPS = 6, 60
@@ -90,33 +91,31 @@ def newton_step(
     """
     crossing: list[Group] = [group for group in groups if isinstance(group, Crossing)]
     total = _quadratic((mass, force), [x for x in groups if not isinstance(x, Crossing)], qacc, memory)
-    if not crossing:
-        target = inertia.solve(*total)
-    else:
-        few = _FEW * (len(crossing) == 1 and crossing[0].rows.row.jacobian.shape[1] == 1)
-        target = jax.lax.cond(
-            sum(group.active for group in crossing) > few,
-            lambda: inertia.solve(*_quadratic(total, crossing, qacc, memory)),
-            lambda: (
-                _with_a_few(total[0], total[1], crossing[0], qacc, memory) if few else inertia.solve(*total)
-            ),
-        )
+    is_frictionless = len(crossing) == 1 and crossing[0].rows.row.jacobian.shape[1] == 1
+
+    def sparse() -> jax.Array:
+        return _with_a_few(total, crossing[0], qacc, memory) if is_frictionless else inertia.solve(*total)
+
+    def dense() -> jax.Array:
+        return inertia.solve(*_quadratic(total, crossing, qacc, memory))
+
+    count = sum(group.active for group in crossing)
+    target = jax.lax.cond(count > _FEW * is_frictionless, dense, sparse) if crossing else sparse()
 
     def check(shared: PyTree, placed: recall.Placed) -> PyTree:
         qacc, memory, target = shared
         return placed.row.switches(placed.sides(qacc, memory), target), placed.noted(target)
 
-    return target, *add_over(groups, check, (jnp.bool_(False), recall.blank()), (qacc, memory, target))
+    wrong, noted = add_over(groups, check, (jnp.bool_(False), recall.blank()), (qacc, memory, target))
+    return target, wrong, noted
 
 
-def _with_a_few(
-    matrix: jax.Array, force: jax.Array, group: Group, qacc: jax.Array, memory: jax.Array
-) -> jax.Array:
+def _with_a_few(total: PyTree, group: Group, qacc: jax.Array, memory: jax.Array) -> jax.Array:
     """The minimum with a few frictionless contacts, each taken in by Sherman and Morrison's formula.
 
-    That leaves the factors sparse, and costs a tenth of what dense ones do.
+    That leaves the factors sparse. It works between the two sweeps of a solve, where the matrix is diagonal.
     """
-    factors = inertia.factorize(matrix)
+    factors, force = inertia.factorize(total[0]), total[1]
 
     def corrected(answer: jax.Array, earlier: list[tuple[jax.Array, jax.Array]]) -> jax.Array:
         def take_in() -> jax.Array:
