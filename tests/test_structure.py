@@ -21,7 +21,7 @@ ROWS = [
     "machines",
     "names",
     "goals games",
-    "search race maximize population host devices rollout actor policies normalizer counts",
+    "search race maximize population host devices rollout actor policies factored normalizer counts",
     "strategies",
     "envs",
     "physics",

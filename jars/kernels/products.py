@@ -3,7 +3,7 @@
 Only a float32 operand can be such a matrix, and only while nothing else is done with it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NoReturn
 
 import numpy as np
@@ -64,7 +64,7 @@ def _times(graph: Graph, matrix: Matrix, vector: list[Node]) -> list[Node]:
     height, looped = -(-rows // blocks), trips * _COLUMNS
     takes = [graph.table(vector[i:looped:_COLUMNS]) for i in range(_COLUMNS if trips else 0)]
 
-    def added(sums: list[Node], corner: Node, values: list[Node]) -> list[Node]:
+    def added(sums: list[Node], corner: Node, values: Iterable[Node]) -> list[Node]:
         for j, value in enumerate(values):
             places = (i * down + j * across for i in range(height))
             entries = (graph.node("take", F32, (matrix.table, corner), place) for place in places)
@@ -76,7 +76,7 @@ def _times(graph: Graph, matrix: Matrix, vector: list[Node]) -> list[Node]:
         corner = (number * height).apply("min", rows - height) * down
 
         def trip(count: Node, sums: list[Node]) -> list[Node]:
-            return added(sums, corner + count * (_COLUMNS * across), [take(count) for take in takes])
+            return added(sums, corner + count * (_COLUMNS * across), (take(count) for take in takes))
 
         sums = [graph.const(0, F32)] * height
         sums = _repeat(graph, trips, trip, sums) if trips else sums

@@ -26,11 +26,12 @@ class VectorWriter(llvm.Writer):
         self._tables: dict[Node, str] = {}
         self._held: dict[Node, str] = {}
         self._lanes: dict[Node, list[str]] = {}
+        self._corners: dict[tuple[Node, Node], str] = {}
         self._bases: dict[int, str] = {}
 
     def write(self, run: Run) -> None:
         """Writes the instructions of one run."""
-        self._held, self._lanes = {}, {}
+        self._held, self._lanes, self._corners = {}, {}, {}
         self._bases = self._near_bases(run) if self.width == 16 else {}
         for step, released in zip(*run, strict=True):
             if isinstance(step, Store):
@@ -62,14 +63,14 @@ class VectorWriter(llvm.Writer):
         return self.assign(f"getelementptr i8, ptr {start}, i64 {offset}")
 
     def _near_bases(self, run: Run) -> dict[int, str]:
-        """Pointers into the parts of the frame that a run uses most. The `asm` hides how they were made."""
+        """Pointers into the parts of the frame that a run uses most."""
         nodes = [x for step in run.steps for x in (*inputs_of(step), getattr(step, "variable", step))]
         counts = Counter(self.offsets[x] // _WINDOW for x in set(nodes) if x in self.offsets)
         bases = {}
         for window, count in counts.most_common(_MOST_BASES):
             if count >= 3:
                 middle = self.assign(f"getelementptr i8, ptr %frame, i64 {window * _WINDOW + _WINDOW // 2}")
-                bases[window] = self.assign(f'call ptr asm "", "=r,0"(ptr {middle}) memory(none)')
+                bases[window] = self._opaque(middle)
         return bases
 
     def value(self, node: Node) -> str:
@@ -149,31 +150,53 @@ class VectorWriter(llvm.Writer):
 
     def _take(self, node: Node) -> str:
         (table, index), scalar, vector = node.args[:2], scalar_type(node.dtype), self.type_of(node.dtype)
-        if index.uniform and table not in self._tables and table not in self._shared:
-            address = self._entry(self.address(table), node.dtype, index)
-            address = self.assign(f"getelementptr {vector}, ptr {address}, i64 {node.detail or 0}")
-            return self._load(node.dtype, address)
-        if index.uniform:
-            start = self._tables.get(table) or self._pointer(table)
-            position = self.assign(f"extractelement {self.typed(index)}, i32 0")
-            address = self.assign(f"getelementptr {scalar}, ptr {start}, i32 {position}")
-            address = self.assign(f"getelementptr {scalar}, ptr {address}, i64 {node.detail or 0}")
-            value = self.assign(f"load {scalar}, ptr {address}")
-            first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
-            return self.assign(
-                f"shufflevector {vector} {first}, {vector} poison, {self.type_of(I32)} zeroinitializer"
+        is_scalar = table in self._tables or table in self._shared
+        if table.op == "operand":
+            element = scalar if is_scalar else vector
+            address = self.assign(
+                f"getelementptr {element}, ptr {self._corner(table, index)}, i64 {node.detail}"
             )
+        elif index.uniform and is_scalar:
+            position = self.assign(f"extractelement {self.typed(index)}, i32 0")
+            address = self.assign(f"getelementptr {scalar}, ptr {self._tables[table]}, i32 {position}")
+        elif index.uniform:
+            address = self._entry(self.address(table), node.dtype, index)
+        else:
+            return self._gather(node)
+        if not is_scalar:
+            return self._load(node.dtype, address)
+        # A matrix's entries are read in the order that was chosen.
+        value = self.assign(f"load {'volatile ' * (table in self._shared)}{scalar}, ptr {address}")
+        first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
+        return self.assign(
+            f"shufflevector {vector} {first}, {vector} poison, {self.type_of(I32)} zeroinitializer"
+        )
+
+    def _gather(self, node: Node) -> str:
+        (table, index), scalar, vector = node.args[:2], scalar_type(node.dtype), self.type_of(node.dtype)
         result = "poison"
         for lane, address in enumerate(self._addresses(table, index)):
             value = self.assign(f"load {scalar}, ptr {address}")
             result = self.assign(f"insertelement {vector} {result}, {scalar} {value}, i32 {lane}")
         return result
 
-    def _pointer(self, operand: Node) -> str:
-        """Where a shared operand's numbers are."""
-        if operand not in self._held:
-            self._held[operand] = self.assign(f"load ptr, ptr {self.address(operand)}")
-        return self._held[operand]
+    def _corner(self, operand: Node, index: Node) -> str:
+        """The address of an operand's entry, from which many others are reached."""
+        if (operand, index) not in self._corners:
+            if operand in self._shared:
+                start = self.assign(f"load ptr, ptr {self.address(operand)}")
+                position = self.assign(f"extractelement {self.typed(index)}, i32 0")
+                address = self.assign(
+                    f"getelementptr {scalar_type(operand.dtype)}, ptr {start}, i32 {position}"
+                )
+            else:
+                address = self._entry(self.address(operand), operand.dtype, index)
+            self._corners[operand, index] = self._opaque(address)
+        return self._corners[operand, index]
+
+    def _opaque(self, pointer: str) -> str:
+        """The same pointer in a register of its own, which LLVM cannot fold into longer addresses."""
+        return self.assign(f'call ptr asm "", "=r,0"(ptr {pointer}) memory(none)')
 
     def _put(self, node: Node) -> str:
         value, space, index, token = node.args

@@ -30,6 +30,10 @@ class _Instruction:
 
 def reordered(steps: list[_Step], uses: Counter[Node], registers: int) -> list[_Step]:
     """The same steps. The next is always the first that is left, or one that reads a recent value."""
+    nodes = [step for step in steps if isinstance(step, Node)]
+    if any(node.op == "take" and node.args[0].op == "operand" for node in nodes):
+        # `products` writes its sums side by side. One after another, each term would wait for the last.
+        return [*sorted(nodes, key=lambda node: node.id), *(x for x in steps if isinstance(x, Store))]
     instructions = _instructions(steps, uses)
     left: dict[_Step, int] = Counter(node for x in instructions for node in x.reads)
     ready: dict[_Step, set[_Instruction]] = defaultdict(set)  # by what they read
