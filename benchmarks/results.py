@@ -80,7 +80,20 @@ def presets() -> Iterator[Run]:
             yield Run(task, "preset", seed, (task,))
 
 
-SUITES = {suite.__name__: suite for suite in (paper, variants, presets)}
+def ranks() -> Iterator[Run]:
+    settings = (
+        "--strategy=openai_es",
+        "--policy=mlp",
+        "--num-directions=128",
+        "--entrants=1",
+        "--iterations=150",
+    )
+    for variant, more in {"full noise": (), "rank 1": ("--rank=1",)}.items():
+        for seed in range(VARIANT_SEEDS):
+            yield Run("halfcheetah", variant, seed, ("halfcheetah", *settings, *more))
+
+
+SUITES = {suite.__name__: suite for suite in (paper, variants, presets, ranks)}
 
 
 def digest(run: Run) -> str:

@@ -23,7 +23,7 @@ THRESHOLDS = {
     "ant": (3580,),
     "humanoid": (6000,),
 }
-SUITES = ("paper", "variants", "presets")
+SUITES = ("paper", "variants", "presets", "ranks")
 
 
 def read(file: Path) -> list[Result]:
@@ -103,17 +103,18 @@ def plot(folder: Path) -> None:
         grouped = {key: x for key, x in groups(folder / f"{suite}.jsonl").items() if key[0] in THRESHOLDS}
         if not grouped:
             continue
-        columns = 4 if suite == "variants" else 3
+        columns = {"variants": 4, "ranks": 2}.get(suite, 3)
         rows, column = -(-len(grouped) // columns), int(suite == "presets")
         figure = Figure(figsize=(10, 2.2 * rows), layout="constrained")
         for place, ((task, variant), records) in enumerate(grouped.items()):
-            axes = figure.add_subplot(rows, columns, place + 1)
+            first = figure.axes[0] if suite == "ranks" and place else None
+            axes = figure.add_subplot(rows, columns, place + 1, sharey=first)
             for record in records:
                 curve = np.array(record["curve"])
                 reached = record["reached"][str(THRESHOLDS[task][0])]
                 axes.plot(curve[:, column], curve[:, 2], linewidth=0.9, color="C0" if reached else "C3")
             axes.axhline(THRESHOLDS[task][0], color="grey", linestyle=":")
-            axes.set_title(f"{task}, {variant}" if suite == "variants" else task, fontsize=10)
+            axes.set_title(f"{task}, {variant}" if suite in ("variants", "ranks") else task, fontsize=10)
             axes.locator_params(nbins=4)
         figure.supxlabel("seconds" if column else "episodes", fontsize=10)
         figure.supylabel("evaluated return", fontsize=10)
