@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from jars.physics import forces, inertia, kinematics, spatial
+from jars.physics.inertia import Inertia
 from jars.physics.kinematics import Motion, Pose
 from jars.physics.model import Joint, Model
 from jars.physics.tendons import Paths
@@ -31,7 +32,8 @@ def slopes(model: Model, where: Pose, moving: Motion, paths: Paths, qvel: jax.Ar
         damping.append((paths.jacobian.T * model.tendons.damping) @ paths.jacobian)
     if options.density or options.viscosity:
         damping.append(forces.fluid_damping(model, where, moving))
-    return Slopes(damping, [_gyroscopic(model, joint, where, qvel) for joint in model.tumbling])
+    bodies = inertia.of_bodies(model, where.rotation, where.centre)
+    return Slopes(damping, [_gyroscopic(model, joint, where, bodies, qvel) for joint in model.tumbling])
 
 
 def acceleration(
@@ -54,8 +56,7 @@ def acceleration(
     return applied
 
 
-def _gyroscopic(model: Model, joint: Joint, where: Pose, qvel: jax.Array) -> jax.Array:
-    bodies = inertia.of_bodies(model, where.rotation, where.centre)
+def _gyroscopic(model: Model, joint: Joint, where: Pose, bodies: Inertia, qvel: jax.Array) -> jax.Array:
     _, moment, rotational = (kinematics.subtree_sums(model, field)[joint.body] for field in bodies)
     rotation = where.rotation[joint.body]
     spin, axes = rotation @ qvel[joint.dof + 3 : joint.dof + 6], rotation.T

@@ -18,7 +18,7 @@ from jars.physics.shapes.base import Collider
 CAPACITY = 64
 
 # An unrolled contact is quickest when it touches, but has code of its own: some for itself, and more for the
-# square of the joints that move it. A model is unrolled whole up to twice Ant's size. A larger one gets a
+# square of the joints that move it. Ant is unrolled whole. A model as large as Humanoid gets a
 # list, and keeps unrolled only as much against planes as its feet would take.
 _OWN_SIZE, _MOST_UNROLLED, _MOST_BESIDE_A_LIST = 50, 8_000, 6_000
 _ROUND = ("sphere", "capsule")

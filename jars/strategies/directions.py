@@ -1,8 +1,8 @@
 """The directions that ARS and OpenAI-ES try both ways: full Gaussian noise, or noise of low rank.
 
-With rank r, a matrix's part of a direction is `A @ B.T / sqrt(r)` for two thin Gaussian factors (Sarkar et
-al. 2025). Its entries are uncorrelated and have a variance of 1, as those of full noise do, so the same
-gradient is estimated. Other arrays, and matrices with a side of at most r, get full noise.
+With rank r, a matrix's part of a direction is `A @ B.T / sqrt(r)` for two thin Gaussian factors. Its entries
+are uncorrelated and have a variance of 1, as those of full noise do, so the same gradient is estimated. Other
+arrays, and matrices with a side of at most r, get full noise.
 """
 
 import dataclasses

@@ -1,7 +1,6 @@
 """Reorders straight code, so that values are used up while they are still in registers.
 
-A robot's step is too long for a processor's cache of decoded instructions, so a load or a spill costs as much
-as arithmetic. This greedy list scheduler halves them. No value changes.
+A load or a spill costs about as much as arithmetic, and this greedy list scheduler halves them.
 """
 
 from collections import Counter, defaultdict

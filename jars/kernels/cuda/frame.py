@@ -14,7 +14,7 @@ import numpy as np
 
 from jars.kernels.ir import Node, entries, is_constant_table
 from jars.kernels.lifetimes import Clock, Slot, assign_offsets
-from jars.kernels.schedule import Control, Schedule, Step, Store
+from jars.kernels.schedule import Control, Schedule, Step, Store, inputs_of
 
 # Of the 255. The others hold addresses, values on their way from memory, and the assembler's own.
 _REGISTERS = 220
@@ -65,11 +65,9 @@ class _Usage:
             self.clock.time += 1
             if isinstance(step, Control):
                 self._control(step, frequency)
-            elif isinstance(step, Store):
-                counter = step.variable.region.counter if step.variable.length else None
-                self._access([step.value, step.variable] + ([] if counter is None else [counter]), frequency)
             else:
-                self._access([*step.args, step], frequency)
+                written = step.variable if isinstance(step, Store) else step
+                self._access([*inputs_of(step), written], frequency)
 
     def _control(self, control: Control, frequency: float) -> None:
         region, clock = control.region, self.clock
