@@ -10,14 +10,19 @@ from jars import names
 from jars.envs.robot import models
 
 
-def make(task: str) -> gymnasium.Env:
-    """The v5 task. For `NAME-v1`, which Gymnasium has dropped, its v4 task on the model of 2018."""
+def id_of(task: str) -> str:
+    """Gymnasium's name for a v5 or a v4 task."""
     ids = {name.lower(): name for name in gymnasium.registry}
+    return ids[task.replace("_", "") + "-v5" * ("-" not in task)]
+
+
+def make(task: str) -> gymnasium.Env:
+    """For `NAME-v1`, which Gymnasium has dropped, it is the v4 task on the model of 2018."""
     name = task.removesuffix("-v1")
     with models.quiet():
         if name == task:
-            return gymnasium.make(ids[name.replace("_", "") + "-v5"])
-        env = gymnasium.make(ids[f"{name}-v4"], **({"use_contact_forces": True} if name == "ant" else {}))
+            return gymnasium.make(id_of(task))
+        env = gymnasium.make(id_of(f"{name}-v4"), **({"use_contact_forces": True} if name == "ant" else {}))
     model = names.built_in(task).model
     env.unwrapped.model, env.unwrapped.data = model, mujoco.MjData(model)
     return _OldHumanoidCosts(env) if name == "humanoid" else env

@@ -8,11 +8,13 @@ from jars import names
 from jars.cli.command import command
 from jars.errors import JarsError, unknown
 
+_COMMANDS = ("train", "eval", "compare", "export", "check")
 _USAGE = """\
 usage: jars VERB [arguments]
 
   train    train a policy, as in: jars train halfcheetah
   eval     score a saved policy, or film it
+  compare  sum up seeds and settings, as a table and a figure
   export   write a policy in another format
   check    hold a model's physics against MuJoCo C
   tasks    list the tasks
@@ -39,16 +41,17 @@ def main(argv: Sequence[str] | None = None) -> int:
         if rest and rest[0] not in ("-h", "--help"):
             raise JarsError("jars tasks takes no arguments")
         print(_tasks())
-    elif verb in ("train", "eval", "export", "check"):
+    elif verb in _COMMANDS:
         return importlib.import_module(f"jars.{verb}").main(rest) or 0
     else:
-        raise unknown("verb", verb, ["train", "eval", "export", "check", "tasks"])
+        raise unknown("verb", verb, [*_COMMANDS, "tasks"])
     return 0
 
 
 def _tasks() -> str:
     tasks = {
         **dict.fromkeys(names.GYMNASIUM_TASKS, "Gymnasium's v5 task"),
+        **dict.fromkeys(names.V4_TASKS, "Gymnasium's v4 task"),
         **dict.fromkeys(names.PAPER_TASKS, "the ARS paper's task, as it was in 2018"),
         "go1": "Unitree's quadruped follows a joystick",
         "g1": "and so does its humanoid",
@@ -59,7 +62,7 @@ def _tasks() -> str:
         "push": "a goal task: push a puck to a target",
         **_OTHER_TASKS,
     }
-    return "\n".join(f"{name:26}{about}" for name, about in tasks.items())
+    return "\n".join(f"{name:29}{about}" for name, about in tasks.items())
 
 
 if __name__ == "__main__":

@@ -11,6 +11,7 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jars import normalizer, spaces
+from jars.envs.origin import Origin
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, warn
 from jars.normalizer import Scaling, Statistics
@@ -170,6 +171,7 @@ class Actor:
     controller: Controller
     params: PyTree
     scaling: Scaling
+    origin: Origin = Origin()  # noqa: RUF009
 
     def __call__(self, observation: PyTree) -> Any:
         if jax.tree.leaves(self.initial_state()):

@@ -7,7 +7,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jars import streams
-from jars.envs import checker, user_code
+from jars.envs import checker, origin, user_code
+from jars.envs import task_options as option_forms
 from jars.envs.robot.task import Task
 from jars.envs.spec import Amended
 from jars.envs.user_code import SUITES
@@ -16,10 +17,12 @@ from jars.types import Env
 
 GYMNASIUM_TASKS = (
     *("swimmer", "hopper", "halfcheetah", "walker2d", "ant", "humanoid"),
-    *("humanoidstandup", "inverted_pendulum", "inverted_double_pendulum", "reacher"),
+    *("humanoidstandup", "inverted_pendulum", "inverted_double_pendulum", "reacher", "pusher"),
 )
+# Gymnasium refuses to run Pusher-v4 on MuJoCo 3.
+V4_TASKS = tuple(f"{name}-v4" for name in GYMNASIUM_TASKS if name != "pusher")
 PAPER_TASKS = tuple(f"{name}-v1" for name in GYMNASIUM_TASKS[:6])
-TASKS = GYMNASIUM_TASKS + PAPER_TASKS
+TASKS = GYMNASIUM_TASKS + V4_TASKS + PAPER_TASKS
 GOAL_ROBOTS = ("reach", "push")
 WALKERS = ("go1", "g1")
 _MODEL_FILES = (".xml", ".mjcf", ".mjb", ".urdf")
@@ -49,7 +52,7 @@ def make(
     """Makes an environment with Brax's interface.
 
     Args:
-        task: a built-in name such as "halfcheetah", "HalfCheetah-v5", "hopper-v1" or "go1"; the path of
+        task: a built-in name such as "halfcheetah", "Ant-v4", "hopper-v1" or "go1"; the path of
             a legged robot's MJCF file, which is to follow a joystick; "gym:ID",
             "gymnax:NAME", "brax:NAME", "playground:NAME" or "pgx:NAME"; your own `Task`, environment or
             game, which is checked; or its name as "module:Class" or "file.py:Class", which runs that
@@ -62,41 +65,27 @@ def make(
             and "mujoco" only.
         simplify: any of "feet_only", "no_self_collision", "plain_friction" and "no_dry_friction". A
             warning says what each dropped from the model. Native physics only.
-        task_options: choices for a walking robot, such as `feet` or `limits`: see docs/walking.md.
+        task_options: Gymnasium's keyword arguments for its tasks and for "gym:ID", such as
+            `ctrl_cost_weight`; the arguments of your own class; or a walking robot's, as in docs/walking.md.
     """
     physics = physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
-    found: Any = task
-    if isinstance(task, str):
-        found = task = task_name(task)
-        check_pair(task, physics)
-        if walks(task):
-            from jars.envs.walking.robots import walk
+    changes = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
+    if not isinstance(task, str):
+        _refuse_options(type(task).__name__, task_options)
+        return _environment(task, None, physics, lanes, changes, {})
 
-            found, task_options = walk(task, task_options), {}
-        elif user_code.is_code(task):
-            found = user_code.load(task)
-        elif task in GOAL_ROBOTS or (task in TASKS and physics in MUJOCO_PHYSICS):
-            found = built_in(task)
-
-    options = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
-    for name, engines in (("randomize", ("native", "mujoco")), ("simplify", ("native",))):
-        if name in options and not (isinstance(found, Task) and physics in engines):
-            raise JarsError(
-                f"{name} needs a built-in robot or a jars.Task, on {' or '.join(engines)} physics"
-            )
-    if task_options:
-        raise JarsError(f"{', '.join(task_options)}: only a walking robot takes task_options")
-    if isinstance(found, Task):
-        if physics not in MUJOCO_PHYSICS:
-            raise JarsError(f"a jars.Task runs on {', '.join(MUJOCO_PHYSICS)} physics, not on {physics}")
-        return found.environment(physics, lanes=lanes, **options)
-    if isinstance(found, str):
-        return _adapted(found, physics, lanes)
-
-    env = _adopted(found, task if isinstance(task, str) else None, lanes)
-    if physics != "native":
-        raise _has_its_own_physics(type(found).__name__, physics)
+    task = task_name(task)
+    check_pair(task, physics)
+    task_options = lasting_options(task, task_options)
+    found = _definition(task, physics, task_options)
+    env = _environment(found, task, physics, lanes, changes, task_options)
+    if env is found:
+        # The user's own object stays as it is.
+        if not task_options:
+            return env
+        env = Amended(env)
+    origin.mark(env, task, physics, simplify, task_options)
     return env
 
 
@@ -104,10 +93,69 @@ def make_with(task: str, task_options: Mapping[str, Any], **arguments: Any) -> E
     """`make`, for options from a file, which must not pass for its own arguments."""
     for name in task_options.keys() & {"task", "physics", "lanes", "randomize", "simplify"}:
         raise JarsError(f"{name} does not belong in task_options")
-    return make(task, **arguments, **task_options)
+    return make(task, **arguments, **option_forms.revived(task_options))
 
 
-def _adopted(found: Any, name: str | None, lanes: bool) -> Env:
+def lasting_options(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
+    """Options that mean the same from any working folder."""
+    file = options.get("xml_file")
+    if not ((task in TASKS or family(task) == "gym") and isinstance(file, str | os.PathLike)):
+        return dict(options)
+    from jars.envs.robot import models
+
+    # To Gymnasium a bare name is one of its own files.
+    is_theirs = not os.fspath(file).startswith((".", "~")) and models.gymnasium_file(str(file)).is_file()
+    return {
+        **options,
+        "xml_file": os.fspath(file) if is_theirs else os.path.abspath(os.path.expanduser(file)),
+    }
+
+
+def _definition(task: str, physics: str, options: Mapping[str, Any]) -> Any:
+    """A `Task`, a user's own object, or else the name of something to adapt."""
+    if walks(task):
+        from jars.envs.walking.robots import walk
+
+        return walk(task, options)
+    if user_code.is_code(task):
+        return user_code.load(task, options)
+    if task in GOAL_ROBOTS or (task in TASKS and physics in MUJOCO_PHYSICS):
+        return built_in(task, options)
+    if family(task) != "gym":
+        _refuse_options(f"{task} on {physics} physics" if task in TASKS else task, options)
+    return task
+
+
+def _environment(
+    found: Any, task: str | None, physics: str, lanes: bool, changes: dict[str, Any], options: dict[str, Any]
+) -> Env:
+    for name, engines in (("randomize", ("native", "mujoco")), ("simplify", ("native",))):
+        if name in changes and not (isinstance(found, Task) and physics in engines):
+            raise JarsError(
+                f"{name} needs a built-in robot or a jars.Task, on {' or '.join(engines)} physics"
+            )
+    if isinstance(found, Task):
+        if physics not in MUJOCO_PHYSICS:
+            raise JarsError(f"a jars.Task runs on {', '.join(MUJOCO_PHYSICS)} physics, not on {physics}")
+        return found.environment(physics, lanes=lanes, **changes)
+    if isinstance(found, str):
+        return _adapted(found, physics, lanes, options)
+
+    env = _adopted(found, task, lanes, options)
+    if physics != "native":
+        raise _has_its_own_physics(type(found).__name__, physics)
+    return env
+
+
+def _refuse_options(task: str, options: Mapping[str, Any]) -> None:
+    if options:
+        raise JarsError(
+            f"{', '.join(options)}: {task} takes no task_options. Gymnasium's tasks do, and so do gym:ID, "
+            "walking robots, and a class or a function that is named as file.py:NAME"
+        )
+
+
+def _adopted(found: Any, name: str | None, lanes: bool, options: dict[str, Any]) -> Env:
     """Checks a user's environment or game. Workers rebuild a Gymnasium environment by its `name`."""
     from jars.games import protocol as games
     from jars.goals import protocol as goals
@@ -118,7 +166,7 @@ def _adopted(found: Any, name: str | None, lanes: bool) -> Env:
         if isinstance(found, gymnasium.Env):
             from jars.envs.adapters.gym import own_env
 
-            return own_env(found, name)
+            return own_env(found, name, options)
     if "gymnax" in sys.modules:
         from jars.envs.adapters import gymnax
 
@@ -139,7 +187,7 @@ def _against_random(game: Any, lanes: bool) -> Env:
     return env
 
 
-def _adapted(task: str, physics: str, lanes: bool) -> Env:
+def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> Env:
     suite, _, name = task.partition(":")
     if task == "lqr":
         from jars.envs.tasks.lqr import Regulator
@@ -157,7 +205,7 @@ def _adapted(task: str, physics: str, lanes: bool) -> Env:
         with streams.quiet():
             from jars.envs.adapters.gym import gym_env
 
-        return gym_env(name)
+        return gym_env(name, options)
     if suite == "gymnax":
         from jars.envs.adapters.gymnax import gymnax_env
 
@@ -171,14 +219,16 @@ def _adapted(task: str, physics: str, lanes: bool) -> Env:
     return brax_env(name or task, "generalized" if physics == "native" else physics, lanes=lanes)
 
 
-def built_in(name: str) -> Task:
+def built_in(name: str, options: Mapping[str, Any] | None = None) -> Task:
     """The definition of one of `TASKS` or `GOAL_ROBOTS`."""
-    from jars.envs.tasks import gymnasium_v5, paper
+    from jars.envs.tasks import arguments, gymnasium_v4, gymnasium_v5, paper
     from jars.goals import robots
 
-    if name in GOAL_ROBOTS:
-        return getattr(robots, name)()
-    return getattr(paper if name in PAPER_TASKS else gymnasium_v5, name.removesuffix("-v1"))()
+    robot, _, version = name.partition("-")
+    if name in GOAL_ROBOTS + PAPER_TASKS:
+        _refuse_options(name, options or {})
+        return getattr(paper if version else robots, robot)()
+    return arguments.call(getattr(gymnasium_v4 if version else gymnasium_v5, robot), name, options or {})
 
 
 def task_name(typed: str) -> str:
@@ -195,6 +245,8 @@ def task_name(typed: str) -> str:
         if not 1 <= int(bits[1]) <= _MOST_BITS:
             raise JarsError(f"bitflip takes from 1 to {_MOST_BITS:,} bits, not {bits[1]}")
         return f"bitflip-{int(bits[1])}"
+    if letters(typed) == "pusherv4":
+        raise JarsError("Gymnasium itself refuses Pusher-v4 on MuJoCo 3 and later; use pusher, which is v5")
     if typed.strip().endswith(".py"):
         raise JarsError(f"name the class in that file too, as in {typed.strip()}:MyEnvironment")
     error = unknown("task", typed, TASKS + WALKERS + GOAL_ROBOTS + OTHER_TASKS)
@@ -245,8 +297,8 @@ def physics_of_flag(task: str, typed: str, stored: str | None) -> str:
 
 def check_pair(task: str, physics: str) -> None:
     """Refuses a task that this physics does not have."""
-    if physics in BRAX_PHYSICS and task in PAPER_TASKS:
-        raise JarsError(f"Brax has no {task}; use {task.removesuffix('-v1')}, or native physics")
+    if physics in BRAX_PHYSICS and task in V4_TASKS + PAPER_TASKS:
+        raise JarsError(f"Brax has no {task}; use {task.partition('-')[0]}, or native physics")
     if task == "swimmer" and physics in ("spring", "positional"):
         raise JarsError(f"Brax has no swimmer on {physics} physics; use native physics")
     suite = family(task)

@@ -135,6 +135,12 @@ class Population(NamedTuple):
         lengths, diverged = steps.astype(jnp.float32) / self.episodes, jnp.isnan(returns).sum(dtype=jnp.int32)
         return SearchInfo(returns, lengths, steps.sum(dtype=jnp.int32), diverged, means | metrics)
 
+    @staticmethod
+    def scores(results: Results, *, shortfalls: bool = False) -> Scores:
+        """Each member's return and outcomes. `shortfalls` adds the physics' own to the outcomes."""
+        kept = {k: v for k, v in results.outcomes.items() if shortfalls or k not in rollout.SHORTFALLS}
+        return Scores(results.returns, kept)
+
     def _summarize(self, played: rollout.Episode) -> Results:
         """From episodes to members. One episode that diverges takes its member's others with it."""
         episodes = self.episodes
@@ -184,7 +190,4 @@ def scores_of(
 
     copies = Population(episodes, horizon, mesh=mesh)
     _, results = copies.play(draw, run, (actor.params,), actor.scaling, key, **options)
-    return Scores(
-        results.returns,
-        {k: v for k, v in results.outcomes.items() if shortfalls or k not in rollout.SHORTFALLS},
-    )
+    return copies.scores(results, shortfalls=shortfalls)

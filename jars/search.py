@@ -12,6 +12,7 @@ from jax.sharding import Mesh
 
 from jars import counts, devices, keys, normalizer
 from jars.actor import Actor, Controller
+from jars.envs import origin
 from jars.envs.spec import check_shift, spec_of
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
 from jars.normalizer import Moments, Statistics
@@ -142,6 +143,9 @@ def policy_search(
     population = Population(size, limit, episodes, starts, shift, mesh, axis_name)
     controller.check_size()
     fitted = functools.cache(controller.with_map)
+    trained = origin.of(
+        env, horizon=scored, action_repeat=action_repeat, reward_shift=shift, episodes=episodes
+    )
 
     @functools.cache
     def run(output_map: OutputMap | None) -> Evaluate:
@@ -185,7 +189,7 @@ def policy_search(
         return SearchState(told, statistics, key, *counters, return_statistics, state.output_map), info
 
     def actor(state: SearchState) -> Actor:
-        return Actor(fitted(state.output_map), state.params, controller.scaling(state.statistics))
+        return Actor(fitted(state.output_map), state.params, controller.scaling(state.statistics), trained)
 
     def score(state: SearchState, key: jax.Array, episodes: int) -> Scores:
         policy, options = actor(state), {}

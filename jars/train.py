@@ -1,12 +1,13 @@
 """`python -m jars.train TASK|FILE.yaml`: trains a policy and writes a run folder."""
 
+import argparse
 import sys
 from collections.abc import Sequence
 
 from jars.cli import cluster_flags, display, flags
 from jars.cli.command import command
 from jars.machines.process_group import ProcessGroup
-from jars.runs import loop
+from jars.runs import loop, seeds
 
 
 @command
@@ -15,12 +16,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     arguments = flags.parser().read(argv)
     address = cluster_flags.address(arguments)
     if address is None:
-        return loop.run(flags.request(arguments, ProcessGroup()), ProcessGroup(), display)
+        return _run(arguments, ProcessGroup())
 
     from jars.machines import cluster
 
     with cluster.joined(address) as group:
-        return loop.run(flags.request(arguments, group), group, display)
+        return _run(arguments, group)
+
+
+def _run(arguments: argparse.Namespace, group: ProcessGroup) -> int:
+    request = flags.request(arguments, group)
+    return (seeds.run if request.config.seeds else loop.run)(request, group, display)
 
 
 if __name__ == "__main__":

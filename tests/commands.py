@@ -1,7 +1,6 @@
 """Fixtures that run the commands in this process."""
 
 import contextlib
-import functools
 import io
 import json
 from pathlib import Path
@@ -12,7 +11,7 @@ import numpy as np
 import pytest
 
 from jars import __main__ as console
-from jars.runs import trainer
+from jars.runs import build
 
 TINY = Path(__file__).with_name("tiny.py")
 
@@ -31,6 +30,22 @@ def run(*argv):
         except SystemExit as stop:
             status = stop.code
     return Result(status, out.getvalue(), err.getvalue())
+
+
+@contextlib.contextmanager
+def compilations():
+    """The names of the functions that XLA compiles within it."""
+    names = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            names.append(details["fun_name"])
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield names
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
 
 
 @pytest.fixture(scope="session")
@@ -58,17 +73,8 @@ def refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def command(*argv):
-        compiled = []
-
-        def listen(event, seconds, **details):
-            if event.endswith("backend_compile_duration"):
-                compiled.append(details)
-
-        jax.monitoring.register_event_duration_secs_listener(listen)
-        try:
+        with compilations() as compiled:
             result = run(*argv)
-        finally:
-            jax.monitoring.unregister_event_duration_listener(listen)
         assert (result.status, result.out, compiled) == (2, "", []), result
         assert result.err.startswith("error: ") and result.err.count("\n") == 1
         assert not (tmp_path / "runs").exists()
@@ -102,15 +108,15 @@ def _compiled_once():
 @pytest.fixture
 def quick(monkeypatch, _compiled_once):
     """Compiles once for all runs of `slide`, where a test is about files and not about the search."""
-    monkeypatch.setattr(trainer, "start", functools.partial(_once, _compiled_once, trainer.start))
-    monkeypatch.setattr(trainer, "_compile", functools.partial(_once, _compiled_once, trainer._compile))
+    real = build.job
 
+    def job(config, **options):
+        assert (config.task, config.eval_episodes) == (f"{TINY}:Slide", 4)
+        own = real(config, **options)
+        first = _compiled_once.setdefault("job", own)
+        return own._replace(search=first.search, program=first.program)
 
-def _once(results, function, job, *arguments):
-    assert (job.config.task, job.config.seed, job.config.eval_episodes) == (f"{TINY}:Slide", 3, 4)
-    if function not in results:
-        results[function] = function(job, *arguments)
-    return results[function]
+    monkeypatch.setattr(build, "job", job)
 
 
 @pytest.fixture(scope="session")

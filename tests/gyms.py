@@ -96,3 +96,18 @@ class Stuck(Lamp):
         while Path("stick").exists():
             time.sleep(0.1)
         return super().step(action)
+
+
+class Paid(gymnasium.Env):
+    observation_space = action_space = gymnasium.spaces.Box(-1, 1, (1,))
+
+    def __init__(self, wage=1.0):
+        self.wage = wage
+
+    def reset(self, seed=None, options=None):
+        self.steps = 0
+        return np.zeros(1, np.float32), {}
+
+    def step(self, action):
+        self.steps += 1
+        return np.zeros(1, np.float32), self.wage, self.steps == 12, False, {}

@@ -12,7 +12,7 @@ PACKAGE = TESTS.parent / "jars"
 
 # A part may import those in its own row and in the rows below. docs/architecture.md has the same table.
 ROWS = [
-    "__init__ __main__ train eval export check",
+    "__init__ __main__ train eval export check compare",
     "cli",
     "runs",
     "settings",
@@ -21,12 +21,12 @@ ROWS = [
     "machines",
     "names",
     "goals games",
-    "search race maximize population host devices rollout actor policies factored normalizer counts",
+    "search race maximize scorer population host devices rollout actor policies factored normalizer counts",
     "strategies",
     "envs",
     "physics",
     "kernels",
-    "spaces space_maps keys errors types variables precision varying buffers streams jax_private",
+    "spaces space_maps keys errors types variables precision varying buffers streams text jax_private",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -107,3 +107,11 @@ class Wide(Slide):
 
 class Vast(Wide):
     size = 10**9
+
+
+class Paid(Slide):
+    def __init__(self, Wage=1.0):
+        self.wage = Wage
+
+    def step(self, state, action):
+        return state._replace(reward=jnp.float32(self.wage))

@@ -10,15 +10,16 @@ from pathlib import Path
 from typing import Any
 
 from jars import names
-from jars.cli.terminal import plain, say, warn
+from jars.cli.terminal import say, warn
 from jars.envs.spec import spec_of
-from jars.files import folder, logs
+from jars.files import folder
 from jars.files.checkpoint import Line, Progress
 from jars.kernels import paths
 from jars.machines import hardware
-from jars.runs import evaluation
+from jars.runs import evaluation, status
 from jars.runs.build import Job
-from jars.runs.stopping import Stop
+from jars.runs.status import Show, figure
+from jars.runs.stopping import Limits, Stop
 from jars.settings.config import Config
 
 __all__ = ["compiling", "figure", "say", "scored", "sum_up", "warn", "watching", "world"]
@@ -26,19 +27,12 @@ __all__ = ["compiling", "figure", "say", "scored", "sum_up", "warn", "watching",
 # Plain lines come with evaluations, within these bounds on the time between them.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 
-Show = Callable[[Progress], None]
-
 
 def world(task: str, physics: str) -> str:
     """For a task that brings its own physics, the default says nothing."""
     has_choice = task in names.TASKS + names.GOAL_ROBOTS or names.walks(task) or physics == names.OURS
     physics = "native" if physics == names.OURS else physics
     return f"{task} on {physics} physics" if has_choice or physics != "native" else task
-
-
-def figure(value: float | None) -> str:
-    """A return, with enough digits whether it is near 0.01 or 10,000."""
-    return "-" if value is None else f"{value:.1f}" if abs(value) >= 100 else f"{value:.4g}"
 
 
 def scored(result: dict[str, Any]) -> str:
@@ -100,17 +94,15 @@ def sum_up(
         say(f"Score it: python -m jars.eval {path} --episodes 100")
 
 
-@contextlib.contextmanager
-def watching(config: Config, start: Line) -> Iterator[Show]:
+def watching(config: Config, start: Line) -> contextlib.AbstractContextManager[Show]:
     """Gives a function that shows each generation, as a live bar or as plain lines."""
+    limits = Limits.of(config.as_dict())
     if sys.stdout.isatty() and os.environ.get("TERM") != "dumb":
-        with _bar(config, start) as show:
-            yield show
-    else:
-        yield _plain_lines(config, start)
+        return status.bar(limits, start)
+    return contextlib.nullcontext(_plain_lines(limits, start))
 
 
-def _plain_lines(config: Config, start: Line) -> Show:
+def _plain_lines(limits: Limits, start: Line) -> Show:
     shown = -math.inf
 
     def show(progress: Progress) -> None:
@@ -119,46 +111,6 @@ def _plain_lines(config: Config, start: Line) -> Show:
         if line["seconds"] - shown >= (_LEAST_SECONDS if "eval_return" in line else _MOST_SECONDS):
             shown = line["seconds"]
             evaluation = f"  eval {figure(line['eval_return'])}" if "eval_return" in line else ""
-            say(f"generation {_count(config, line)}  {_status(progress, start)}{evaluation}{_outcomes(line)}")
+            say(f"generation {status.words(limits, start, progress)}{evaluation}{status.outcomes(line)}")
 
     return show
-
-
-@contextlib.contextmanager
-def _bar(config: Config, start: Line) -> Iterator[Show]:
-    from rich import progress as rich
-
-    columns = [
-        rich.BarColumn(12),
-        rich.TextColumn("{task.description}", markup=False),
-        rich.TimeRemainingColumn(True),
-    ]
-    with rich.Progress(*columns, refresh_per_second=4) as bar:
-        task = bar.add_task("", total=config.iterations, completed=start["iteration"])
-        outcomes = ""
-
-        def show(progress: Progress) -> None:
-            nonlocal outcomes
-            outcomes = _outcomes(progress.line) or outcomes
-            text = f"{_count(config, progress.line)}  {_status(progress, start)}{outcomes}"
-            bar.update(task, completed=progress.iteration, description=plain(text))
-
-        yield show
-
-
-def _count(config: Config, line: Line) -> str:
-    return f"{line['iteration']}/{config.iterations}" if config.iterations else str(line["iteration"])
-
-
-def _outcomes(line: Line) -> str:
-    """Among several, those that are 0 go without saying."""
-    shown = [name for name in logs.outcome_names(line) if name in line]
-    return "".join(f"  {name} {figure(line[name])}" for name in shown if line[name] or len(shown) == 1)
-
-
-def _status(progress: Progress, start: Line) -> str:
-    line = progress.line
-    rate = (line["env_steps"] - start["env_steps"]) / max(line["seconds"] - start["seconds"], 1e-9)
-    best = figure(progress.best.eval_return if progress.best else None)
-    diverged = f"  {line['diverged']} diverged" if line["diverged"] else ""
-    return f"return {figure(line['mean_return'])}  best {best}  {rate:,.0f} steps/s{diverged}"

@@ -9,7 +9,7 @@ from jars import names
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
-from jars.files.folder import CONFIG
+from jars.files.folder import CONFIG, GROUP
 from jars.machines.process_group import ProcessGroup
 from jars.runs.loop import Request
 from jars.settings import resolve, sources, values, yaml_text
@@ -24,7 +24,7 @@ _SHORT = {
     "noise_std": "-std",
     "horizon": "-r",
 }
-_METAVARS = {"int": "N", "float": "X", "Mapping": "YAML"}
+_METAVARS = {"tuple[int": "SEEDS", "int": "N", "float": "X", "Mapping": "YAML"}
 
 
 def read(argv: Sequence[str] | None) -> Request:
@@ -43,7 +43,7 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
     is_file = path.suffix.lower() in (".yaml", ".yml", ".json")
     # Only the leader needs to have the folder.
     is_folder = path.is_dir() or not (group.leads or is_file)
-    if source and arguments.resume and out is None and (is_folder or path.name == CONFIG):
+    if source and arguments.resume and out is None and (is_folder or path.name in (CONFIG, GROUP)):
         out = path if is_folder else path.parent
     elif is_file:
         typed.append(sources.from_file(path))
@@ -60,13 +60,14 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
             task, flagged.settings["physics"], stored.get("physics")
         )
     notes = ("--n_workers is not needed: jars uses every core.",) if arguments.n_workers else ()
-    return Request(resolve.resolve(typed, saved), out, arguments.resume, arguments.overwrite, notes)
+    found = saved.settings if saved else None
+    return Request(resolve.resolve(typed, saved), out, arguments.resume, arguments.overwrite, notes, found)
 
 
 def _saved_settings(out: Path | None, group: ProcessGroup) -> sources.Source:
     if group.leads and out is None:
         raise JarsError("--resume needs the run's folder: give --out DIR")
-    path = (out or Path()) / CONFIG
+    path = (out or Path()) / (GROUP if out and (out / GROUP).is_file() else CONFIG)
     if group.leads and not path.is_file():
         raise JarsError(f"{out} holds no run to resume; leave out --resume to start one")
     return sources.from_file(path, group.from_leader(sources.content_of(path) if group.leads else b""))

@@ -10,7 +10,6 @@ from collections.abc import Iterator
 
 # A launcher may pass on a Ctrl-C that its child has had already.
 _ECHO_SECONDS = 0.02
-_SHOW_CURSOR = b"\x1b[?25h"
 
 
 @contextlib.contextmanager
@@ -36,7 +35,7 @@ def _watch(reader: int, is_terminal: bool) -> None:
         while received := signals.read(1):
             if received[0] == signal.SIGINT and first and time.monotonic() > first + _ECHO_SECONDS:
                 with contextlib.suppress(OSError):
-                    os.write(1, _SHOW_CURSOR + b"\n" if is_terminal else b"")
+                    os.write(1, b"\n" if is_terminal else b"")
                     os.write(2, b"interrupted\n")
                 os._exit(128 + signal.SIGINT)
             if received[0] in (signal.SIGINT, signal.SIGTERM):

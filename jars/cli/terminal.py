@@ -1,21 +1,11 @@
-"""Writes lines for people. What users have named stays text, whatever characters it holds."""
+"""Writes lines for people."""
 
 import os
 import sys
-import unicodedata
-from typing import TextIO
+
+from jars.text import plain
 
 _LONGEST_MESSAGE = 2000
-
-
-def plain(text: str, stream: TextIO | None = None) -> str:
-    """Text with control characters, and those that the stream cannot encode, written as escapes."""
-    shown = "".join(
-        letter if letter.isprintable() or unicodedata.category(letter) == "Zs" else ascii(letter)[1:-1]
-        for letter in text
-    )
-    encoding = getattr(stream or sys.stdout, "encoding", None) or "utf-8"
-    return shown.encode(encoding, "backslashreplace").decode(encoding)
 
 
 def say(text: str, end: str = "\n") -> None:

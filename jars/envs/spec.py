@@ -57,6 +57,7 @@ class Spec:
     close: Callable[[], None]
 
     on_mujoco: Callable[[], Env] | None  # makes the same environment on MuJoCo C
+    made: tuple[Any, ...]  # the first fields of an `Origin`, where `jars.make` made it from a name
     summary: tuple[str, ...]  # lines that say what it chose for itself
     wiring: (
         dict[str, Any] | None
@@ -130,6 +131,7 @@ def spec_of(env: Env) -> Spec:
         steps_on_host=optional("backend") == "mujoco",
         close=optional("close", lambda: None),
         on_mujoco=own("on_mujoco") if optional("backend") == "native" else None,
+        made=inspect.getattr_static(env, "jars_made", ()),
         summary=optional("jars_summary", ()),
         wiring=own("jars_wiring"),
         look=optional("jars_look"),

@@ -5,11 +5,12 @@ import importlib
 import importlib.util
 import os
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from types import ModuleType
 from typing import Any
 
-from jars.envs import checker
+from jars.envs import checker, task_options
 from jars.envs.robot.task import Task
 from jars.errors import JarsError, unknown
 
@@ -38,17 +39,26 @@ def code_name(typed: str, kind: str) -> str:
     raise JarsError(f"the task {typed!r} is none of {forms}, module:Class and file.py:Class")
 
 
-def load(name: str) -> Any:
-    """What `name` stands for. A class or a function is called, with no arguments."""
+def load(name: str, options: Mapping[str, Any]) -> Any:
+    """What `name` stands for. A class or a function is called, with the options as its arguments."""
     found = find(name)
     if isinstance(found, type) or (callable(found) and not hasattr(found, "step")):
-        with checker.blaming(f"{name.rpartition(':')[2]}()"):
-            found = found()
+        found = call(found, name.rpartition(":")[2], options)
+    elif options:
+        raise JarsError(
+            f"{', '.join(options)}: task_options go to a class or a function, and {name} is neither"
+        )
     # `gymnax.make` returns an environment with its parameters.
     env = found[0] if isinstance(found, tuple) and found else found
     if not isinstance(found, Task) and not any(hasattr(env, method) for method in ("reset", "step")):
         raise JarsError(f"{name} gives a {type(found).__name__}, not an environment or a jars.Task")
     return found
+
+
+def call(creator: Any, label: str, options: Mapping[str, Any]) -> Any:
+    """What a user's class or function makes with these options."""
+    with checker.blaming(f"{label}()"), task_options.passed_to(creator, options) as arguments:
+        return creator(**arguments)
 
 
 def find(name: str) -> Any:

@@ -4,9 +4,11 @@ The header names the format and its version. A version's meaning never changes: 
 """
 
 import contextlib
+import functools
 import io
 import json
 import os
+import urllib.parse
 import zipfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
@@ -108,13 +110,13 @@ def damage(path: Path) -> Iterator[None]:
 
 def flatten(prefix: str, tree: PyTree) -> Arrays:
     """A tree's leaves under names such as `params/layers/0/weights`."""
-    leaves = _named(prefix, tree)
+    leaves = named(prefix, tree)
     return {name: _plain(leaf) for name, leaf in leaves.items()}
 
 
 def unflatten(prefix: str, arrays: Mapping[str, np.ndarray], like: PyTree, path: Path) -> PyTree:
     """The inverse of `flatten`, for a tree whose structure, shapes and types are those of `like`."""
-    wanted = _named(prefix, like)
+    wanted = named(prefix, like)
     for name in arrays:
         if name.split("/")[0] == prefix and name not in wanted:
             raise JarsError(f"{path} holds {name}, for which there is no place among {', '.join(wanted)}")
@@ -123,7 +125,18 @@ def unflatten(prefix: str, arrays: Mapping[str, np.ndarray], like: PyTree, path:
     )
 
 
-def _named(prefix: str, tree: PyTree) -> dict[str, Any]:
+def nested(prefix: str, arrays: Mapping[str, np.ndarray]) -> PyTree:
+    """The inverse of `flatten` for a tree that is not known, as nested dictionaries."""
+    root: dict[str, Any] = {}
+    for name, array in arrays.items():
+        *branches, leaf = map(urllib.parse.unquote, name.split("/"))
+        functools.reduce(lambda tree, key: tree.setdefault(key, {}), branches, root)[leaf] = array
+    return root.get(prefix, {})
+
+
+def named(prefix: str, tree: PyTree) -> dict[str, Any]:
+    """A tree's leaves as they are, under the names that `flatten` gives them."""
+
     def part(key: Any) -> str:
         return jax.tree_util.keystr((key,), simple=True).replace("%", "%25").replace("/", "%2F")
 

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from jars.envs.fingerprint import Fingerprint
 from jars.files import archive
 from jars.normalizer import Scaling
 from jars.space_maps import OutputMap
@@ -14,7 +15,6 @@ VERSION = 2
 
 Settings = dict[str, Any]  # a config, as JSON's types
 Line = dict[str, Any]  # of metrics.jsonl
-Fingerprint = dict[str, Any]  # of a model; see `jars.runs.fingerprint`
 _BEFORE_TRAINING: Line = {"iteration": 0, "episodes": 0, "env_steps": 0, "seconds": 0.0}
 
 

@@ -1,7 +1,7 @@
 """A policy as an ONNX graph: `Controller.act`, stage by stage, with a leading batch axis."""
 
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -9,8 +9,9 @@ import numpy as np
 from jars import spaces
 from jars.actor import Actor
 from jars.errors import JarsError, missing_extra
+from jars.files import archive, network, onnx_network
+from jars.files.onnx_network import Batch
 from jars.space_maps import EnvSpaces
-from jars.types import PyTree
 
 # Old enough for the runtimes on robots and phones.
 _OPSET, _IR_VERSION = 13, 7
@@ -69,18 +70,28 @@ class _Graph:
         return constants[-1].name
 
 
-def encode(actor: Actor, wiring: dict[str, Any] | None = None) -> bytes:
-    """The bytes of an ONNX model that acts as the policy does, with any `wiring` among its metadata."""
-    controller, recipe = actor.controller, actor.controller.policy.recipe
-    if recipe["name"] not in _NETWORKS:
-        raise JarsError(f"ONNX export knows the policies {', '.join(_NETWORKS)}, and not {recipe['name']}")
+def encode(actor: Actor) -> bytes:
+    """The bytes of an ONNX model that acts as the policy does."""
+    controller = actor.controller
+    try:
+        found = network.record(actor)
+    except JarsError as error:
+        raise JarsError(f"this policy cannot be exported, for {error}") from None
     graph = _Graph()
     features = graph("Concat", *(_field(graph, field) for field in controller.layout), axis=1)
     features = graph("Mul", graph("Sub", features, actor.scaling.mean), actor.scaling.scale)
     if controller.observation_clip is not None:
         bound = float(controller.observation_clip)
         features = graph("Clip", features, -bound, bound)
-    outputs, memory = _NETWORKS[recipe["name"]](graph, actor, features)
+    first = found.constants[network.FIRST_MEMORY]
+    inputs: dict[str, Any] = {
+        name: np.float32(x) for name, x in archive.flatten("params", actor.params).items()
+    }
+    inputs[network.FEATURES] = Batch(features, (controller.num_features,))
+    inputs[network.MEMORY] = (
+        Batch(graph.input("state", np.float32, first.shape), first.shape) if first.size else first
+    )
+    memory, outputs = onnx_network.translate(graph, found, inputs)
 
     actions = controller.actions
     if isinstance(actions, spaces.Discrete):
@@ -98,12 +109,13 @@ def encode(actor: Actor, wiring: dict[str, Any] | None = None) -> bytes:
                 "Min", graph("Max", outputs, np.array(actions.low, float)), np.array(actions.high, float)
             )
         graph.output("action", outputs, np.float32, [actions.outputs])
-    if memory is not None:
-        graph.output("next_state", memory, np.float32, actor.initial_state().shape)
+    if first.size:
+        graph.output("next_state", memory, np.float32, first.shape)
     own = controller.env_spaces or EnvSpaces.of(actions)
     starts = {_input_name(path): start for path, start in own.observation_starts}
-    metadata = {"action_space": own.describe(actions), "observation_start": starts}
-    return graph.encode(metadata | ({"wiring": wiring} if wiring else {}))
+    metadata: dict[str, Any] = {"action_space": own.describe(actions), "observation_start": starts}
+    extras = {"wiring": actor.origin.wiring, "initial_state": first.tolist()}
+    return graph.encode(metadata | {name: value for name, value in extras.items() if value})
 
 
 def _input_name(path: spaces.Path) -> str:
@@ -131,44 +143,3 @@ def _choose(graph: _Graph, actions: spaces.Discrete, outputs: str) -> None:
     parts = [graph.columns(outputs, start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
     choices = graph("Concat", *(graph("ArgMax", part, axis=1) for part in parts), axis=1)
     graph.output("action", choices, np.int64, [len(parts)])
-
-
-def _dense(graph: _Graph, layer: PyTree, inputs: str) -> str:
-    outputs = graph("MatMul", inputs, np.transpose(layer["weights"]))
-    return graph("Add", outputs, layer["bias"]) if "bias" in layer else outputs
-
-
-def _linear(graph: _Graph, actor: Actor, features: str) -> tuple[str, None]:
-    return _dense(graph, actor.params, features), None
-
-
-def _mlp(graph: _Graph, actor: Actor, features: str) -> tuple[str, None]:
-    recipe = actor.controller.policy.recipe
-    for index in range(len(recipe["hidden"])):
-        layer = _dense(graph, actor.params[f"hidden{index}"], features)
-        features = _ACTIVATIONS[recipe["activation"]](graph, layer)
-    return _dense(graph, actor.params["output"], features), None
-
-
-def _recurrent(graph: _Graph, actor: Actor, features: str) -> tuple[str, str]:
-    size = actor.controller.policy.recipe["hidden"]
-    memory = graph.input("state", np.float32, [size])
-    layers = _dense(graph, actor.params["input"], features), _dense(graph, actor.params["memory"], memory)
-    seen, recalled = ([graph.columns(layer, i * size, (i + 1) * size) for i in range(3)] for layer in layers)
-    reset, keep = (graph("Sigmoid", graph("Add", seen[i], recalled[i])) for i in range(2))
-    fresh = graph("Tanh", graph("Add", seen[2], graph("Mul", reset, recalled[2])))
-    memory = graph("Add", graph("Mul", keep, memory), graph("Mul", graph("Sub", 1.0, keep), fresh))
-    return _dense(graph, actor.params["output"], graph("Concat", features, memory, axis=1)), memory
-
-
-_ACTIVATIONS: dict[str, Callable[[_Graph, str], str]] = {
-    "tanh": lambda graph, x: graph("Tanh", x),
-    "relu": lambda graph, x: graph("Relu", x),
-    "swish": lambda graph, x: graph("Mul", x, graph("Sigmoid", x)),
-}
-# (graph, actor, normalized features) -> (outputs, the next memory)
-_NETWORKS: dict[str, Callable[[_Graph, Actor, str], tuple[str, str | None]]] = {
-    "linear": _linear,
-    "mlp": _mlp,
-    "recurrent": _recurrent,
-}

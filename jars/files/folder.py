@@ -7,7 +7,7 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
@@ -17,7 +17,7 @@ from jars import names
 from jars.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, checkpoint, logs, policy_file
-from jars.files.checkpoint import Fingerprint, Line, Progress, Settings
+from jars.files.checkpoint import Line, Progress, Settings
 from jars.space_maps import OutputMap
 
 CONFIG = "config.yaml"
@@ -27,6 +27,7 @@ CHECKPOINT = "checkpoint.npz"
 POLICY = policy_file.FILE_NAME
 REPORT = "report.html"
 TENSORBOARD = "tensorboard"
+GROUP = policy_file.GROUP_FILE
 _LOCK = ".lock"
 
 # The config goes last when a run is removed, so that what an interruption leaves is still known as a run.
@@ -42,7 +43,7 @@ class RunFolder:
 
     def holds_run(self) -> bool:
         """Whether any file of a run is there."""
-        return any((self.path / name).exists() for name in _FILES)
+        return _holds_run(self.path)
 
     def checkpoint_to_resume(self) -> Path | None:
         """None where the run ended before its first generation."""
@@ -60,8 +61,7 @@ class RunFolder:
 
     def write_config(self) -> None:
         """Writes every setting, so that the file repeats the run."""
-        text = yaml.safe_dump(self._settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
-        archive.replace_file(self.path / CONFIG, text.encode())
+        _write_settings(self.path / CONFIG, self._settings)
 
     def write_versions(self, versions: dict[str, str | None]) -> list[str]:
         """Records them, unless the run began with others: then it returns what has changed."""
@@ -111,34 +111,101 @@ class RunFolder:
         logs.sync(self.path / METRICS)
         checkpoint.save(self.path / CHECKPOINT, self._settings, progress, output_map)
 
-    def write_policy(self, actor: Actor, model: Fingerprint | None, wiring: dict | None) -> None:
+    def write_policy(self, actor: Actor) -> None:
         """Saves a policy, with the task that it was trained on."""
-        kept = ("task", "physics", "simplify", "task_options", "horizon", "action_repeat")
-        where = {name: self._settings[name] for name in kept}
-        policy_file.save(self.path / POLICY, actor, model=model, wiring=wiring, **where)
+        kept = ("task", "physics", "simplify", "task_options")
+        policy_file.save(self.path / POLICY, actor, **{name: self._settings[name] for name in kept})
+
+
+class GroupFolder:
+    """Holds a run's folder for each seed, and the settings that they share."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+
+    def folder_of(self, seed: int) -> Path:
+        """Where a seed's run goes."""
+        return self.path / f"seed-{seed}"
+
+    def holds_runs(self) -> bool:
+        """Whether a group has been here."""
+        return (self.path / GROUP).exists() or bool(self._runs())
+
+    def write(self, settings: Settings, keep: Sequence[int] | None = None) -> None:
+        """Writes the settings. With `keep`, it first removes the runs of all other seeds."""
+        for path in set(self._runs()) - set(map(self.folder_of, keep)) if keep is not None else ():
+            with _lock(path):
+                RunFolder(path, {"tensorboard": False}).clear()
+            _remove_if_empty(path)
+        _write_settings(self.path / GROUP, {name: x for name, x in settings.items() if name != "seed"})
+
+    def remove(self) -> None:
+        """Takes back `write`, for a group that could not start."""
+        (self.path / GROUP).unlink()
+
+    def _runs(self) -> list[Path]:
+        return [path for path in self.path.glob("seed-*") if path.name[5:].isdigit() and _holds_run(path)]
 
 
 @contextlib.contextmanager
 def claim(out: Path | None, settings: Settings, *, may_be_used: bool) -> Iterator[RunFolder]:
     """Holds the folder against other runs. With no `out`, it is a new one under runs/."""
+    with _held(out, settings["task"]) as path:
+        if (path / GROUP).exists():
+            raise JarsError(f"{path} holds a group of seeds: give --seeds, or another --out")
+        _check_free(path, "a run", _holds_run(path) and not may_be_used)
+        yield RunFolder(path, settings)
+
+
+@contextlib.contextmanager
+def claim_group(out: Path | None, settings: Settings, *, may_be_used: bool) -> Iterator[GroupFolder]:
+    """`claim`, for the folder of several seeds."""
+    with _held(out, settings["task"]) as path:
+        if _holds_run(path):
+            raise JarsError(
+                f"{path} holds a single run, and seeds need a folder of their own: give another --out"
+            )
+        _check_free(path, "a group of seeds", GroupFolder(path).holds_runs() and not may_be_used)
+        yield GroupFolder(path)
+
+
+def _holds_run(path: Path) -> bool:
+    return any((path / name).exists() for name in _FILES)
+
+
+def _check_free(path: Path, what: str, is_taken: bool) -> None:
+    if is_taken:
+        raise JarsError(
+            f"{path} already holds {what}: give --resume to go on, --overwrite to replace it, "
+            "or another --out"
+        )
+
+
+def _write_settings(path: Path, settings: Settings) -> None:
+    text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    archive.replace_file(path, text.encode())
+
+
+def _remove_if_empty(path: Path) -> None:
+    if os.listdir(path) == [_LOCK]:
+        with contextlib.suppress(OSError):
+            (path / _LOCK).unlink()
+            path.rmdir()
+
+
+@contextlib.contextmanager
+def _held(out: Path | None, task: str) -> Iterator[Path]:
     path = out or Path("runs")
     try:
         created = not (out and out.exists())
         path.mkdir(parents=True, exist_ok=True)
-        path = out or _new_folder(path, settings["task"])
+        path = out or _new_folder(path, task)
         with _lock(path):
-            if not may_be_used and any((path / name).exists() for name in _FILES):
-                raise JarsError(
-                    f"{path} already holds a run: give --resume to go on, --overwrite to replace it, "
-                    "or another --out"
-                )
             try:
-                yield RunFolder(path, settings)
+                yield path
             finally:
-                if created and os.listdir(path) == [_LOCK]:
-                    with contextlib.suppress(OSError):
-                        (path / _LOCK).unlink()
-                        path.rmdir()
+                if created:
+                    _remove_if_empty(path)
     except FileExistsError:
         raise JarsError(f"{path} is a file, and a run needs a folder") from None
     except OSError as error:

@@ -2,53 +2,38 @@
 
 import dataclasses
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import numpy as np
 
 from jars import policies, spaces
 from jars.actor import Actor, Controller
-from jars.errors import JarsError
-from jars.files import archive, ars_file, pretrained
+from jars.envs.origin import Origin
+from jars.errors import JarsError, warn
+from jars.files import archive, ars_file, network, pretrained
 from jars.normalizer import Scaling
 from jars.policies import Policy
 from jars.space_maps import EnvSpaces, OutputMap
 
-FILE_NAME = "policy.npz"
+FILE_NAME, GROUP_FILE = "policy.npz", "group.yaml"
 VERSION = 2
+_OF_THE_ORIGIN = (
+    "task",
+    "physics",
+    "simplify",
+    "task_options",
+    "horizon",
+    "action_repeat",
+    "model",
+    "wiring",
+)
 
 
-class SavedPolicy(NamedTuple):
-    """A policy, and what its file records of where it was trained."""
-
-    actor: Actor
-    task: str | None = None
-    physics: str | None = None
-    horizon: int | None = None
-    action_repeat: int = 1
-    model: dict[str, Any] | None = None  # its fingerprint
-    simplify: tuple[str, ...] = ()
-    task_options: dict[str, Any] | None = None
-    wiring: dict[str, Any] | None = None  # see `Spec`
-
-
-def save(
-    path: str | os.PathLike[str],
-    actor: Actor,
-    *,
-    task: str | None = None,
-    physics: str | None = None,
-    horizon: int | None = None,
-    action_repeat: int = 1,
-    model: Mapping[str, Any] | None = None,
-    simplify: Sequence[str] = (),
-    task_options: Mapping[str, Any] | None = None,
-    wiring: Mapping[str, Any] | None = None,
-) -> None:
-    """Writes `actor` to exactly this path, atomically. The other arguments are defaults for `jars.eval`."""
+def save(path: str | os.PathLike[str], actor: Actor, **origin: Any) -> None:
+    """Writes `actor` to exactly this path, atomically. Any keywords replace those fields of its origin."""
     controller, actions = actor.controller, actor.controller.actions
     arrays = {"mean": np.asarray(actor.scaling.mean), "scale": np.asarray(actor.scaling.scale)}
     space: dict[str, Any]
@@ -57,7 +42,7 @@ def save(
         arrays.update(low=np.array(actions.low, np.float64), high=np.array(actions.high, np.float64))
     else:
         space = {"kind": "discrete", "choices": actions.choices}
-    header = {
+    header: dict[str, Any] = {
         "policy": dict(controller.policy.recipe),
         "observation": [field._asdict() for field in controller.layout],
         "observation_clip": controller.observation_clip,
@@ -65,15 +50,15 @@ def save(
         "output_map": dataclasses.asdict(controller.output_map),
         "env_spaces": controller.env_spaces and dataclasses.asdict(controller.env_spaces),
         "mask": controller.mask,
-        "model": model,
-        "task": task,
-        "physics": physics,
-        "simplify": simplify,
-        "task_options": task_options,
-        "wiring": wiring,
-        "horizon": horizon,
-        "action_repeat": action_repeat,
+        **{name: getattr(actor.origin._replace(**origin), name) for name in _OF_THE_ORIGIN},
     }
+    if not _is_built_in(controller.policy.apply, controller.policy.recipe["name"]):
+        try:
+            nodes, outputs, constants = network.record(actor)
+            header["network"] = {"nodes": nodes, "outputs": outputs, "clip": controller.policy.clip}
+            arrays.update(constants)
+        except JarsError as error:
+            warn(f"{path} will load only with policy=, for {error}")
     arrays.update(archive.flatten("params", actor.params))
     archive.replace_file(Path(path), archive.encode("policy", VERSION, _as_json(header), arrays))
 
@@ -83,18 +68,17 @@ def load(path: str | os.PathLike[str], policy: Any = None) -> Actor:
 
     Args:
         path: a run folder, a `policy.npz`, one of the ARS authors' files, or "pretrained:TASK".
-        policy: the Flax module or the `Policy` that was trained, where it was your own.
+        policy: the Flax module or the `Policy` that was trained, to run its code and not the file's record.
     """
-    return read(path, policy).actor
-
-
-def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
-    """Like `load`, with the task and the physics that the file records."""
     path = pretrained.locate(path)
+    if (path / GROUP_FILE).is_file():
+        raise JarsError(
+            f"{path} holds a run for each seed: name one of its folders, such as {path / 'seed-0'}"
+        )
     if path.is_dir():
         path = path / FILE_NAME
     if ars_file.is_ars_file(path):
-        return SavedPolicy(ars_file.read(path))
+        return ars_file.read(path)
 
     header, arrays = archive.read(path, "policy", VERSION)
     with archive.damage(path):
@@ -109,7 +93,15 @@ def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
         else:
             actions = spaces.Discrete(_as_tuples(header["actions"]["choices"]))
         bound = None if header["observation_clip"] is None else float(header["observation_clip"])
-        controller = Controller(_rebuild(recipe, policy, path), layout, actions, bound)
+        # A factory that the user has registered is their own code too.
+        factory = policies.POLICIES.get(recipe["name"])
+        if "network" in header and policy is None and (not factory or _is_built_in(factory, recipe["name"])):
+            rebuilt = _from_network(
+                header, arrays, recipe, sum(field.size for field in layout), actions.outputs
+            )
+        else:
+            rebuilt = _rebuild(recipe, policy, path)
+        controller = Controller(rebuilt, layout, actions, bound)
         if header["version"] > 1:
             controller = _with_maps(controller, header)
         controller.check_size()
@@ -119,11 +111,28 @@ def read(path: str | os.PathLike[str], policy: Any = None) -> SavedPolicy:
         task, physics = (None if header[name] is None else str(header[name]) for name in ("task", "physics"))
         horizon, action_repeat = header["horizon"], header["action_repeat"]
         simplify = tuple(map(str, header.get("simplify", ())))
-        options, wiring = (dict(header.get(name) or {}) for name in ("task_options", "wiring"))
+        options, wiring = (header.get(name) and dict(header[name]) for name in ("task_options", "wiring"))
 
     shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
-    actor = Actor(controller, archive.unflatten("params", arrays, shapes, path), scaling)
-    return SavedPolicy(actor, task, physics, horizon, action_repeat, model, simplify, options, wiring)
+    origin = Origin(task, physics, simplify, options, horizon, action_repeat, model, wiring)
+    return Actor(controller, archive.unflatten("params", arrays, shapes, path), scaling, origin)
+
+
+def _is_built_in(function: Any, name: str) -> bool:
+    return name in policies.POLICIES and getattr(function, "__module__", None) == policies.__name__
+
+
+def _from_network(
+    header: archive.Header, arrays: archive.Arrays, recipe: dict[str, Any], features: int, outputs: int
+) -> Policy:
+    constants = {name: array for name, array in arrays.items() if name.startswith("network/")}
+    found = network.Network(_as_tuples(header["network"]["nodes"]), header["network"]["outputs"], constants)
+    params = jax.tree.map(np.float32, archive.nested("params", arrays))
+    policy = network.as_policy(found, params, recipe, bool(header["network"]["clip"]))
+    example = jax.ShapeDtypeStruct((features,), np.float32)
+    if jax.eval_shape(policy.apply, params, policy.initial_state(), example)[1].shape != (outputs,):
+        raise ValueError(f"its network is not for {outputs} outputs")
+    return policy
 
 
 def _with_maps(controller: Controller, header: archive.Header) -> Controller:

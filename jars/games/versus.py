@@ -7,8 +7,8 @@ import jax.numpy as jnp
 
 from jars import spaces
 from jars.actor import Actor
-from jars.envs import checker, user_code
-from jars.envs.spec import DEFAULT_HORIZON
+from jars.envs import checker, origin, user_code
+from jars.envs.spec import DEFAULT_HORIZON, spec_of
 from jars.errors import JarsError, check_fraction
 from jars.games import opponents, protocol
 from jars.games.opponents import Opponent, Rule
@@ -74,6 +74,10 @@ def versus(
         else Versus(base, player, lanes=getattr(base, "use_lanes", True))
     )
     _check_opponent(env, opponent)
+    if isinstance(game, str):
+        origin.mark(env, game, "native", (), {})
+    elif isinstance(game, Versus) and (made := spec_of(game).made):
+        origin.mark(env, *made)
     return env
 
 
@@ -81,7 +85,7 @@ def _named(name: str) -> Any:
     suite, _, rest = name.partition(":")
     if suite.strip().lower() == "pgx":
         return PgxGame(rest.strip())
-    found = user_code.load(user_code.code_name(name, "task")) if user_code.is_code(name) else None
+    found = user_code.load(user_code.code_name(name, "task"), {}) if user_code.is_code(name) else None
     if not (protocol.is_game(found) or isinstance(found, Versus)):
         raise JarsError(f"{name} is not a two-player game")
     return found

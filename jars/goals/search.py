@@ -11,6 +11,7 @@ from jax.sharding import Mesh
 
 from jars import counts, devices, keys, normalizer, rollout, spaces
 from jars.actor import Actor, Controller
+from jars.envs import origin
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
 from jars.goals import explorer, protocol, replay, targets
@@ -138,7 +139,7 @@ def hindsight_search(
         raise JarsError("buffer_episodes times the horizon passes the limit of 2^31 transitions")
     devices.check(mesh)
 
-    env = _checked(env, policy)
+    trained, env = origin.of(env, horizon=limit), _checked(env, policy)
     size = 2 * num_directions
     controller, population = (
         Controller.for_env(env, policy, observation_clip),
@@ -231,7 +232,7 @@ def hindsight_search(
         ), info
 
     def actor(state: HindsightState) -> Actor:
-        return Actor(fitted(state.output_map), state.params, normalizer.scaling(state.statistics))
+        return Actor(fitted(state.output_map), state.params, normalizer.scaling(state.statistics), trained)
 
     def score(state: HindsightState, key: jax.Array, episodes: int) -> Scores:
         return scores_of(

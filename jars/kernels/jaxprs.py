@@ -51,7 +51,7 @@ class Program(NamedTuple):
 
 
 # Primitives that only run a jaxpr, and the parameter that holds it.
-_CALLS = {
+CALLS = {
     "jit": "jaxpr",
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
@@ -108,8 +108,8 @@ class _Reader:
 
     def _operation(self, eqn: Any) -> tuple[str, dict[str, Any]]:
         name, params = eqn.primitive.name, eqn.params
-        if name in _CALLS:
-            return "call", {"body": self.program(params[_CALLS[name]])}
+        if name in CALLS:
+            return "call", {"body": self.program(params[CALLS[name]])}
         if name in _RANDOM:
             shapes = tuple((var.aval.shape, var.aval.dtype) for var in eqn.invars)
             for var in (*eqn.invars, *eqn.outvars):

@@ -70,8 +70,7 @@ def at_its_stiffest(model: Model, ranges: Ranges) -> Model:
 
 def draw(model: mujoco.MjModel, ranges: Ranges, key: jax.Array) -> Variation:
     """Uniform numbers: one for all friction, and else one for each body, actuator or degree of freedom."""
-    bodies, motors, dofs = (model.nbody,), (model.nu,), (model.nv,)
-    shapes = bodies, (), motors, dofs, dofs, dofs, motors, (model.nbody, 3)
+    shapes = _shapes(model)
     # Stored runs drew the first three from a split in three.
     parts = [*jax.random.split(key, 3), *(jax.random.fold_in(key, i) for i in range(3, len(shapes)))]
     drawn = {
@@ -82,6 +81,26 @@ def draw(model: mujoco.MjModel, ranges: Ranges, key: jax.Array) -> Variation:
     if "centre_of_mass" in drawn:
         drawn["centre_of_mass"] *= _shiftable(model)[:, None]
     return Variation(**drawn)
+
+
+def chosen(model: mujoco.MjModel, ranges: Ranges, values: Mapping[str, jax.Array]) -> dict[str, jax.Array]:
+    """Numbers to stand in for draws, in their shapes. One number serves for all bodies or actuators."""
+    shapes, found = dict(zip(QUANTITIES, _shapes(model), strict=True)), {}
+    for name, value in values.items():
+        if name not in shapes:
+            raise unknown("quantity to vary", name, QUANTITIES)
+        if name not in ranges:
+            raise JarsError(
+                f"{name} is a constant of this environment: make it with a range for that in randomize"
+            )
+        if (given := jnp.asarray(value, jnp.float32)).shape not in ((), shapes[name]):
+            raise JarsError(
+                f"a variation of {name} has shape {given.shape}, and this model takes {shapes[name]}"
+            )
+        found[name] = jnp.broadcast_to(given, shapes[name])
+    if "centre_of_mass" in found:
+        found["centre_of_mass"] *= _shiftable(model)[:, None]
+    return found
 
 
 def with_weights(model: Model, variation: Variation) -> Variation:
@@ -117,6 +136,11 @@ def write(varied: mujoco.MjModel, model: mujoco.MjModel, variation: Variation, d
         varied.body_sameframe[moved] = 0
         varied.geom_sameframe[moved[model.geom_bodyid]] = varied.site_sameframe[moved[model.site_bodyid]] = 0
     mujoco.mj_setConst(varied, data)
+
+
+def _shapes(model: mujoco.MjModel) -> tuple[tuple[int, ...], ...]:
+    bodies, motors, dofs = (model.nbody,), (model.nu,), (model.nv,)
+    return bodies, (), motors, dofs, dofs, dofs, motors, (model.nbody, 3)
 
 
 def _shiftable(model: mujoco.MjModel) -> np.ndarray:

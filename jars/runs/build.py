@@ -1,27 +1,34 @@
-"""From a config to a search. Everything that can be refused is refused here, and nothing compiles."""
+"""From a config to a search. Everything that can be refused is refused here, before anything compiles."""
 
 import dataclasses
+import functools
 import inspect
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 from jax.sharding import Mesh
 
 from jars import names
 from jars.actor import Actor, Controller
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, NotSimulated, warn
-from jars.files import policy_file
+from jars.files import checkpoint, policy_file
+from jars.files.checkpoint import Progress
 from jars.games import self_play
 from jars.machines import hardware, memory
+from jars.normalizer import Scaling
 from jars.race import race
 from jars.runs import compatibility, opponent, sizing
+from jars.runs.trainer import Program
 from jars.search import Search, policy_search
-from jars.settings import factories, methods
+from jars.settings import factories, methods, resolve
 from jars.settings.config import SETTINGS, Config
 from jars.settings.opponents import POOL
 from jars.settings.sources import BY_DEFAULT
+from jars.space_maps import OutputMap
 from jars.types import Env, PyTree
 
 _KEY = jax.ShapeDtypeStruct((2,), "uint32")
@@ -34,8 +41,40 @@ class Job(NamedTuple):
     env: Env
     search: Search
     population_size: int  # of all the entrants that step at once
-    start: Actor | None  # the policy that `init_from` names
     mesh: Mesh | None  # None on one device
+    start: Callable[[], Actor | None]  # loads the policy that `init_from` names
+    program: Callable[[PyTree], Program]  # compiles for states like this one, and only once
+
+    @property
+    def key(self) -> jax.Array:
+        """The key of the run's seed."""
+        return jax.random.key(np.uint32(self.config.seed))
+
+    def path(self, program: Program) -> str:
+        """The name of the way that a generation's episodes run."""
+        spec = spec_of(self.env)
+        if not spec.is_jax:
+            return "worker processes" if spec.build else "the environment's own evaluator"
+        if not program.kernels:
+            return "vmap"
+        whole = hardware.wants_lanes(self.env, strict=self.config.strict)
+        whole &= methods.strategy(self.config.strategy).scales_with_devices
+        return (
+            min(program.kernels) if whole and not program.fell_back else "vmap, around a kernel for each step"
+        )
+
+    def restore(self, path: Path, content: bytes | None = None) -> Progress:
+        """Loads a checkpoint of this job, from `content` if that is given and else from `path`."""
+
+        def first(output_map: OutputMap) -> tuple[PyTree, Scaling]:
+            key = jax.random.key(0)
+            actor = self.search.policy(self.search.init(key))
+            # The stored parameters mean what they did only under the stored map, which a start passes on.
+            start = dataclasses.replace(actor, controller=actor.controller.with_map(output_map))
+            return self.search.init(key, start), actor.scaling
+
+        check = functools.partial(resolve.check_same_run, path, wanted=self.config)
+        return checkpoint.load(path, check, functools.partial(jax.eval_shape, first), content)
 
 
 def job(config: Config, *, resume: bool = False) -> Job:
@@ -67,12 +106,25 @@ def job(config: Config, *, resume: bool = False) -> Job:
             side_by_side=config.side_by_side,
         )
 
-    start = None
-    if config.init_from and not resume:
-        start = policy_file.load(config.init_from)
-        compatibility.check(start.controller, env, config.init_from, config.task)
-        jax.eval_shape(lambda: controller.adopt(start))
-    return Job(config, env, search, size * config.searches_at_once, start, mesh)
+    @functools.cache
+    def start() -> Actor | None:
+        if not config.init_from:
+            return None
+        actor = policy_file.load(config.init_from)
+        compatibility.check(actor.controller, env, config.init_from, config.task)
+        jax.eval_shape(lambda: controller.adopt(actor))
+        return actor
+
+    programs: list[Program] = []
+
+    def program(state: PyTree) -> Program:
+        programs[:] = programs or [Program(search, state, config.eval_episodes, mesh)]
+        return programs[0]
+
+    # A run that has a checkpoint no longer needs that file.
+    if not resume:
+        start()
+    return Job(config, env, search, size * config.searches_at_once, mesh, start, program)
 
 
 def _environment(config: Config) -> tuple[Config, Env]:

@@ -1,5 +1,6 @@
 """Runs a saved policy on a task."""
 
+import os
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,13 +9,15 @@ import numpy as np
 
 from jars import names, rollout
 from jars.actor import Actor
+from jars.envs import fingerprint
+from jars.envs.robot.task import Task
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, warn
-from jars.files import logs, policy_file
+from jars.files import export, logs, policy_file
 from jars.files.folder import CONFIG
 from jars.machines import memory
 from jars.population import Scores, evaluator_for, scores_of
-from jars.runs import compatibility, failures, fingerprint
+from jars.runs import compatibility, failures, provenance
 from jars.settings import sources
 from jars.settings.config import Config
 from jars.types import Env
@@ -47,24 +50,36 @@ def prepare(
 ) -> Trial:
     """What is not given comes from the file, as far as the task is the one that it was trained on."""
     path = path.expanduser()
-    saved = policy_file.read(path)
-    task = names.task_name(task or _recorded_task(path, saved))
+    actor = policy_file.load(path)
+    return _trial(
+        actor, path, names.task_name(task or _recorded_task(path, actor)), physics, horizon, task_options
+    )
+
+
+def _trial(
+    actor: Actor,
+    path: Path | None,
+    task: str,
+    physics: str | None,
+    horizon: int | None,
+    task_options: dict[str, Any] | None,
+) -> Trial:
+    saved = actor.origin
     same_task = task == saved.task
     same_suite = names.family(task) == names.family(saved.task or "") == "playground"
     stored = saved.physics if same_task or same_suite else None
     physics = (
         names.physics_of_flag(task, physics, stored) if physics else names.physics_name(stored or "native")
     )
-    # A robot's file may have moved.
-    options = (
-        saved.task_options if same_task or (names.walks(task) and names.walks(saved.task or "")) else None
-    )
+    options = saved.task_options if _shares_options(task, saved.task or "") else None
+    if saved.task_options and options is None and not task_options:
+        warn(f"{task} runs without the task_options of training ({', '.join(saved.task_options)})")
     # The other physics run the model as it was written.
     simplify = saved.simplify if same_task and physics == "native" else ()
     env = names.make_with(
         task, {**(options or {}), **(task_options or {})}, physics=physics, simplify=simplify
     )
-    compatibility.check(saved.actor.controller, env, str(path), task)
+    compatibility.check(actor.controller, env, str(path or "the policy"), task)
     horizon = horizon or (saved.horizon if same_task else None) or spec_of(env).horizon
     check_count("horizon", horizon)
     check_count("action_repeat", saved.action_repeat)
@@ -72,10 +87,12 @@ def prepare(
     # A project's folder may have moved since. Brax's pipelines have models of their own.
     same_physics = physics == saved.physics or {physics, saved.physics} <= {*names.MUJOCO_PHYSICS, names.OURS}
     if Path(task).name == Path(saved.task or "").name and same_physics:
-        then = saved.model or fingerprint.of_old_run(path if path.is_dir() else path.parent)
+        then = saved.model
+        if path and not then:
+            then = provenance.model_of_old_run(path if path.is_dir() else path.parent)
         change = fingerprint.change(then, fingerprint.of(env))
     change = change or fingerprint.rewiring(saved.wiring, spec_of(env).wiring)
-    return Trial(saved.actor, env, task, physics, horizon, saved.action_repeat, change)  # type: ignore[arg-type]
+    return Trial(actor, env, task, physics, horizon, saved.action_repeat, change)  # type: ignore[arg-type]
 
 
 @failures.explained()
@@ -140,10 +157,55 @@ def film(trial: Trial, path: Path, seed: int) -> None:
     write_video(path.expanduser(), trial.env, trial.actor, **options)
 
 
-def _recorded_task(path: Path, saved: policy_file.SavedPolicy) -> str:
+def save_video(
+    path: str | os.PathLike[str],
+    policy: Actor,
+    env: Env | None = None,
+    *,
+    seed: int = 0,
+    horizon: int | None = None,
+) -> None:
+    """Films one episode of a trained policy, in real time. It needs no screen.
+
+    Args:
+        path: a name that ends in .gif, or with the `video` extra in .mp4.
+        policy: such as `result.policy`, or what `jars.load` gave.
+        env: from `jars.make`. Default: the task that the policy was trained on, with its options.
+        seed: decides the start state.
+        horizon: the most steps. Default: as in training.
+    """
+    from jars.viz import video
+
+    export.check_policy(policy)
+    video.check_path(file := Path(path).expanduser())
+    check_count("seed", seed, least=0)
+    origin = policy.origin
+    if env is not None:
+        env = names.make(env) if isinstance(env, str | Task) else env
+        compatibility.check(policy.controller, env, "the policy", "this environment")
+        trial = Trial(
+            policy, env, "", "", horizon or origin.horizon or spec_of(env).horizon, origin.action_repeat
+        )
+    elif origin.task is None or names.runs_code(origin.task):
+        raise JarsError("this policy's task is your own, so give it too: jars.save_video(path, policy, env)")
+    else:
+        trial = _trial(policy, None, origin.task, None, horizon, None)
+    if trial.model_change:
+        warn(trial.model_change)
+    film(trial, file, seed)
+
+
+def _shares_options(task: str, trained: str) -> bool:
+    # A robot's file, or a file of code, may have moved.
+    is_moved = names.runs_code(task) and Path(task).name == Path(trained).name
+    return task == trained or is_moved or (names.walks(task) and names.walks(trained))
+
+
+def _recorded_task(path: Path, actor: Actor) -> str:
+    saved = actor.origin
     if saved.task is None:
         raise JarsError(
-            f"{path} does not record its task, so give --task; {compatibility.advice(saved.actor.controller)}"
+            f"{path} does not record its task, so give --task; {compatibility.advice(actor.controller)}"
         )
     if not names.runs_code(saved.task):
         return saved.task

@@ -5,17 +5,17 @@ import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
+from jars.envs import fingerprint
 from jars.envs.spec import spec_of
-from jars.errors import JarsError
 from jars.files import checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, evaluation, fingerprint, opponent, provenance, stalls, trainer
+from jars.runs import build, evaluation, opponent, provenance, stalls, trainer
 from jars.runs.build import Job
-from jars.runs.stopping import Stop, Stopper
+from jars.runs.stopping import Limits, Stop, Stopper
 from jars.runs.trainer import Trainer
 from jars.settings.config import Config
 
@@ -28,6 +28,7 @@ class Request(NamedTuple):
     resume: bool = False
     overwrite: bool = False
     notes: tuple[str, ...] = ()
+    saved: dict[str, Any] | None = None  # the settings that a resume found
 
 
 class Display(Protocol):
@@ -55,22 +56,33 @@ def run(request: Request, group: ProcessGroup, display: Display) -> int:
     """Trains, and returns the exit status."""
     job = build.job(request.config, resume=request.resume)
     with contextlib.closing(spec_of(job.env)):
-        if group.size > 1:
-            group.check_same(
-                job.config.as_dict()
-                | provenance.of_the_program(job.env, job.mesh)
-                | opponent.digest(job.config)
-            )
-        stop = _lead(job, request, group, display) if group.leads else _follow(job, group, display)
+        return run_job(job, request, group, display)
+
+
+def run_job(
+    job: Job,
+    request: Request,
+    group: ProcessGroup,
+    display: Display,
+    on_begin: Callable[[], None] = lambda: None,
+) -> int:
+    """`run`, for a job that is built. It calls `on_begin` once the run has its first checkpoint."""
+    if group.size > 1:
+        group.check_same(
+            job.config.as_dict() | provenance.of_the_program(job.env, job.mesh) | opponent.digest(job.config)
+        )
+    stop = _lead(job, request, group, display, on_begin) if group.leads else _follow(job, group, display)
     return 128 + stop.signal if stop.signal else 0
 
 
-def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> Stop:
+def _lead(
+    job: Job, request: Request, group: ProcessGroup, display: Display, on_begin: Callable[[], None]
+) -> Stop:
     may_be_used = request.resume or request.overwrite
     with folder.claim(request.out, job.config.as_dict(), may_be_used=may_be_used) as files:
         replaces = request.overwrite and files.holds_run()
         engine, progress = _prepare(job, files, request, replaces, group, display)
-        stopper = Stopper(job.config, group)
+        stopper = Stopper(Limits.of(job.config.as_dict()), group)
         with stopper.listening():
             first = None
             if replaces:
@@ -79,10 +91,11 @@ def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> 
                     group.leave()
                     display.say(f"{stop.reason}. The run in {files.path} is as it was.")
                     return stop
-                _check_alive(job, first := engine.advance(progress))
+                engine.check_alive(first := engine.advance(progress))
                 files.clear()
                 _describe(job, files)
             files.begin(progress, engine.output_map)
+            on_begin()
             progress, stop = _train(job, engine, files, stopper, progress, first, display)
         progress, fresh = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
         is_checked = job.config.report and progress.best and not stop.signal
@@ -93,10 +106,10 @@ def _lead(job: Job, request: Request, group: ProcessGroup, display: Display) -> 
 
 def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
-    progress = trainer.restore(job, Path("process 0's checkpoint"), group.from_leader(b""))
-    engine, stopper = Trainer(job, progress, group.wait), Stopper(job.config, group)
+    progress = job.restore(Path("process 0's checkpoint"), group.from_leader(b""))
+    (engine, path), stopper = _trainer(job, progress, group), Stopper(Limits.of(job.config.as_dict()), group)
     display.say(
-        f"Training from generation {progress.iteration}: {engine.path}. "
+        f"Training from generation {progress.iteration}: {path}. "
         "Process 0 shows the progress and writes the files."
     )
     progress = engine.on_this_model(progress)
@@ -112,30 +125,40 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     return stop
 
 
+def _trainer(job: Job, progress: Progress, group: ProcessGroup) -> tuple[Trainer, str]:
+    """Compiles, and also returns the name of the path that episodes take."""
+    program, key = job.program(progress.state), job.key
+    # Compilation takes no seconds, in this process or in another.
+    group.wait()
+    return Trainer(program, progress, key, job.config.eval_every), job.path(program)
+
+
 def _prepare(
     job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup, display: Display
 ) -> tuple[Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
-    progress = trainer.restore(job, saved) if saved else None
+    progress = job.restore(saved) if saved else None
     if progress and config.iterations and progress.iteration > config.iterations:
         raise config.blame(
             f"the run is at generation {progress.iteration}, past {config.iterations}", "iterations"
         )
     if progress and not progress.model:
-        progress = progress._replace(model=fingerprint.of_old_run(files.path))
+        progress = progress._replace(model=provenance.model_of_old_run(files.path))
     changes = [] if replaces else _describe(job, files)
 
     for line in spec_of(job.env).summary:
         display.say(line)
     try:
         with display.compiling(job, files.path) as finish_line:
-            first = progress or trainer.start(job)
+            first = progress or trainer.start(job.search, job.key, job.start())._replace(
+                model=fingerprint.of(job.env)
+            )
             if group.size > 1:
                 output_map = job.search.policy(first.state).controller.output_map
                 group.from_leader(checkpoint.encode(config.as_dict(), first, output_map))
-            engine = Trainer(job, first, group.wait)
-            finish_line(engine.path)
+            engine, path = _trainer(job, first, group)
+            finish_line(path)
     except Exception:
         # A run that cannot start should not stand in the way of the corrected one.
         if not request.resume and not replaces:
@@ -173,33 +196,24 @@ def _train(
     display: Display,
 ) -> tuple[Progress, Stop]:
     """`ahead` is the next generation, if that has been run already."""
-    saver = _Saver(engine, files, job.config.checkpoint_seconds)
-    watch = stalls.Watch(job.config, display.warn, next(iter(logs.read(files.path / folder.METRICS)), None))
-    with display.watching(job.config, progress.line) as show:
-        while ahead or (stop := stopper.check(progress)) is None:
-            try:
-                advanced, ahead = ahead or engine.advance(progress), None
-                files.log(advanced.line)
-                _check_alive(job, advanced)
-            except Exception:
-                saver.save(progress)
-                raise
-            progress = advanced
-            show(progress)
-            watch.see(progress, engine.all_tied)
-            saver.save_if_due(progress)
-    saver.save(progress)
-    watch.finish(progress)
+    config, first = job.config, next(iter(logs.read(files.path / folder.METRICS)), None)
+    saver = _Saver(engine, files, progress, config.checkpoint_seconds)
+    watch = stalls.Watch(
+        display.warn, first, has_twins=bool(config.num_directions), noise_std=config.noise_std
+    )
+    with display.watching(config, progress.line) as show:
+
+        def see(now: Progress) -> None:
+            saver.see(now)
+            show(now)
+
+        try:
+            progress, stop = engine.train(progress, stopper, watch, files.log, see, ahead)
+        except Exception:
+            saver.save()
+            raise
+    saver.save()
     return progress, stop
-
-
-def _check_alive(job: Job, progress: Progress) -> None:
-    if progress.line["diverged"] == job.population_size:
-        raise JarsError(
-            f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
-            "so the run stopped. A reward must stay below 1e10, and so must an observation unless the "
-            "environment declares more; check the environment, or lower step_size and noise_std"
-        )
 
 
 def _close(
@@ -209,7 +223,7 @@ def _close(
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
-        files.write_policy(engine.policy(progress), progress.model, engine.wiring)
+        files.write_policy(engine.policy(progress))
     # The best of many noisy evaluations flatters its policy.
     fresh = engine.fresh_score(progress)[0] if progress.best and not in_haste else None
     group.leave()
@@ -232,18 +246,20 @@ def _close(
 class _Saver:
     """Saves by the clock, since a generation can take less time than a checkpoint."""
 
-    def __init__(self, engine: Trainer, files: RunFolder, interval: float) -> None:
-        self._engine, self._files, self._interval = engine, files, interval
+    def __init__(self, engine: Trainer, files: RunFolder, progress: Progress, interval: float) -> None:
+        self._engine, self._files, self._progress, self._interval = engine, files, progress, interval
         self._due = time.monotonic() + self._interval
         self._written: Best | None = None
 
-    def save_if_due(self, progress: Progress) -> None:
+    def see(self, progress: Progress) -> None:
+        self._progress = progress
         if time.monotonic() >= self._due or (progress.best and not self._written):
-            self.save(progress)
+            self.save()
 
-    def save(self, progress: Progress) -> None:
+    def save(self) -> None:
+        progress = self._progress
         self._files.write_checkpoint(progress, self._engine.output_map)
         if progress.best is None or progress.best is not self._written:
-            self._files.write_policy(self._engine.policy(progress), progress.model, self._engine.wiring)
+            self._files.write_policy(self._engine.policy(progress))
             self._written = progress.best
         self._due = time.monotonic() + self._interval

@@ -1,14 +1,17 @@
 """What a run depends on beyond its config: the versions of packages, and the physical model."""
 
+import contextlib
 import hashlib
 import importlib.metadata
+import json
 import platform
+from pathlib import Path
 
 import jax
-import numpy as np
 from jax.sharding import Mesh
 
-from jars.envs.spec import spec_of
+from jars.envs import fingerprint
+from jars.files.folder import VERSIONS
 from jars.kernels.cpu import target
 from jars.types import Env
 
@@ -24,7 +27,7 @@ def describe(env: Env) -> dict[str, str | None]:
         "python": platform.python_version(),
         **{package: version(package) for package in _PACKAGES},
         "device": f"{jax.local_devices()[0].device_kind} on {platform.machine()}",
-        "model_sha256": model_hash(env),
+        "model_sha256": fingerprint.model_hash(env),
     }
 
 
@@ -35,7 +38,7 @@ def of_the_program(env: Env, mesh: Mesh | None) -> dict[str, str | int | None]:
     kind = f"{target.host().cpu} {processor}" if jax.default_backend() == "cpu" else jax.default_backend()
     return {
         **versions,
-        "the model": model_hash(env),
+        "the model": fingerprint.model_hash(env),
         "the number of devices": mesh.size if mesh else 1,
         "the kind of processor": kind,
     }
@@ -49,13 +52,8 @@ def version(package: str) -> str | None:
         return None
 
 
-def model_hash(env: Env) -> str | None:
-    """The hash of the compiled MuJoCo model, where the environment has one."""
-    model = spec_of(env).mj_model
-    if model is None:
-        return None
-    import mujoco
-
-    content = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
-    mujoco.mj_saveModel(model, None, content)
-    return hashlib.sha256(content.tobytes()).hexdigest()
+def model_of_old_run(folder: Path) -> fingerprint.Fingerprint | None:
+    """What can be known of a run whose files are from before they held a fingerprint."""
+    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
+        return fingerprint.of_versions(json.loads((folder / VERSIONS).read_bytes()))
+    return None

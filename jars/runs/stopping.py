@@ -3,18 +3,15 @@
 import contextlib
 import signal
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from types import FrameType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
-from jars.files.checkpoint import Progress
+from jars.files.checkpoint import Line, Progress
 from jars.machines.process_group import ProcessGroup
-from jars.settings.config import Config
-
-_SIGNALS = (signal.SIGINT, signal.SIGTERM)
 
 # Causes to stop. Where processes differ, the highest wins. A signal is `_SIGNAL` plus its number.
-_NONE, _TIME, _ITERATIONS, _TARGET, _SIGNAL = range(5)
+_NONE, _TIME, _STEPS, _ITERATIONS, _TARGET, _ASKED, _SIGNAL = range(7)
 
 
 class Stop(NamedTuple):
@@ -24,42 +21,67 @@ class Stop(NamedTuple):
     signal: int = 0  # where one was the cause
 
 
+class Limits(NamedTuple):
+    """A run ends at the first of these that it reaches."""
+
+    iterations: int | None = None
+    max_steps: int | None = None
+    max_seconds: float | None = None
+    target_return: float | None = None
+
+    @classmethod
+    def of(cls, settings: Mapping[str, Any]) -> "Limits":
+        """The limits among a run's settings."""
+        return cls._make(settings.get(name) for name in cls._fields)
+
+    def share(self, line: Line) -> float | None:
+        """How much of its budget a run has used, from 0 to 1, if it has one."""
+        used = zip((line["iteration"], line["env_steps"], line["seconds"]), self[:3], strict=True)
+        return max((min(amount / limit, 1.0) for amount, limit in used if limit), default=None)
+
+    def reached(self, line: Line, best: float | None) -> int:
+        """The cause to stop, after this line and with this best evaluation, or 0."""
+        if self.target_return is not None and best is not None and best >= self.target_return:
+            return _TARGET
+        if self.iterations is not None and line["iteration"] >= self.iterations:
+            return _ITERATIONS
+        if self.max_steps is not None and line["env_steps"] >= self.max_steps:
+            return _STEPS
+        return _TIME if self.max_seconds and line["seconds"] >= self.max_seconds else _NONE
+
+
 class Stopper:
     """Watches a run's limits and the signals that reach it."""
 
-    def __init__(self, config: Config, group: ProcessGroup) -> None:
-        self._config, self._group = config, group
-        self._signal = 0
+    def __init__(self, limits: Limits, group: ProcessGroup) -> None:
+        # The leader's clock is the one in the log.
+        self._own = limits if group.leads else limits._replace(max_seconds=None)
+        self._limits, self._group = limits, group
+        self._signal, self.is_asked = 0, False
 
     def check(self, progress: Progress) -> Stop | None:
         """The same answer in every process, though their clocks and signals differ."""
-        cause = self._group.highest(self._cause(progress))
+        cause = self._own.reached(progress.line, progress.best.eval_return if progress.best else None)
+        cause = self._group.highest(
+            _SIGNAL + self._signal if self._signal else _ASKED * self.is_asked or cause
+        )
         if cause > _SIGNAL:
             return Stop(f"Stopped by {signal.Signals(cause - _SIGNAL).name}", cause - _SIGNAL)
+        if cause == _ASKED:
+            return Stop("Stopped by the callback")
         if cause == _TARGET:
-            return Stop(f"Reached the target of {self._config.target_return:g}")
+            return Stop(f"Reached the target of {self._limits.target_return:g}")
+        if cause == _STEPS:
+            return Stop(f"Reached the limit of {self._limits.max_steps:,} steps")
         if cause == _TIME:
-            return Stop(f"Reached the limit of {self._config.max_seconds:g} s")
+            return Stop(f"Reached the limit of {self._limits.max_seconds:g} s")
         return Stop("Finished") if cause == _ITERATIONS else None
 
-    def _cause(self, progress: Progress) -> int:
-        config, best = self._config, progress.best
-        if self._signal:
-            return _SIGNAL + self._signal
-        if config.target_return is not None and best and best.eval_return >= config.target_return:
-            return _TARGET
-        if config.iterations is not None and progress.iteration >= config.iterations:
-            return _ITERATIONS
-        # The leader's clock is the one in the log.
-        if self._group.leads and config.max_seconds and progress.line["seconds"] >= config.max_seconds:
-            return _TIME
-        return _NONE
-
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        """Here Ctrl-C and SIGTERM stop the run after its generation. A second Ctrl-C raises."""
+    def listening(self, signals: Sequence[int] = (signal.SIGINT, signal.SIGTERM)) -> Iterator[None]:
+        """Here the signals stop the run after its generation. A second Ctrl-C raises."""
         in_main_thread = threading.current_thread() is threading.main_thread()
-        before = {number: signal.signal(number, self._hear) for number in _SIGNALS if in_main_thread}
+        before = {number: signal.signal(number, self._hear) for number in signals if in_main_thread}
         try:
             yield
         finally:

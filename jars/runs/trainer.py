@@ -1,116 +1,128 @@
-"""A job's compiled functions, and the bookkeeping that turns one `Progress` into the next."""
+"""The loop of `jars train` and `jars.fit`: a compiled search, and from one `Progress` to the next."""
 
 import dataclasses
 import functools
 import time
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import jax
 import numpy as np
+from jax.sharding import Mesh
 
-from jars import devices
+from jars import devices, keys
 from jars.actor import Actor
-from jars.envs.spec import spec_of
-from jars.files import checkpoint
+from jars.envs import fingerprint
+from jars.errors import JarsError
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.logs import finite_mean
 from jars.kernels import paths
-from jars.machines import hardware
 from jars.normalizer import Scaling
-from jars.population import Scores, SearchInfo
+from jars.population import SearchInfo
 from jars.rollout import SHORTFALLS
-from jars.runs import failures, fingerprint
-from jars.runs.build import Job
-from jars.settings import methods, resolve
-from jars.space_maps import OutputMap
+from jars.runs import failures
+from jars.runs.stalls import Watch
+from jars.runs.stopping import Stop, Stopper
+from jars.search import Search
 from jars.types import PyTree
 
 # Evaluations draw from a stream of their own, so that they never change training.
 _EVALUATION_STREAM = 0xE7A1
 
 
-def restore(job: Job, path: Path, content: bytes | None = None) -> Progress:
-    """Loads a checkpoint of this job, from `content` if that is given and else from `path`."""
+def start(search: Search, key: jax.Array, policy: Actor | None) -> Progress:
+    """A run before its first generation, of a new policy or from this one."""
+    return Progress(jax.jit(search.init if policy is None else lambda key: search.init(key, policy))(key))
 
-    def first(output_map: OutputMap) -> tuple[PyTree, Scaling]:
-        key = jax.random.key(0)
-        actor = job.search.policy(job.search.init(key))
-        # The stored parameters mean what they did only under the stored map, which a start passes on.
-        state = job.search.init(
-            key, dataclasses.replace(actor, controller=actor.controller.with_map(output_map))
+
+class Program:
+    """A search, compiled for states like this one. It serves any seed.
+
+    Attributes:
+        actor: a policy of the search, for all that training does not change.
+        kernels: the kinds of kernel in a generation.
+        fell_back: whether the lane compiler refused some part of a generation.
+    """
+
+    def __init__(self, search: Search, state: PyTree, eval_episodes: int, mesh: Mesh | None = None) -> None:
+        self.search, self.actor = search, search.policy(state)
+        state, key = devices.on_all(state, mesh), np.zeros(2, np.uint32)
+
+        def prepare(state: PyTree, key: jax.Array) -> tuple[jax.Array, Scaling]:
+            stream = jax.random.fold_in(keys.threefry(key), _EVALUATION_STREAM)
+            return keys.words(jax.random.fold_in(stream, state.generation)), search.policy(state).scaling
+
+        # JAX knows the search's own functions again, so a second program of one search compiles neither.
+        with paths.recorded() as record:
+            self.step = jax.jit(search.step).lower(state).compile()
+            self.kernels, self.fell_back = set(record.kernels), bool(record.reasons)
+            # A search may have been given a mesh that its caller does not know of.
+            placed = [x for x in jax.tree.leaves(self.step.output_shardings) if len(x.device_set) > 1]
+            self.mesh = placed[0].mesh if placed and mesh is None else mesh
+            state = devices.on_all(state, self.mesh)
+            self.score = jax.jit(search.score, static_argnums=2).lower(state, key, eval_episodes).compile()
+        self.prepare = jax.jit(prepare).lower(state, key).compile()
+
+    @functools.cached_property
+    def begun(self) -> Callable[[PyTree, Scaling], PyTree]:
+        """(params, scaling) -> the state of a search that starts from that policy."""
+        search, controller = self.search, self.actor.controller
+        return jax.jit(
+            lambda params, scaling: search.init(jax.random.key(0), Actor(controller, params, scaling))
         )
-        return state, actor.scaling
-
-    check = functools.partial(resolve.check_same_run, path, wanted=job.config)
-    return checkpoint.load(path, check, functools.partial(jax.eval_shape, first), content)
-
-
-def start(job: Job) -> Progress:
-    """A run before its first generation."""
-
-    def first(seed: jax.Array) -> PyTree:
-        return job.search.init(jax.random.key(seed), job.start)
-
-    return Progress(jax.jit(first)(np.uint32(job.config.seed)), model=fingerprint.of(job.env))
-
-
-def _compile(job: Job, state: PyTree) -> tuple[jax.stages.Compiled, jax.stages.Compiled, str]:
-    """A generation, an evaluation, and the name of the path that a generation's episodes take."""
-    search = job.search
-
-    def evaluate(state: PyTree, seed: jax.Array) -> tuple[Scores, Scaling]:
-        stream = jax.random.fold_in(jax.random.key(seed), _EVALUATION_STREAM)
-        scores = search.score(state, jax.random.fold_in(stream, state.generation), job.config.eval_episodes)
-        return scores, search.policy(state).scaling
-
-    with paths.recorded() as record:
-        step = jax.jit(search.step).lower(state).compile()
-        path = _name_of_path(job, record)
-        return step, jax.jit(evaluate).lower(state, np.uint32(0)).compile(), path
-
-
-def _name_of_path(job: Job, record: paths.Record) -> str:
-    spec = spec_of(job.env)
-    if not spec.is_jax:
-        return "worker processes" if spec.build else "the environment's own evaluator"
-    if not record.kernels:
-        return "vmap"
-    whole = hardware.wants_lanes(job.env, strict=job.config.strict)
-    whole &= methods.strategy(job.config.strategy).scales_with_devices
-    return min(record.kernels) if whole and not record.reasons else "vmap, around a kernel for each step"
 
 
 class Trainer:
-    """Compiles when it is made, so that its clock counts only training.
+    """One run of a program. Its clock starts when it is made, at the seconds of `progress`."""
 
-    Attributes:
-        path: the name of the way that episodes run.
-        output_map: that of the run's policies.
-        wiring: that of the environment.
-        all_tied: whether the last generation's members, or all its twins, tied after the shift.
-    """
-
-    def __init__(self, job: Job, progress: Progress, wait: Callable[[], None]) -> None:
-        self._job, self.wiring = job, spec_of(job.env).wiring
-        self._step, self._score, self.path = _compile(job, devices.on_all(progress.state, job.mesh))
-        self._actor = job.search.policy(progress.state)
-        self.output_map, self.all_tied = self._actor.controller.output_map, False
-        # Compilation takes no seconds, in this process or in another.
-        wait()
+    def __init__(self, program: Program, progress: Progress, key: jax.Array, eval_every: int) -> None:
+        self._program, self._key, self._eval_every = program, np.asarray(keys.words(key)), eval_every
+        self.origin, self.output_map = program.actor.origin, program.actor.controller.output_map
+        self._returns = np.zeros(0)
         self._began = time.perf_counter() - progress.line["seconds"]
+
+    def train(
+        self,
+        progress: Progress,
+        stopper: Stopper,
+        watch: Watch,
+        log: Callable[[Line], None],
+        see: Callable[[Progress], None],
+        ahead: Progress | None = None,
+    ) -> tuple[Progress, Stop]:
+        """Runs generations until something stops it.
+
+        Args:
+            log: takes each generation's line.
+            see: takes each generation, unless it was one in which every member diverged.
+            ahead: the next generation, if that has been run already.
+        """
+        while ahead or (stop := stopper.check(progress)) is None:
+            progress, ahead = ahead or self.advance(progress), None
+            log(progress.line)
+            self.check_alive(progress)
+            see(progress)
+            watch.see(progress, self._returns)
+        watch.finish(progress)
+        return progress, stop
 
     @failures.explained()
     def advance(self, progress: Progress) -> Progress:
         """One generation, evaluated if that is due."""
-        state, info = self._step(devices.on_all(progress.state, self._job.mesh))
+        state, info = self._program.step(devices.on_all(progress.state, self._program.mesh))
         info = jax.device_get(info)
-        # A strategy that tries directions learns only from what differs between twins.
-        rivals = info.returns.reshape(-1, 2 if self._job.config.num_directions else info.returns.shape[-1])
-        self.all_tied = not np.ptp(rivals, axis=1).any()
+        self._returns = info.returns
         progress = progress._replace(state=state, line=self._line(progress.line, info))
-        return self.evaluate(progress) if progress.iteration % self._job.config.eval_every == 0 else progress
+        return self.evaluate(progress) if progress.iteration % self._eval_every == 0 else progress
+
+    def check_alive(self, progress: Progress) -> None:
+        """Refuses to go on from the latest generation if every member diverged in it."""
+        if progress.line["diverged"] == self._returns.size:
+            raise JarsError(
+                f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
+                "so the run stopped. A reward must stay below 1e10, and so must an observation unless the "
+                "environment declares more; check the environment, or lower step_size and noise_std"
+            )
 
     @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
@@ -127,38 +139,34 @@ class Trainer:
     @failures.explained()
     def on_this_model(self, progress: Progress) -> Progress:
         """A resumed run, whose best policy is scored afresh if the model has changed."""
-        best, model = progress.best, fingerprint.of(self._job.env)
-        if best and fingerprint.change(progress.model, model):
+        best = progress.best
+        if best and fingerprint.change(progress.model, self.origin.model):
             mean, diverged = self.fresh_score(progress)
             best = None if mean is None else best._replace(eval_return=mean, eval_diverged=diverged)
-        return progress._replace(best=best, model=model)
+        return progress._replace(best=best, model=self.origin.model)
 
     @failures.explained()
     def fresh_score(self, progress: Progress) -> tuple[float | None, int]:
         """The best policy's mean return in episodes that did not help choose it, and how many diverged."""
         actor = self.policy(progress)
-
         # As a search that has just begun, it gets the episodes of generation 0, which training never scores.
-        def begun(params: PyTree, scaling: Scaling) -> PyTree:
-            return self._job.search.init(jax.random.key(0), Actor(actor.controller, params, scaling))
-
-        return self._scored(jax.jit(begun)(actor.params, actor.scaling))[:2]
-
-    def _scored(self, state: PyTree) -> tuple[float | None, int, dict[str, jax.Array], Scaling]:
-        state = devices.on_all(state, self._job.mesh)
-        (returns, outcomes), scaling = self._score(state, np.uint32(self._job.config.seed))
-        return finite_mean(returns), int((~np.isfinite(returns)).sum()), outcomes, scaling
+        return self._scored(self._program.begun(actor.params, actor.scaling))[:2]
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
         if progress.best is None:
-            return self._job.search.policy(devices.on_one(progress.state))
+            return self._program.search.policy(devices.on_one(progress.state))
         params, scaling = devices.on_one((progress.best.params, progress.best.scaling))
-        return dataclasses.replace(self._actor, params=params, scaling=scaling)
+        return dataclasses.replace(self._program.actor, params=params, scaling=scaling)
+
+    def _scored(self, state: PyTree) -> tuple[float | None, int, dict[str, jax.Array], Scaling]:
+        state = devices.on_all(state, self._program.mesh)
+        key, scaling = self._program.prepare(state, self._key)
+        returns, outcomes = self._program.score(state, np.asarray(key))
+        return finite_mean(returns), int((~np.isfinite(returns)).sum()), outcomes, scaling
 
     def _line(self, before: Line, info: SearchInfo) -> Line:
-        config = self._job.config
-        returns = np.asarray(info.returns, float) + (config.reward_shift or 0.0) * np.asarray(
+        returns = np.asarray(info.returns, float) + float(self.origin.reward_shift) * np.asarray(
             info.lengths, float
         )
         metrics: Line = {name: finite_mean(value) for name, value in info.metrics.items()}
@@ -173,7 +181,7 @@ class Trainer:
         summaries: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max, "std": np.std}
         return {
             "iteration": before["iteration"] + 1,
-            "episodes": before["episodes"] + self._job.population_size * config.episodes,
+            "episodes": before["episodes"] + info.returns.size * self.origin.episodes,
             "env_steps": before["env_steps"] + int(np.sum(info.env_steps, dtype=np.int64)),
             "seconds": round(time.perf_counter() - self._began, 6),
             **{

@@ -69,7 +69,7 @@ class Config:
         "task", lambda typed: names.physics_name(text(typed)), "native", ", ".join(names.PHYSICS)
     )
     task_options: Mapping[str, Any] = _setting(
-        "task", options, {}, "choices for a walking robot, such as '{limits: [0.5, 0.2, 1]}'"
+        "task", options, {}, "the task's arguments, such as '{ctrl_cost_weight: 0.2}'"
     )
     horizon: int | None = _setting(
         "task", optional(count()), None, "most steps in an episode (default: the task's)", "rollout_length"
@@ -162,8 +162,17 @@ class Config:
     init_from: str | None = _setting("policy", optional(text), None, "a policy file or run to start from")
 
     seed: int = _setting("run", count(0, 2**32 - 1), 0, "decides every random draw")
+    seeds: tuple[int, ...] = _setting(
+        "run", values.seeds, (), "such as 0-4 or 0,3,7: trains each into a folder of its own under --out"
+    )
     iterations: int | None = _setting(
         "run", optional(count()), 300, "stop after this many generations in all; none for no limit", "n_iter"
+    )
+    max_steps: int | None = _setting(
+        "run",
+        optional(count(1, 10**15)),
+        None,
+        "stop after this many steps in all; it lifts a preset's limits",
     )
     max_seconds: float | None = _setting(
         "run", optional(positive), None, "stop after this much training in all, compilation not counted"
@@ -189,8 +198,8 @@ class Config:
         return self.entrants if self.side_by_side else 1
 
     def as_dict(self) -> dict[str, Any]:
-        """The settings as JSON's types."""
-        return {name: _plain(getattr(self, name)) for name in SETTINGS}
+        """The settings of one run, as JSON's types."""
+        return {name: _plain(getattr(self, name)) for name in SETTINGS if name != "seeds"}
 
     def blame(self, error: object, *settings: str) -> JarsError:
         """The error, after the place of the first setting that it mentions, or else of `settings`."""

@@ -29,11 +29,16 @@ _OF_THE_POPULATION = {"num_directions", "population_size", "num_top"}
 # A preset's value on the left keeps its ratio to the one on the right, when only that one is changed.
 _RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_noise_std": "noise_std"}
 
-_YIELDING = {"iterations": "max_seconds", "horizon": "training_episode_seconds"}
+# Where the user gives the setting on the left, a preset's on the right give way.
+_YIELDING = {
+    "iterations": {"max_seconds", "max_steps"},
+    "max_steps": {"iterations", "max_seconds", "target_return"},
+    "horizon": {"training_episode_seconds"},
+}
 
 # These say when to stop, look and write. Every other setting shapes training, and is fixed once it starts.
 _ADJUSTABLE = (
-    *("iterations", "max_seconds", "target_return", "eval_every", "eval_episodes"),
+    *("iterations", "max_steps", "max_seconds", "target_return", "eval_every", "eval_episodes"),
     *("checkpoint_seconds", "tensorboard", "report", "strict"),
 )
 
@@ -63,6 +68,9 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
         if _decays(source.settings) and "decay_iterations" not in source.settings.keys() | merged.settings:
             merged.settings["decay_iterations"] = source.settings.get("iterations")
 
+    # A budget of steps is meant to be spent, so the default number of generations does not cut it short.
+    if merged.settings.get("max_steps"):
+        merged.settings.setdefault("iterations", None)
     chosen = any(merged.settings.get(name) for name in _OF_THE_POPULATION - tuned)
     config = Config(**{**merged.settings, "task": task}, origins=merged.origins, population_is_chosen=chosen)
     try:
@@ -90,7 +98,7 @@ def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None
 
 
 def _completed(config: Config, variant: str | None) -> Config:
-    changes: dict[str, Any] = {}
+    changes: dict[str, Any] = {"task_options": names.lasting_options(config.task, config.task_options)}
     if config.init_from:
         changes["init_from"] = pretrained.lasting_name(config.init_from)
     if config.opponent:
@@ -126,7 +134,15 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
         if changes(kind) and (kind in old or f"{kind}_options" in tuned):
             dropped.add(f"{kind}_options")
     # A preset's limits give way to those that the user chose.
-    dropped |= tuned & {ours for theirs, ours in _YIELDING.items() if theirs in new and ours not in new}
+    for theirs, ours in _YIELDING.items():
+        dropped |= (
+            tuned & ours - new.keys() if theirs in new and (new[theirs] or theirs != "max_steps") else set()
+        )
+    # The shift is tuned to the survival bonus.
+    dropped |= tuned & {"reward_shift"} if "healthy_reward" in new.get("task_options", {}) else set()
+    if "seed" in new and new.get("seeds"):
+        raise JarsError("give either seed or seeds, not both")
+    dropped |= {"seeds"} if "seed" in new else set()
     # Only the linear policy has this option, and it is the default where no preset says otherwise.
     if "bias" in new.get("policy_options", {}) and "policy" not in new:
         dropped |= tuned & {"policy", "policy_options"} if old.get("policy", "linear") != "linear" else set()
@@ -175,10 +191,14 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
     path = _latest("init_from", typed)
     if path is None:
         return []
-    saved = policy_file.read(path)
-    controller = saved.actor.controller
+    actor = policy_file.load(path)
+    controller, saved = actor.controller, actor.origin
     options = dict(controller.policy.recipe)
     name = options.pop("name")
+    if name not in methods.table()["policy"]:
+        raise JarsError(
+            f"{path} holds a network of your own: go on with it in Python, by jars.fit(..., start=)"
+        )
     settings = {"policy": name, "policy_options": options, "observation_clip": controller.observation_clip}
     # Its gait is already chosen.
     settings["entrants"] = 1

@@ -74,23 +74,34 @@ def content_of(path: Path) -> bytes:
 
 def from_file(path: Path, content: bytes | None = None) -> Source:
     """With `content`, the file itself may be on another machine."""
-    content = content_of(path) if content is None else content
+    return from_entries(_entries(path, content_of(path) if content is None else content))
+
+
+def stored(path: Path) -> dict[str, Any]:
+    """A run's settings, to be looked at. The files and the code that they name need not exist here."""
+    entries = _entries(path, content_of(path))
+    named = {name: str(typed) for name, typed, _ in entries if name in ("task", "strategy", "policy")}
+    return from_entries(entry for entry in entries if entry[0] not in named).settings | named
+
+
+def _entries(path: Path, content: bytes) -> list[tuple[str, Any, str]]:
     # It knows UTF-8, 16 and 32, with or without a BOM. A stray byte in a comment does no harm.
     text = content.decode(json.detect_encoding(content), errors="replace")
-    return from_entries(yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key))))
+    return yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key)))
 
 
 def preset(task: str, physics: str | None = None) -> Source:
     """The task's tuned settings, if it has any.
 
-    For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none takes Connect Four's.
-    All model files share one. So do Playground's control suite and its robots, on our `physics`.
+    `NAME-v4` has those of v5. For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none
+    takes Connect Four's. All model files share one. So do Playground's control suite and its robots, on our
+    `physics`.
     """
     package = Path(__file__).parents[1]
     folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
     files = {path.stem: path for path in folder.glob("*.yaml")}
     papers = {f"{path.stem}-v1": path for path in folder.glob("paper/*.yaml")}
-    path = (files | papers).get("bitflip" if names.family(task) == "bitflip" else task)
+    path = (files | papers).get("bitflip" if names.family(task) == "bitflip" else task.removesuffix("-v4"))
     if names.family(task) == "pgx":
         games = {letters(f"pgx:{path.stem}"): path for path in folder.glob("pgx/*.yaml")}
         path = games.get(letters(task), games["pgx:connectfour"])

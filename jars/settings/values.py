@@ -16,6 +16,7 @@ _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "
 
 # Counts become int32 arrays.
 _LARGEST_COUNT = 2**31 - 1
+_MOST_SEEDS = 1000
 
 
 class Unreadable(Exception):
@@ -106,6 +107,25 @@ def names(typed: Any) -> tuple[str, ...]:
     if not all(isinstance(item, str) for item in items):
         raise Unreadable("a list of names")
     return tuple(dict.fromkeys(map(key, re.findall(r"[^\s,\[\]]+", " ".join(items)))))
+
+
+def seeds(typed: Any) -> tuple[int, ...]:
+    """Reads seeds and ranges of them, such as "0-4" or "0,3,7", or a list of those."""
+    if is_nothing(typed):
+        return ()
+    text = ",".join(map(str, typed)) if isinstance(typed, list) else str(typed).strip().strip("[]")
+    found: list[int] = []
+    for part in re.findall(r"[^\s,]+", re.sub(r"\s*(-|\N{EN DASH}|\.\.)\s*", "-", text)) or [""]:
+        ends = re.fullmatch(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", part)
+        if not ends or not int(ends[1]) <= int(ends[2] or ends[1]) < 2**32:
+            raise Unreadable(f"seeds from 0 to {2**32 - 1:,}, such as 0-4 or 0,3,7")
+        span = range(int(ends[1]), int(ends[2] or ends[1]) + 1)
+        if len(found) + len(span) > _MOST_SEEDS:
+            raise Unreadable(f"at most {_MOST_SEEDS:,} seeds")
+        found += span
+    if len(set(found)) < len(found):
+        raise Unreadable("seeds that all differ")
+    return tuple(found)
 
 
 def options(typed: Any) -> dict[str, Any]:

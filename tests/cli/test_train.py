@@ -96,7 +96,7 @@ def test_a_terminal_gets_a_live_bar(quick, slide, tmp_path, monkeypatch):
     monkeypatch.setenv("COLUMNS", "100")
     with contextlib.redirect_stdout(Terminal()) as screen:
         assert train.main([*slide[1:], "--iterations", 4, "--out", tmp_path]) == 0
-    assert re.search(r"\x1b\[.*4/4  return \S+  best \S+  [\d,]+ steps/s", screen.getvalue())
+    assert re.search(r"\r\|\S{12}\| 4/4  return \S+  best \S+  [\d,]+ steps/s", screen.getvalue())
 
 
 def test_its_config_repeats_a_run_exactly(jars_command, finished, outcome, tmp_path):
@@ -163,7 +163,7 @@ def test_a_used_folder_is_replaced_only_on_request(
 
 
 def test_a_run_that_cannot_compile_leaves_no_folder(jars_command, slide, tmp_path, monkeypatch):
-    def refuse(job):
+    def refuse(*arguments):
         raise jars.JarsError("no")
 
     monkeypatch.setattr("jars.runs.trainer.start", refuse)

@@ -69,10 +69,10 @@ def test_a_policy_acts_the_same_after_loading(tmp_path, policy, observation, opt
 
 
 def test_a_file_records_its_task_and_a_folder_stands_for_its_policy(path):
-    assert policy_file.read(path.parent)[1:3] == ("hopper", "mjx")
+    assert jars.load(path.parent).origin[:2] == ("hopper", "mjx")
 
 
-def test_policies_of_ones_own_must_be_passed(tmp_path, path):
+def test_policies_of_ones_own_load_with_or_without_their_code(tmp_path, path):
     own = Policy(
         lambda key, inputs, outputs: [{"a/b": jnp.zeros(2), "a": {"b": jnp.zeros(2)}}],
         tuple,
@@ -84,9 +84,8 @@ def test_policies_of_ones_own_must_be_passed(tmp_path, path):
     policy_file.save(tmp_path / "own.npz", actor)
     policy_file.save(tmp_path / "flax.npz", random_actor(jars.policies.flax(MODULE)))
     jax.tree.map(np.testing.assert_array_equal, jars.load(tmp_path / "own.npz", own).params, actor.params)
+    np.testing.assert_array_equal(jars.load(tmp_path / "own.npz")(VECTOR), actor(VECTOR))
     for file, policy, expected in [
-        (tmp_path / "own.npz", None, "pass policy="),
-        (tmp_path / "flax.npz", None, "policy=module"),
         (tmp_path / "flax.npz", nn.Dense(2), "no place"),
         (path, MODULE, "loads without policy="),
     ]:

@@ -10,7 +10,7 @@ from results_report import THRESHOLDS
 import jars
 from jars import names
 from jars.cli import flags
-from jars.files import policy_file, pretrained
+from jars.files import pretrained
 
 # The paper's thresholds, and then Gymnasium's. The last two bars are our own.
 LEAST = {task: levels[-1] for task, levels in THRESHOLDS.items()} | {
@@ -23,9 +23,9 @@ LEAST = {task: levels[-1] for task, levels in THRESHOLDS.items()} | {
 
 @pytest.mark.parametrize("task", [task for task in pretrained.tasks() if not names.walks(task)])
 def test_each_scores_in_gymnasium(task):
-    saved = policy_file.read(f"pretrained:{task}")
-    assert saved.task == task
-    assert np.median(in_gymnasium.returns(task, saved.actor, 15 if task == "reacher" else 7)) >= LEAST[task]
+    actor = jars.load(f"pretrained:{task}")
+    assert actor.origin.task == task
+    assert np.median(in_gymnasium.returns(task, actor, 15 if task == "reacher" else 7)) >= LEAST[task]
 
 
 def test_the_name_serves_wherever_a_file_does(jars_command, tmp_path):

@@ -23,9 +23,9 @@ def test_every_version_has_a_file():
     ("name", "action"), [("linear", [0.44378686, -0.85903084]), ("mlp", [0.10112281, -0.6575471])]
 )
 def test_a_version_1_policy_acts_as_it_did(name, action):
-    saved = policy_file.read(FORMATS / f"policy-1-{name}.npz")
-    assert (saved.task, saved.physics) == ("lqr", "native")
-    np.testing.assert_allclose(saved.actor(np.array([0.3, -1.2, 2.0])), action, atol=1e-5)
+    actor = jars.load(FORMATS / f"policy-1-{name}.npz")
+    assert actor.origin[:2] == ("lqr", "native")
+    np.testing.assert_allclose(actor(np.array([0.3, -1.2, 2.0])), action, atol=1e-5)
 
 
 def test_a_version_1_policy_with_memory_and_choices_acts_as_it_did():

@@ -4,10 +4,11 @@ import contextlib
 import copy
 import dataclasses
 import functools
+import importlib
 import inspect
 import pickle
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import cloudpickle
@@ -15,9 +16,9 @@ import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium.envs.registration import EnvSpec
+from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from jars.envs import checker, user_code
+from jars.envs import checker, task_options, user_code
 from jars.envs.adapters import gym_probe, gym_spaces
 from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
@@ -29,15 +30,17 @@ from jars.types import Env
 _MAIN = "__main__"
 
 
-def gym_env(name: str) -> Env:
-    """The Gymnasium environment with this ID."""
+def gym_env(name: str, options: Mapping[str, Any]) -> Env:
+    """The Gymnasium environment with this ID, and these arguments of `gymnasium.make`."""
     # "module:ID" makes Gymnasium import the module, which then registers the ID.
     if ":" not in name:
         unversioned = {spec.name for spec in gymnasium.registry.values()}
         name = among("Gymnasium environment", name, [*gymnasium.registry, *sorted(unversioned)])
     try:
-        with models.quiet():
-            example = gymnasium.make(name, disable_env_checker=True)
+        with models.quiet(), task_options.passed_to(_creator(name) if options else dict, options) as spelt:
+            example = gymnasium.make(name, **spelt | {"disable_env_checker": True})
+    except JarsError as error:
+        raise JarsError(f"gym:{name}: {error}") from None
     except Exception as error:
         if isinstance(error, gymnasium.error.DependencyNotInstalled) and "Box2D" in str(error):
             raise missing_extra(f"gym:{name}", "box2d") from None
@@ -48,8 +51,20 @@ def gym_env(name: str) -> Env:
         return GymEnv(f"gym:{name}", functools.partial(gymnasium.make, spec), example)
 
 
-def own_env(example: gymnasium.Env, name: str | None) -> Env:
-    """A user's own environment. Each worker builds one by its `name`, or with none gets a copy."""
+def _creator(name: str) -> Callable[..., Any]:
+    """The class or the function that is registered under an ID, or under any version of it."""
+    module, _, name = name.rpartition(":")
+    if module:
+        importlib.import_module(module)
+    versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
+    entry: Any = (
+        max(versions, key=lambda x: x.version or 0) if versions else gymnasium.spec(name)
+    ).entry_point
+    return load_env_creator(entry) if isinstance(entry, str) else entry
+
+
+def own_env(example: gymnasium.Env, name: str | None, options: Mapping[str, Any]) -> Env:
+    """A user's own environment. Workers build it by its `name` and options, or with no name get a copy."""
     source: Any = name
     if name is None or name.startswith(f"{_MAIN}:"):
         source = example if name is None else user_code.find(name)
@@ -60,10 +75,12 @@ def own_env(example: gymnasium.Env, name: str | None) -> Env:
     label = name or type(example.unwrapped).__name__
     if isinstance(source, gymnasium.Env):
         with checker.blaming(f"copying {label} for the worker processes"):
-            build = functools.partial(_build, functools.partial(pickle.loads, cloudpickle.dumps(source)), [])
+            build = functools.partial(
+                _build, functools.partial(pickle.loads, cloudpickle.dumps(source)), [], {}
+            )
         return GymEnv(label, build, example, is_copied=True)
     with contextlib.closing(example):
-        return GymEnv(label, functools.partial(_build, source, specs), example)
+        return GymEnv(label, functools.partial(_build, source, specs, options), example)
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:
@@ -72,15 +89,18 @@ def _portable(spec: EnvSpec) -> EnvSpec:
     return spec
 
 
-def _build(source: Any, specs: list[EnvSpec], render_mode: str | None = None) -> gymnasium.Env:
+def _build(
+    source: Any, specs: list[EnvSpec], options: Mapping[str, Any], render_mode: str | None = None
+) -> gymnasium.Env:
     """From a name, a class or a function. `specs` are registrations that it may rely on."""
     for spec in specs:
         gymnasium.registry.setdefault(spec.id, spec)
     env = user_code.find(source) if isinstance(source, str) else source
     if not isinstance(env, gymnasium.Env):
         takes_mode = render_mode and "render_mode" in inspect.signature(env).parameters
-        with checker.blaming(f"{getattr(env, '__name__', 'copying the environment')}()"):
-            env = env(render_mode=render_mode) if takes_mode else env()
+        options = {**options, "render_mode": render_mode} if takes_mode else options
+        creator = env
+        env = user_code.call(creator, getattr(creator, "__name__", "copying the environment"), options)
     if render_mode and env.render_mode != render_mode:
         env.unwrapped.render_mode = render_mode
     return env

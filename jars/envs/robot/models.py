@@ -37,7 +37,7 @@ def is_model(found: object) -> bool:
 
 
 def gymnasium_file(name: str) -> Path:
-    """A model file of the installed Gymnasium, found without importing it."""
+    """A model file of the installed Gymnasium, found without importing it. A full path stays as it is."""
     package = importlib.util.find_spec("gymnasium")
     if package is None or package.origin is None:
         raise JarsError("the built-in tasks read Gymnasium's model files: run pip install gymnasium")

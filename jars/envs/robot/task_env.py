@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -134,10 +134,21 @@ class TaskEnv:
         rng, own_key = jax.random.split(rng) if self._ranges else (rng, jax.random.fold_in(rng, _OWN_STREAM))
         return self.state_at(*self.task.start(rng, self._rest.qpos, self._rest.qvel), key=own_key)
 
-    def state_at(self, qpos: jax.Array, qvel: jax.Array, *, key: jax.Array | None = None) -> State:
-        """The state that Gymnasium's `set_state` gives. `key` decides the episode's own model and draws."""
+    def state_at(
+        self,
+        qpos: jax.Array,
+        qvel: jax.Array,
+        *,
+        key: jax.Array | None = None,
+        variation: Mapping[str, jax.Array] | None = None,
+    ) -> State:
+        """The state that Gymnasium's `set_state` gives.
+
+        `key` decides the episode's own model and draws. `variation` sets any of what `randomize` would draw.
+        """
         qpos, qvel = _vector("qpos", qpos, self.mj_model.nq), _vector("qvel", qvel, self.mj_model.nv)
-        world, obs = self._state_at(qpos, qvel, key)
+        chosen = randomization.chosen(self.mj_model, self._ranges, variation or {})
+        world, obs = self._state_at(qpos, qvel, key, chosen)
         return State(world, obs, jnp.float32(0), jnp.float32(0))
 
     def step(self, state: State, action: jax.Array) -> State:
@@ -163,16 +174,19 @@ class TaskEnv:
         @jax.default_matmul_precision("highest")
         def observed(*arguments: PyTree) -> tuple[PyTree, ...]:
             world, *rest = inner(*arguments)
-            return world, self.task.observation(_seen(world, "observation")), *rest
+            return world, self._observation(world), *rest
 
         return jax.jit(one_lane(observed) if self.use_lanes and not self._is_wide else observed)
 
     @jax.default_matmul_precision("highest")
-    def _place(self, qpos: jax.Array, qvel: jax.Array, key: jax.Array | None) -> tuple[World]:
+    def _place(
+        self, qpos: jax.Array, qvel: jax.Array, key: jax.Array | None, chosen: dict[str, jax.Array]
+    ) -> tuple[World]:
         travel = self.task.travel
         variation = None
-        if self._ranges and key is not None:
-            variation = randomization.draw(self.mj_model, self._ranges, key)
+        if chosen or (self._ranges and key is not None):
+            drawn = Variation() if key is None else randomization.draw(self.mj_model, self._ranges, key)
+            variation = drawn._replace(**chosen)
             if self.backend == "native":
                 variation = randomization.with_weights(self._model, variation)
         data = self._engine_for(variation).forward(qpos.at[:travel].set(0.0), qvel)
@@ -207,6 +221,9 @@ class TaskEnv:
             after = self._with_state(after, state)
         reward = task.reward(_seen(before, "reward"), action, _seen(after, "reward, after"))
         return after, _scalar(reward), _scalar(task.done(_seen(after, "done")))
+
+    def _observation(self, world: World) -> PyTree:
+        return self.task.observation(_seen(world, "observation"))
 
     def _control(self, world: World, action: jax.Array) -> jax.Array:
         return jnp.float32(self.task.control(_seen(world, "control"), action.astype(jnp.float32)))

@@ -14,7 +14,7 @@ class Travel:
     """For a model whose first `axes` coordinates are x, or x and y, on an endless floor."""
 
     def __init__(self, model: mujoco.MjModel, axes: int) -> None:
-        if axes and (need := _unmet_need(model, axes)):
+        if axes and (need := unmet_need(model, axes)):
             raise JarsError(f"travel={axes} needs a model with {need}")
         self._axes = axes
         fixed = ~stance.moves(model)[:, None]
@@ -48,8 +48,10 @@ class Travel:
         return jnp.pad(offset, (0, 3 - self._axes))
 
 
-def _unmet_need(model: mujoco.MjModel, axes: int) -> str | None:
-    """Recentring is only sound where moving the robot along the floor changes nothing."""
+def unmet_need(model: mujoco.MjModel, axes: int) -> str | None:
+    """What a model lacks, if anything. Recentring is sound where moving along the floor changes nothing."""
+    if not model.njnt:
+        return "a joint"
     data = mujoco.MjData(model)
     mujoco.mj_kinematics(model, data)
     leading, robot = model.jnt_qposadr < axes, model.jnt_bodyid[0]

@@ -3,73 +3,53 @@
 import dataclasses
 from collections.abc import Callable
 
-import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
 from jars.envs.robot import models
 from jars.envs.robot.task import Task
-from jars.envs.tasks import gymnasium_v5
-from jars.physics.data import Data
+from jars.envs.tasks import gymnasium_v4, gymnasium_v5
 
 
 def swimmer() -> Task:
     """Swimmer with the masses of 2018."""
-    return dataclasses.replace(gymnasium_v5.swimmer(), model=_model("swimmer.xml"))
+    return dataclasses.replace(gymnasium_v4.swimmer(), model=_model("swimmer.xml"))
 
 
 def halfcheetah() -> Task:
     """HalfCheetah with the masses of 2018."""
-    return dataclasses.replace(gymnasium_v5.halfcheetah(), model=_model("half_cheetah.xml"))
+    return dataclasses.replace(gymnasium_v4.halfcheetah(), model=_model("half_cheetah.xml"))
 
 
 def hopper() -> Task:
-    """Hopper with the masses of 2018, which earns its survival bonus on the step of its fall too."""
-    return _paid_on_the_last_step(gymnasium_v5.hopper(), _model("hopper.xml"))
+    """Hopper with the masses of 2018."""
+    return dataclasses.replace(gymnasium_v4.hopper(), model=_model("hopper.xml"))
 
 
 def walker2d() -> Task:
-    """Walker2d with the masses of 2018, which earns its survival bonus on the step of its fall too."""
-    return _paid_on_the_last_step(gymnasium_v5.walker2d(), _model("walker2d.xml"))
+    """Walker2d with the masses of 2018."""
+    return dataclasses.replace(gymnasium_v4.walker2d(), model=_model("walker2d.xml"))
 
 
 def ant() -> Task:
     """The Ant of 2018, which observes its contact forces and pays for them."""
-
-    def observation(data: Data) -> jax.Array:
-        return jnp.concatenate([data.qpos[2:], data.qvel, jnp.clip(data.cfrc_ext, -1.0, 1.0).ravel()])
-
-    return dataclasses.replace(
-        _paid_on_the_last_step(gymnasium_v5.ant(), _model("ant.xml")), observation=observation
-    )
+    return dataclasses.replace(gymnasium_v4.ant(use_contact_forces=True), model=_model("ant.xml"))
 
 
 def humanoid() -> Task:
-    """The Humanoid of 2018, with its 376 observations and its asymmetric hips."""
+    """The Humanoid of 2018, which pays for its contacts, and has asymmetric hips."""
 
     def widen_left_hip(spec: mujoco.MjSpec) -> None:
         spec.joint("left_hip_y").range = [-120.0, 20.0]
 
-    def observation(data: Data) -> jax.Array:
-        bodies = [data.cinert, data.cvel, data.qfrc_actuator, data.cfrc_ext]
-        return jnp.concatenate([data.qpos[2:], data.qvel, *(part.ravel() for part in bodies)])
-
-    task = _paid_on_the_last_step(gymnasium_v5.humanoid(), _model("humanoid.xml", widen_left_hip))
+    task = gymnasium_v4.paid_on_the_last_step(gymnasium_v5.humanoid())
     return dataclasses.replace(
         task,
-        observation=observation,
+        model=_model("humanoid.xml", widen_left_hip),
+        observation=gymnasium_v4.humanoid_observation,
         reward=lambda before, action, after: task.reward(before, jnp.clip(action, -0.4, 0.4), after),
     )
-
-
-def _paid_on_the_last_step(task: Task, model: mujoco.MjModel) -> Task:
-    """Before v5, the step that ends an episode earned the survival bonus too."""
-
-    def reward(before: Data, action: jax.Array, after: Data) -> jax.Array:
-        return task.reward(before, action, after) + task.reward_shift * task.done(after)
-
-    return dataclasses.replace(task, model=model, reward=reward)
 
 
 def _model(file: str, edit: Callable[[mujoco.MjSpec], None] = lambda spec: None) -> mujoco.MjModel:

@@ -83,7 +83,7 @@ def test_a_video_is_drawn_by_jars_where_mujoco_cannot_render(jars_command, tmp_p
 
 
 def test_options_are_refused_where_they_mean_nothing(refused):
-    assert "only a walking robot" in refused("train", "lqr", "--task-options", "{kp: 3}")
+    assert "lqr takes no task_options" in refused("train", "lqr", "--task-options", "{kp: 3}")
     assert "does not belong" in refused("train", "go1", "--task-options", "{physics: mjx}")
     assert "no model file" in refused("train", "absent.xml")
 

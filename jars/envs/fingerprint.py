@@ -1,19 +1,17 @@
 """Tells whether a MuJoCo model is the one that a policy was trained on, and if not, what differs."""
 
-import contextlib
 import hashlib
-import json
+import importlib.metadata
 import re
-from pathlib import Path
+import sys
 from typing import Any
 
 import numpy as np
 
 from jars.envs.spec import spec_of
-from jars.files.checkpoint import Fingerprint
-from jars.files.folder import VERSIONS
-from jars.runs import provenance
 from jars.types import Env
+
+Fingerprint = dict[str, Any]
 
 # The fields of `MjModel` that can change a motion, less those that only colour it or follow from others.
 _PHYSICAL = re.compile(
@@ -32,7 +30,8 @@ _MOST_NAMED = 8
 def of(env: Env) -> Fingerprint | None:
     """A short hash of each field that is not all zeros, where the environment has a model."""
     spec = spec_of(env)
-    if (model := spec.host_model if spec.mj_model is None else spec.mj_model) is None:
+    model = spec.host_model if spec.mj_model is None else spec.mj_model
+    if not _is_model(model):
         return None
     names = [name for name in dir(model) if _PHYSICAL.fullmatch(name)]
     fields = {
@@ -41,15 +40,23 @@ def of(env: Env) -> Fingerprint | None:
     fields |= {f"opt.{name}": getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")}
     fields["seconds in a step"] = spec.dt or 0
     hashes = {name: _hash(value) for name, value in fields.items() if not callable(value) and np.any(value)}
-    return hashes | {_VERSION: provenance.version("mujoco"), _WHOLE: provenance.model_hash(env)}
+    return hashes | {_VERSION: importlib.metadata.version("mujoco"), _WHOLE: model_hash(env)}
 
 
-def of_old_run(folder: Path) -> Fingerprint | None:
-    """What can be known of a run whose files are from before they held a fingerprint."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        versions = json.loads((folder / VERSIONS).read_bytes())
-        return {name: versions[name] for name in (_WHOLE, _VERSION)}
-    return None
+def model_hash(env: Env) -> str | None:
+    """The hash of the whole compiled MuJoCo model, where the environment has one."""
+    if not _is_model(model := spec_of(env).mj_model):
+        return None
+    import mujoco
+
+    content = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
+    mujoco.mj_saveModel(model, None, content)
+    return hashlib.sha256(content.tobytes()).hexdigest()
+
+
+def of_versions(versions: dict[str, Any]) -> Fingerprint:
+    """What a run's versions.json tells of its model."""
+    return {name: versions[name] for name in (_WHOLE, _VERSION)}
 
 
 def change(old: Fingerprint | None, new: Fingerprint | None) -> str | None:
@@ -77,6 +84,10 @@ def rewiring(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str | No
         [name for name in old if not is_same(old[name], new.get(name, old[name]))] if old and new else []
     )
     return f"the gait is not the one that was trained with: {', '.join(changed)} changed" if changed else None
+
+
+def _is_model(found: Any) -> bool:
+    return "mujoco" in sys.modules and isinstance(found, sys.modules["mujoco"].MjModel)
 
 
 def _hash(value: Any) -> str:

@@ -1,0 +1,123 @@
+"""`--seeds` and `--max-steps`."""
+
+import os
+import signal
+
+import pytest
+import yaml
+from commands import compilations
+
+from jars.cli import flags
+from jars.runs.trainer import Trainer
+
+
+@pytest.fixture
+def group(slide):
+    place = slide.index("--seed")
+    return *slide[:place], *slide[place + 2 :]
+
+
+def folders(path):
+    return sorted(child.name for child in path.glob("seed-*"))
+
+
+def test_each_seed_equals_that_seed_alone_and_they_compile_once(
+    jars_command, group, finished, outcome, tmp_path
+):
+    with compilations() as compiled:
+        jars_command(*group, "--seeds", "7,3", "--iterations", 10, "--out", tmp_path)
+    assert compiled.count("jit(step)") == compiled.count("jit(score)") == 1
+    assert outcome(tmp_path / "seed-3") == outcome(finished[0]) != outcome(tmp_path / "seed-7")
+    assert (tmp_path / "seed-3" / "config.yaml").read_text() == (finished[0] / "config.yaml").read_text()
+
+
+def test_an_interrupted_group_resumes_as_one(
+    quick, jars_command, group, finished, outcome, tmp_path, monkeypatch
+):
+    advance, calls = Trainer.advance, []
+
+    def interrupting(self, progress):
+        calls.append(None)
+        if len(calls) == 8:
+            os.kill(os.getpid(), signal.SIGINT)
+        return advance(self, progress)
+
+    monkeypatch.setattr(Trainer, "advance", interrupting)
+    out = jars_command(*group, "--seeds", "2-4", "--iterations", 6, "--out", tmp_path, status=130).out
+    assert f"{tmp_path} --resume" in out.splitlines()[-1] and folders(tmp_path) == ["seed-2", "seed-3"]
+    assert "2 of 3 runs have no eval_return yet" in jars_command("compare", tmp_path).err
+    jars_command("train", tmp_path, "--resume", "--iterations", 10)
+    assert outcome(tmp_path / "seed-3") == outcome(finished[0]) and len(calls) == 30
+
+    jars_command("train", tmp_path, "--resume", "--seeds", 9)
+    assert yaml.safe_load((tmp_path / "group.yaml").read_text())["seeds"] == [2, 3, 4, 9] and len(calls) == 40
+
+
+def test_a_group_is_never_mixed_with_another(quick, jars_command, group, slide, finished, tmp_path):
+    jars_command(*group, "--seeds", "0-2", "--iterations", 1, "--out", tmp_path)
+    for arguments, expected in [
+        ((*group, "--seeds", 5, "--out", tmp_path), "already holds a group of seeds"),
+        ((*slide, "--out", tmp_path, "--overwrite"), "holds a group of seeds"),
+        (("train", tmp_path, "--resume", "--seeds", 5, "--noise-std", 9), "cannot resume"),
+        ((*group, "--seeds", 5, "--out", finished[0], "--overwrite"), "holds a single run"),
+        (("eval", tmp_path), "name one of its folders"),
+    ]:
+        assert expected in jars_command(*arguments, status=2).err
+    assert folders(tmp_path) == ["seed-0", "seed-1", "seed-2"]
+    jars_command(*group, "--seeds", "1,5", "--iterations", 1, "--out", tmp_path, "--overwrite")
+    assert folders(tmp_path) == ["seed-1", "seed-5"]
+
+
+def test_a_group_that_cannot_start_leaves_nothing(jars_command, group, tmp_path, monkeypatch):
+    monkeypatch.setattr("jars.runs.trainer.start", lambda *_: flags.read(["nothing"]))
+    jars_command(*group, "--seeds", "0-1", "--out", tmp_path / "group", status=2)
+    assert not (tmp_path / "group").exists()
+
+
+@pytest.mark.parametrize("typed", ["0-2,7", " 0, 1 2,7", "[0 - 2, 7]", "0..2,7", "0\N{EN DASH}2,7"])
+def test_seeds_as_people_type_them(typed):
+    assert flags.read(["lqr", "--seeds", typed]).config.seeds == (0, 1, 2, 7)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "expected"),
+    [
+        (["--seeds", "4-0"], "such as 0-4"),
+        (["--seeds", "a"], "such as 0-4"),
+        (["--seeds", "0-3,2"], "all differ"),
+        (["--seeds", "0-4000000000"], "at most 1,000"),
+        (["--seeds", "0-1", "--seed", "1"], "either seed or seeds"),
+        (["--max-steps", "0.5"], "whole number"),
+    ],
+)
+def test_bad_seeds_and_budgets(refused, arguments, expected):
+    assert expected in refused("train", "lqr", *arguments)
+
+
+def test_a_budget_of_steps_ends_a_run_and_can_be_raised(quick, jars_command, slide, metrics, tmp_path):
+    for budget, more in (("3e2", ()), ("700", ("--resume",))):
+        assert "steps after" in jars_command(*slide, "--max-steps", budget, "--out", tmp_path, *more).out
+        *_, before, last = metrics(tmp_path)
+        assert before["env_steps"] < float(budget) <= last["env_steps"]
+
+
+@pytest.mark.parametrize("task", ["lqr", "hopper", "halfcheetah", "humanoid"])
+def test_a_budget_of_steps_lifts_the_limits_that_the_user_did_not_set(task):
+    config = flags.read([task, "--max-steps", "1e10"]).config
+    assert (config.max_steps, config.iterations, config.max_seconds, config.target_return) == (
+        10**10,
+        None,
+        None,
+        None,
+    )
+    assert flags.read([task, "--max-steps", "1e10", "--iterations", "5"]).config.iterations == 5
+
+
+def test_a_run_stopped_before_its_first_checkpoint_still_starts_from_its_policy(
+    quick, jars_command, slide, finished, outcome, tmp_path
+):
+    jars_command(*slide, "--init-from", finished[0], "--iterations", 1, "--out", tmp_path / "whole")
+    (tmp_path / "cut").mkdir()
+    (tmp_path / "cut" / "config.yaml").write_bytes((tmp_path / "whole" / "config.yaml").read_bytes())
+    jars_command("train", tmp_path / "cut", "--resume")
+    assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
