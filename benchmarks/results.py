@@ -51,7 +51,9 @@ VARIANTS = {
     "brs": ("--step-size=1e-4", "--num-top=none"),
 }
 
-SCORED_EPISODES, CURVE_POINTS = 10, 30
+SCORED_EPISODES, EPISODES_OF_THE_BEST, CURVE_POINTS = 10, 100, 30
+# The suites whose policies come with the package, and what their names end in.
+SHIPPED = {"presets": "", "best": "-best"}
 
 
 class Run(NamedTuple):
@@ -93,7 +95,12 @@ def ranks() -> Iterator[Run]:
             yield Run("halfcheetah", variant, seed, ("halfcheetah", *settings, *more))
 
 
-SUITES = {suite.__name__: suite for suite in (paper, variants, presets, ranks)}
+def best() -> Iterator[Run]:
+    for task in results_report.TARGETS:
+        yield Run(task, "best", flags.read([f"{task}-best"]).config.seed, (f"{task}-best",))
+
+
+SUITES = {suite.__name__: suite for suite in (paper, variants, presets, ranks, best)}
 
 
 def digest(run: Run) -> str:
@@ -115,8 +122,10 @@ def train(run: Run, folder: Path) -> Result:
     if status:
         sys.exit(status)
     lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
-    scores = in_gymnasium.returns(flags.read(run.arguments).config.task, jars.load(folder), SCORED_EPISODES)
-    return summary(lines, THRESHOLDS.get(run.task, ())) | {"gymnasium": round(scores.mean(), 1)}
+    episodes = EPISODES_OF_THE_BEST if run.variant == "best" else SCORED_EPISODES
+    scores = in_gymnasium.returns(flags.read(run.arguments).config.task, jars.load(folder), episodes)
+    final = {"gymnasium": round(scores.mean(), 1), "deviation": round(scores.std(), 1)}
+    return summary(lines, THRESHOLDS.get(run.task, ())) | final
 
 
 def summary(lines: list[Result], thresholds: tuple[int, ...]) -> Result:
@@ -156,18 +165,18 @@ def record(suite: str, runs: list[Run], out: Path, work: Path) -> None:
         new |= train(run, folder := folder_of(new, work))
         results_report.write(file, [*(old for old in records if not name.items() <= old.items()), new])
         print(f"{run.task}, {run.variant}, seed {run.seed}: {new['best']} in {new['total']}", flush=True)
-        if suite != "presets":
+        if suite not in SHIPPED:
             shutil.rmtree(folder)
 
 
 def ship(out: Path, work: Path) -> None:
-    """Puts each task's best preset run in the package."""
-    pretrained.FOLDER.mkdir(exist_ok=True)
-    for (task, _), records in results_report.groups(out / "presets.jsonl").items():
-        best = results_report.best(records)
-        if (policy := folder_of(best, work) / "policy.npz").exists():
-            shutil.copyfile(policy, pretrained.FOLDER / f"{task}.npz")
-            print(f"Shipped {task}, seed {best['seed']}: {best['gymnasium']} in Gymnasium")
+    """Puts each task's best run of each kind of preset in the package."""
+    for suite, ending in SHIPPED.items():
+        for (task, _), records in results_report.groups(out / f"{suite}.jsonl").items():
+            chosen = results_report.best(records)
+            if (policy := folder_of(chosen, work) / "policy.npz").exists():
+                shutil.copyfile(policy, pretrained.FOLDER / f"{task}{ending}.npz")
+                print(f"Shipped {task}{ending}, seed {chosen['seed']}: {chosen['gymnasium']} in Gymnasium")
 
 
 def folder_of(record: Result, work: Path) -> Path:
@@ -192,7 +201,12 @@ def main(argv: list[str] | None = None) -> None:
     options.out.mkdir(parents=True, exist_ok=True)
     for suite in () if options.report_only else options.suites or SUITES:
         runs = [run for run in SUITES[suite]() if run.task in (options.tasks or [run.task])]
-        record(suite, [run for run in runs if run.seed < options.seeds], options.out, options.work)
+        record(
+            suite,
+            [run for run in runs if suite == "best" or run.seed < options.seeds],
+            options.out,
+            options.work,
+        )
     if options.ship:
         ship(options.out, options.work)
     for suite in options.suites or SUITES:

@@ -23,7 +23,9 @@ THRESHOLDS = {
     "ant": (3580,),
     "humanoid": (6000,),
 }
-SUITES = ("paper", "variants", "presets", "ranks")
+# What the long presets aim at.
+TARGETS = {"hopper": 3900, "halfcheetah": 9000, "walker2d": 9000, "ant": 6000, "humanoid": 10_000}
+SUITES = ("paper", "variants", "presets", "ranks", "best")
 
 
 def read(file: Path) -> list[Result]:
@@ -67,6 +69,8 @@ def best(records: list[Result]) -> Result:
 def tables(folder: Path, suite: str) -> str:
     """What reaching each threshold cost, and the final scores. The peers stand beside the presets."""
     grouped = groups(folder / f"{suite}.jsonl")
+    if suite == "best" and grouped:
+        return _records([record for (record,) in grouped.values()])
     if suite == "presets":
         grouped |= groups(folder / "peers.jsonl")
     reaching, scores = [], []
@@ -89,6 +93,15 @@ def tables(folder: Path, suite: str) -> str:
     return "\n".join([*_table(headings, reaching), "", *_table(endings, scores)])
 
 
+def _records(records: list[Result]) -> str:
+    rows = [
+        [x["task"], str(x["seed"]), f"{x['total']['steps'] / 1e6:,.0f}M", f"{x['total']['seconds'] / 60:.0f}"]
+        + [f"{number:,.0f}" for number in (x["gymnasium"], x["deviation"], TARGETS[x["task"]])]
+        for x in records
+    ]
+    return "\n".join(_table(["Task", "Seed", "Steps", "Minutes", "Score", "Deviation", "Aim"], rows))
+
+
 def filled(page: str, folder: Path) -> str:
     """The page with each suite's tables between `<!-- SUITE -->` and `<!-- end -->`."""
     marked = rf"<!-- ({'|'.join(SUITES)}) -->\n.*?<!-- end -->"
@@ -98,8 +111,8 @@ def filled(page: str, folder: Path) -> str:
 
 
 def plot(folder: Path) -> None:
-    """A picture for each suite, with a line for each seed: by seconds for presets, and else by episodes."""
-    for suite in SUITES:
+    """A picture for each suite of several seeds: by seconds for presets, and else by episodes."""
+    for suite in SUITES[:-1]:
         grouped = {key: x for key, x in groups(folder / f"{suite}.jsonl").items() if key[0] in THRESHOLDS}
         if not grouped:
             continue

@@ -1,1 +1,7 @@
 task: pusher
+iterations: 300
+num_directions: 64
+step_size: 0.005
+noise_std: 0.02
+starts: paired
+policy_options: {bias: true}

@@ -14,7 +14,7 @@ from ribs.schedulers import Scheduler
 
 import jars
 
-HORIZON, GENERATIONS = 200, 150
+HORIZON, GENERATIONS = 200, 100
 
 
 def low_feet(data: "jars.physics.Data") -> jax.Array:

@@ -125,7 +125,7 @@ def flax(module: Any, *, clip: bool = True) -> Policy:
 
     The search moves its parameters alone: other variables, such as batch statistics, stay as they start.
     A Linen module with `initialize_carry`, as Flax's cells have, is recurrent, and is called as
-    `module(carry, features) -> (carry, outputs)`. Load its file with `jars.load(path, policy=module)`.
+    `module(carry, features) -> (carry, outputs)`. Its file loads and exports without the module.
 
     Args:
         module: an instance. Its output has an entry for each continuous action, or for each discrete choice.

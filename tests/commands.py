@@ -114,7 +114,7 @@ def quick(monkeypatch, _compiled_once):
         assert (config.task, config.eval_episodes) == (f"{TINY}:Slide", 4)
         own = real(config, **options)
         first = _compiled_once.setdefault("job", own)
-        return own._replace(search=first.search, program=first.program)
+        return own._replace(search=first.search, compiled=first.compiled)
 
     monkeypatch.setattr(build, "job", job)
 

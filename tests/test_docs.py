@@ -1,5 +1,6 @@
 """Every example in the manual, the docstrings and `examples/` runs."""
 
+import csv
 import doctest
 import importlib
 import json
@@ -10,6 +11,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import jars.train
@@ -57,18 +59,39 @@ def test_the_tutorial_works_as_written():
     assert float(re.search(r"swing/policy.npz \(return (\S+)", printed)[1]) > 100
     assert float(re.search(r"from -1 to 1: (\S+)", printed)[1]) > 0.9
     assert float(re.search(r"MuJoCo C: .* fell 0; speed_error (\S+);", printed)[1]) < 0.2
+    table = list(csv.DictReader(Path("costly.csv").read_text().splitlines()))
+    assert [(row["label"], row["runs"]) for row in table] == [(x, "5") for x in ("ars", "pgpe", "snes")]
+    assert float(table[0]["iqm"]) > 300 and Path("costly.pdf").exists() and Path("study.pdf").exists()
+    # The two forms of the study train the same policies.
+    np.testing.assert_allclose(
+        *(jars.load(x).params["weights"] for x in ("swimmer.npz", "costly/ars/seed-0")), 1e-3
+    )
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", ["brax_trainer", "custom_games", "custom_robot", "custom_strategy", "sweep"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "brax_trainer",
+        "custom_games",
+        "custom_robot",
+        "custom_strategy",
+        "sweep",
+        "mppi",
+        "map_elites",
+        "identify",
+    ],
+)
 def test_examples(name, capsys):
     runpy.run_path(str(ROOT / "examples" / f"{name}.py"), run_name="__main__")
     output = capsys.readouterr().out
     assert output
     assert "nan" not in output
-    # A return of 100 steps for the pole, a win rate in Goofspiel, and a speed for the crawler.
-    if least := {"brax_trainer": 100, "custom_games": 0.7, "custom_robot": 0.2}.get(name):
-        assert float(output.split()[-1]) >= least
+    # A return of 100 steps for the pole, a win rate in Goofspiel, two speeds, a return and an error.
+    bounds = {"brax_trainer": (100, np.inf), "custom_games": (0.7, 1), "custom_robot": (0.2, np.inf)}
+    bounds |= {"mppi": (2, np.inf), "map_elites": (400, np.inf), "identify": (0, 0.01)}
+    if name in bounds:
+        assert bounds[name][0] <= float(output.split()[-1]) <= bounds[name][1]
 
 
 @pytest.mark.slow

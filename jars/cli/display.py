@@ -53,7 +53,8 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
     config, at_once = job.config, job.config.searches_at_once
     population = f"{at_once} populations" if at_once > 1 else "a population"
     say(
-        f"Compiling {world(config.task, config.physics)} ({config.policy} policy, {config.strategy} "
+        f"{'Starting' if job.compiled else 'Compiling'} {world(config.task, config.physics)} "
+        f"({config.policy} policy, {config.strategy} "
         f"with {population} of {job.population_size // at_once:,}){hardware.describe(job.mesh)} "
         f"for {run}",
         end="",

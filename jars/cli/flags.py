@@ -9,6 +9,7 @@ from jars import names
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
+from jars.files import pretrained
 from jars.files.folder import CONFIG, GROUP
 from jars.machines.process_group import ProcessGroup
 from jars.runs.loop import Request
@@ -47,6 +48,8 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
         out = path if is_folder else path.parent
     elif is_file:
         typed.append(sources.from_file(path))
+    elif source and (best := pretrained.best_of(source)):
+        typed.append(sources.long_preset(best))
     elif source:
         entries.insert(0, ("task", source, "TASK"))
     typed.append(flagged := sources.from_entries(entries))

@@ -43,12 +43,18 @@ class Job(NamedTuple):
     population_size: int  # of all the entrants that step at once
     mesh: Mesh | None  # None on one device
     start: Callable[[], Actor | None]  # loads the policy that `init_from` names
-    program: Callable[[PyTree], Program]  # compiles for states like this one, and only once
+    compiled: list[Program]  # empty at first, and shared by the jobs of several seeds
 
     @property
     def key(self) -> jax.Array:
         """The key of the run's seed."""
         return jax.random.key(np.uint32(self.config.seed))
+
+    def program(self, state: PyTree) -> Program:
+        """Compiles the search for states like this one, unless that has been done."""
+        if not self.compiled:
+            self.compiled.append(Program(self.search, state, self.config.eval_episodes, self.mesh))
+        return self.compiled[0]
 
     def path(self, program: Program) -> str:
         """The name of the way that a generation's episodes run."""
@@ -115,16 +121,10 @@ def job(config: Config, *, resume: bool = False) -> Job:
         jax.eval_shape(lambda: controller.adopt(actor))
         return actor
 
-    programs: list[Program] = []
-
-    def program(state: PyTree) -> Program:
-        programs[:] = programs or [Program(search, state, config.eval_episodes, mesh)]
-        return programs[0]
-
     # A run that has a checkpoint no longer needs that file.
     if not resume:
         start()
-    return Job(config, env, search, size * config.searches_at_once, mesh, start, program)
+    return Job(config, env, search, size * config.searches_at_once, mesh, start, [])
 
 
 def _environment(config: Config) -> tuple[Config, Env]:

@@ -124,7 +124,7 @@ def table(found: Sequence[Row], metric: str) -> list[str]:
             figure(row.threshold),
             f"{row.reached} of {row.runs}",
             "never" if math.isinf(row.steps_to_threshold) else f"{row.steps_to_threshold:,.0f}",
-            "never" if math.isinf(row.seconds_to_threshold) else figure(row.seconds_to_threshold),
+            "never" if math.isinf(row.seconds_to_threshold) else f"{row.seconds_to_threshold:,.2f}",
         ]
         for row in found
     ]

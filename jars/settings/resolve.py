@@ -49,9 +49,9 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     if task is None:
         raise JarsError("name a task, such as halfcheetah, or a YAML file with 'task:'; see `jars tasks`")
     physics = _latest("physics", typed)
-    stack = (
-        [saved, *typed] if saved else [sources.preset(task, physics), *_starting_policy(task, typed), *typed]
-    )
+    presets = [source for source in typed if source.is_preset] or [sources.preset(task, physics)]
+    typed = [source for source in typed if not source.is_preset]
+    stack = [saved, *typed] if saved else [*presets, *_starting_policy(task, typed), *typed]
     variant = _latest("strategy", stack)
 
     merged = Source()

@@ -90,6 +90,16 @@ def _entries(path: Path, content: bytes) -> list[tuple[str, Any, str]]:
     return yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key)))
 
 
+def long_preset(task: str) -> Source:
+    """The settings of `pretrained:TASK-best`, in place of the task's usual preset."""
+    return dataclasses.replace(from_file(_presets() / "best" / f"{task}.yaml"), is_preset=True)
+
+
+def _presets() -> Path:
+    package = Path(__file__).parents[1]
+    return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+
+
 def preset(task: str, physics: str | None = None) -> Source:
     """The task's tuned settings, if it has any.
 
@@ -97,8 +107,7 @@ def preset(task: str, physics: str | None = None) -> Source:
     takes Connect Four's. All model files share one. So do Playground's control suite and its robots, on our
     `physics`.
     """
-    package = Path(__file__).parents[1]
-    folder = package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
+    folder = _presets()
     files = {path.stem: path for path in folder.glob("*.yaml")}
     papers = {f"{path.stem}-v1": path for path in folder.glob("paper/*.yaml")}
     path = (files | papers).get("bitflip" if names.family(task) == "bitflip" else task.removesuffix("-v4"))

@@ -39,7 +39,9 @@ def test_the_manual_shows_the_records_and_they_are_of_todays_settings():
         results_report.filled(page, results.RECORDS) == page != results_report.filled(page, Path("nowhere"))
     )
     for suite, runs in results.SUITES.items():
-        digests = {(run.task, run.variant): results.digest(run) for run in runs() if run.seed == 0}
+        digests = {
+            (run.task, run.variant): results.digest(run) for run in runs() if run.seed == 0 or suite == "best"
+        }
         for record in results_report.read(results.RECORDS / f"{suite}.jsonl"):
             assert record["settings"] == digests[record["task"], record["variant"]]
 
