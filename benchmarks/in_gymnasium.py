@@ -36,11 +36,11 @@ class _OldHumanoidCosts(gymnasium.Wrapper):
         return observation, reward - min(5e-7 * np.square(self.unwrapped.data.cfrc_ext).sum(), 10), *rest
 
 
-def returns(task: str, actor: Any, episodes: int) -> np.ndarray:
+def returns(task: str, actor: Any, episodes: int, first_seed: int = 10_000) -> np.ndarray:
     """On start states that no training has seen."""
     env, totals = make(task), np.zeros(episodes)
     for episode in range(episodes):
-        observation, memory, over = env.reset(seed=10_000 + episode)[0], actor.initial_state(), False
+        observation, memory, over = env.reset(seed=first_seed + episode)[0], actor.initial_state(), False
         while not over:
             memory, action = actor.step(memory, observation)
             observation, reward, *ends, _ = env.step(action)

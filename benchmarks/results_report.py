@@ -50,13 +50,13 @@ def costs(records: list[Result], level: int, unit: str) -> list[float]:
     return [(record["reached"][str(level)] or {unit: math.inf})[unit] for record in records]
 
 
-def _figure(value: float) -> str:
+def figure(value: float) -> str:
     if value == math.inf:
         return "never"
     return f"{value / 1e6:.1f}M" if value >= 1e6 else f"{value:,.0f}" if abs(value) >= 100 else f"{value:.1f}"
 
 
-def _table(headings: list[str], rows: list[list[str]]) -> list[str]:
+def table(headings: list[str], rows: list[list[str]]) -> list[str]:
     rule = ["---" if heading in ("Task", "Method") else "--:" for heading in headings]
     return [f"| {' | '.join(headings)} |", f"|{'|'.join(rule)}|", *(f"| {' | '.join(row)} |" for row in rows)]
 
@@ -79,18 +79,18 @@ def tables(folder: Path, suite: str) -> str:
             seconds = costs(records, level, "seconds")
             medians = [statistics.median(costs(records, level, x)) for x in ("episodes", "steps", "seconds")]
             reached = f"{sum(map(math.isfinite, seconds))} of {len(records)}"
-            reaching.append([task, variant, str(level), reached, *map(_figure, medians)])
+            reaching.append([task, variant, str(level), reached, *map(figure, medians)])
         whole = statistics.median(record["total"]["seconds"] for record in records)
         finals = sorted(record["gymnasium"] for record in records)
-        shipped = [_figure(best(records)["gymnasium"]) if variant == "preset" else ""] * (suite == "presets")
-        figures = map(_figure, (whole, statistics.median(finals), finals[0], finals[-1]))
+        shipped = [figure(best(records)["gymnasium"]) if variant == "preset" else ""] * (suite == "presets")
+        figures = map(figure, (whole, statistics.median(finals), finals[0], finals[-1]))
         scores.append([task, variant, str(len(records)), *figures, *shipped])
     if not grouped:
         return "Not measured."
     headings = ["Task", "Method", "Threshold", "Reached", "Episodes", "Steps", "Seconds"]
     endings = ["Task", "Method", "Seeds", "Whole run, s", "Median score", "Lowest", "Highest"]
     endings += ["Shipped"] * (suite == "presets")
-    return "\n".join([*_table(headings, reaching), "", *_table(endings, scores)])
+    return "\n".join([*table(headings, reaching), "", *table(endings, scores)])
 
 
 def _records(records: list[Result]) -> str:
@@ -99,7 +99,7 @@ def _records(records: list[Result]) -> str:
         + [f"{number:,.0f}" for number in (x["gymnasium"], x["deviation"], TARGETS[x["task"]])]
         for x in records
     ]
-    return "\n".join(_table(["Task", "Seed", "Steps", "Minutes", "Score", "Deviation", "Aim"], rows))
+    return "\n".join(table(["Task", "Seed", "Steps", "Minutes", "Score", "Deviation", "Aim"], rows))
 
 
 def filled(page: str, folder: Path) -> str:
@@ -118,10 +118,10 @@ def plot(folder: Path) -> None:
             continue
         columns = {"variants": 4, "ranks": 2}.get(suite, 3)
         rows, column = -(-len(grouped) // columns), int(suite == "presets")
-        figure = Figure(figsize=(10, 2.2 * rows), layout="constrained")
+        whole = Figure(figsize=(10, 2.2 * rows), layout="constrained")
         for place, ((task, variant), records) in enumerate(grouped.items()):
-            first = figure.axes[0] if suite == "ranks" and place else None
-            axes = figure.add_subplot(rows, columns, place + 1, sharey=first)
+            first = whole.axes[0] if suite == "ranks" and place else None
+            axes = whole.add_subplot(rows, columns, place + 1, sharey=first)
             for record in records:
                 curve = np.array(record["curve"])
                 reached = record["reached"][str(THRESHOLDS[task][0])]
@@ -129,6 +129,6 @@ def plot(folder: Path) -> None:
             axes.axhline(THRESHOLDS[task][0], color="grey", linestyle=":")
             axes.set_title(f"{task}, {variant}" if suite in ("variants", "ranks") else task, fontsize=10)
             axes.locator_params(nbins=4)
-        figure.supxlabel("seconds" if column else "episodes", fontsize=10)
-        figure.supylabel("evaluated return", fontsize=10)
-        figure.savefig(folder / f"{suite}.png", dpi=80)
+        whole.supxlabel("seconds" if column else "episodes", fontsize=10)
+        whole.supylabel("evaluated return", fontsize=10)
+        whole.savefig(folder / f"{suite}.png", dpi=80)

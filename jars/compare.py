@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     if not len(found) == len(labels) == len(set(labels)):
         raise JarsError(f"there are {len(found)} groups, and each needs a label of its own: give --labels")
     kept = comparison.usable(found, labels, metric, arguments.max_steps, warn)
+    for label, group, own in zip(arguments.labels or (), found, groups.labels(found), strict=False):
+        say(f"{label} is {own}, in {group.path}")
     rows = comparison.rows(kept, metric, arguments.threshold)
     for line in comparison.table(rows, metric):
         say(line)
@@ -39,7 +41,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             header = "label", against, "iqm", "low", "high", "runs"
             archive.replace_file(arguments.curves, comparison.as_csv(header, points))
         for path in arguments.plot:
-            panels = {title: {x: drawn[x] for x in own} for title, own in groups.by_task(kept).items()}
+            panels = {title: {x: drawn[own[x]] for x in own} for title, own in groups.by_task(kept).items()}
             plots.save(plots.draw(panels, metric, against), path)
     for path in filter(None, (*arguments.plot, arguments.csv, arguments.curves)):
         say(f"wrote {path}")

@@ -12,7 +12,7 @@ from jars.envs import task_options as option_forms
 from jars.envs.robot.task import Task
 from jars.envs.spec import Amended
 from jars.envs.user_code import SUITES
-from jars.errors import JarsError, letters, unknown
+from jars.errors import JarsError, letters, unknown, warn
 from jars.types import Env
 
 GYMNASIUM_TASKS = (
@@ -80,11 +80,6 @@ def make(
     task_options = lasting_options(task, task_options)
     found = _definition(task, physics, task_options)
     env = _environment(found, task, physics, lanes, changes, task_options)
-    if env is found:
-        # The user's own object stays as it is.
-        if not task_options:
-            return env
-        env = Amended(env)
     origin.mark(env, task, physics, simplify, task_options)
     return env
 
@@ -105,6 +100,8 @@ def lasting_options(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
 
     # To Gymnasium a bare name is one of its own files.
     is_theirs = not os.fspath(file).startswith((".", "~")) and models.gymnasium_file(str(file)).is_file()
+    if is_theirs and not os.path.isabs(file) and os.path.isfile(file):
+        warn(f"xml_file {file} means Gymnasium's own; for the one in this folder, give ./{file}")
     return {
         **options,
         "xml_file": os.fspath(file) if is_theirs else os.path.abspath(os.path.expanduser(file)),

@@ -53,7 +53,7 @@ class Scorer:
             actor = policy
         else:
             unscaled = normalizer.scaling(normalizer.init(controller.num_features))
-            actor = Actor(controller, controller.init(keys.threefry(np.zeros(2, np.uint32))), unscaled)
+            actor = Actor(controller, controller.init(keys.threefry(jnp.zeros(2, jnp.uint32))), unscaled)
         repeat = actor.origin.action_repeat
         self._actor = dataclasses.replace(actor, origin=origin.of(env, horizon=limit, action_repeat=repeat))
         flat, self._unflatten = ravel_pytree(actor.params)

@@ -64,7 +64,9 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
         )
     notes = ("--n_workers is not needed: jars uses every core.",) if arguments.n_workers else ()
     found = saved.settings if saved else None
-    return Request(resolve.resolve(typed, saved), out, arguments.resume, arguments.overwrite, notes, found)
+    return Request(
+        resolve.resolve(typed, saved), out, arguments.resume, arguments.overwrite, notes, saved=found
+    )
 
 
 def _saved_settings(out: Path | None, group: ProcessGroup) -> sources.Source:

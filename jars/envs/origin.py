@@ -30,7 +30,7 @@ def mark(
 ) -> None:
     """Lets a new environment remember how it was made, unless no file could repeat its options."""
     ways = (simplify,) if isinstance(simplify, str) and simplify else tuple(simplify)
-    with contextlib.suppress(TypeError):
+    with contextlib.suppress(TypeError, AttributeError):
         object.__setattr__(env, "jars_made", (task, physics, ways, task_options.stored(options)))
 
 

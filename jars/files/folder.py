@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 import filelock
+import jax
 import yaml
 
 from jars import names
@@ -181,9 +182,25 @@ def _check_free(path: Path, what: str, is_taken: bool) -> None:
         )
 
 
+class _Text(str):
+    """Goes in quotes, so that it is not read back as the number or the "none" that it may look like."""
+
+
+class _Dumper(yaml.SafeDumper):
+    pass
+
+
+_Dumper.add_representer(
+    _Text, lambda dumper, x: dumper.represent_scalar("tag:yaml.org,2002:str", str(x), "'")
+)
+
+
 def _write_settings(path: Path, settings: Settings) -> None:
-    text = yaml.safe_dump(settings, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    archive.replace_file(path, text.encode())
+    options = jax.tree.map(lambda x: _Text(x) if isinstance(x, str) else x, settings["task_options"])
+    style: Settings = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
+    archive.replace_file(
+        path, yaml.dump(settings | {"task_options": options}, Dumper=_Dumper, **style).encode()
+    )
 
 
 def _remove_if_empty(path: Path) -> None:

@@ -90,6 +90,15 @@ def job(config: Config, *, resume: bool = False) -> Job:
     shift = spec.reward_shift if config.reward_shift is None else config.reward_shift
     config = dataclasses.replace(config, horizon=config.horizon or spec.horizon, reward_shift=float(shift))
 
+    if config.task_options.get("max_episode_steps") and config.horizon != spec.horizon:
+        warn(f"episodes have the horizon of {config.horizon:,} steps, and not max_episode_steps")
+    if (
+        "healthy_reward" in config.task_options
+        and config.task in names.TASKS
+        and shift > spec.reward_shift >= 0
+    ):
+        warn(f"reward_shift ({shift:g}) is more than this task's survival bonus, so an early fall will pay")
+
     config, env = opponent.seated(config, env)
 
     policy = factories.policy(config)

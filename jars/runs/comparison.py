@@ -4,7 +4,7 @@ import csv
 import io
 import math
 import statistics
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,6 +16,9 @@ from jars.runs.status import figure
 from jars.text import printable
 from jars.viz import curves
 from jars.viz.curves import Run
+
+# Budgets that differ by more than this factor get a warning.
+_UNEQUAL = 1.25
 
 
 class Row(NamedTuple):
@@ -46,7 +49,7 @@ def usable(
     """The groups by label, with their runs that have this figure, cut at `max_steps`."""
     kept = {}
     for label, group in zip(labels, groups, strict=True):
-        runs = [run for run in (_cut(run, max_steps) for run in group.runs) if run.scored(metric)]
+        runs = [run for run in (_cut(run, metric, max_steps) for run in group.runs) if run.scored(metric)]
         if runs:
             kept[label] = group._replace(runs=runs)
     if not kept:
@@ -57,18 +60,32 @@ def usable(
             raise unknown("metric", metric, known)
         raise JarsError(f"no run has an evaluation {f'within {max_steps:,} steps' if max_steps else 'yet'}")
     for label, group in zip(labels, groups, strict=True):
-        runs = kept[label].runs if label in kept else []
-        if missing := len(group.runs) - len(runs):
-            warn(f"{label}: {missing} of {len(group.runs)} runs have no {metric} yet, and are left out")
-        if unfinished := sum(not run.is_finished for run in runs):
-            warn(f"{label}: {unfinished} of {len(runs)} runs are unfinished, and count as they stand")
+        for doubt in _doubts(group, kept[label].runs if label in kept else [], metric, max_steps):
+            warn(f"{label}: {doubt}")
+    ends = [statistics.median(run.lines[-1]["env_steps"] for run in group.runs) for group in kept.values()]
     if len({_yardstick(group) for group in kept.values()}) > 1:
         tasks = dict.fromkeys(map(grouping.task_of, kept.values()))
         what = (
-            f"tasks ({'; '.join(tasks)})" if len(tasks) > 1 else "tasks, in their horizon, physics or files"
+            f" ({'; '.join(tasks)})" if len(tasks) > 1 else ", in their horizon, physics, model or opponent"
         )
-        warn(f"these groups are of different {what}, so their returns are not on one scale")
+        warn(f"these groups are of different tasks{what}, so their returns are not on one scale")
+    elif max(ends) > _UNEQUAL * min(ends):
+        warn(f"these groups trained for {min(ends):,.0f} to {max(ends):,.0f} steps; see --max-steps")
     return kept
+
+
+def _doubts(group: Group, runs: Sequence[Run], metric: str, max_steps: int | None) -> Iterator[str]:
+    """What a reader should know of a group, of whose runs these count."""
+    if missing := len(group.runs) - len(runs):
+        yield f"{missing} of {len(group.runs)} runs have no {metric} yet, and are left out"
+    if unfinished := sum(not run.is_finished for run in runs):
+        yield f"{unfinished} of {len(runs)} runs are unfinished, and count as they stand"
+    if diverged := sum(map(_has_diverged, runs)):
+        yield f"{diverged} of {len(runs)} runs diverged in their last evaluation, and count by what did not"
+    if len(set(group.seeds)) < len(group.seeds):
+        yield "some runs have the same seed, so they are not independent"
+    if len(set(group.limits)) > 1 and max_steps is None:
+        yield "its runs have different limits; --max-steps gives them one budget"
 
 
 def rows(groups: dict[str, Group], metric: str, threshold: float | None) -> list[Row]:
@@ -149,15 +166,25 @@ def as_csv(header: Sequence[str], lines: Iterable[Sequence[Any]]) -> bytes:
     return text.getvalue().encode()
 
 
-def _cut(run: Run, max_steps: int | None) -> Run:
-    if max_steps is None or not run.lines or run.lines[-1]["env_steps"] < max_steps:
+def _cut(run: Run, metric: str, max_steps: int | None) -> Run:
+    """It ends on its curve at exactly `max_steps`. A large population's last evaluation may be far before."""
+    scored = run.scored(metric)
+    if max_steps is None or not scored or scored[-1]["env_steps"] < max_steps:
         return run
-    # As in training, the generation that passes the limit still counts.
-    last = next(place for place, line in enumerate(run.lines) if line["env_steps"] >= max_steps)
-    return Run(run.lines[: last + 1])
+    if scored[0]["env_steps"] > max_steps:
+        return Run([])
+    steps, names = [line["env_steps"] for line in scored], (metric, *curves.AXES.values())
+    end = {name: float(np.interp(max_steps, steps, [line[name] for line in scored])) for name in names}
+    return Run([*(line for line in run.lines if line["env_steps"] < max_steps), end])
+
+
+def _has_diverged(run: Run) -> bool:
+    last = next((line for line in reversed(run.lines) if "eval_return" in line), {"eval_return": 0})
+    return last["eval_return"] is None or bool(last.get("eval_diverged"))
 
 
 def _yardstick(group: Group) -> tuple[Any, ...]:
     settings = group.settings
     physics = "native" if settings["physics"] in ("mjx", "mujoco", "jars") else settings["physics"]
-    return grouping.task_of(group), settings["task"], settings["horizon"], physics
+    others = [f"{name} {x}" for name, x in settings.items() if name.startswith(("randomize", "opponent"))]
+    return grouping.task_of(group), settings["task"], settings["horizon"], physics, *sorted(others)

@@ -18,7 +18,7 @@ from jars.files.folder import CONFIG
 from jars.machines import memory
 from jars.population import Scores, evaluator_for, scores_of
 from jars.runs import compatibility, failures, provenance
-from jars.settings import sources
+from jars.settings import resolve, sources
 from jars.settings.config import Config
 from jars.types import Env
 
@@ -64,7 +64,7 @@ def _trial(
     horizon: int | None,
     task_options: dict[str, Any] | None,
 ) -> Trial:
-    saved = actor.origin
+    saved, task_options = actor.origin, resolve.task_options(task, task_options or {})
     same_task = task == saved.task
     same_suite = names.family(task) == names.family(saved.task or "") == "playground"
     stored = saved.physics if same_task or same_suite else None
@@ -76,11 +76,13 @@ def _trial(
         warn(f"{task} runs without the task_options of training ({', '.join(saved.task_options)})")
     # The other physics run the model as it was written.
     simplify = saved.simplify if same_task and physics == "native" else ()
-    env = names.make_with(
-        task, {**(options or {}), **(task_options or {})}, physics=physics, simplify=simplify
-    )
+    env = names.make_with(task, {**(options or {}), **task_options}, physics=physics, simplify=simplify)
     compatibility.check(actor.controller, env, str(path or "the policy"), task)
-    horizon = horizon or (saved.horizon if same_task else None) or spec_of(env).horizon
+    horizon = (
+        horizon
+        or (saved.horizon if same_task and "max_episode_steps" not in task_options else None)
+        or spec_of(env).horizon
+    )
     check_count("horizon", horizon)
     check_count("action_repeat", saved.action_repeat)
     change = None

@@ -109,7 +109,10 @@ def fit(
     if isinstance(start, Result):
         first, history = start._progress, start.history[: start._progress.iteration]
         history[-1:] = [first.line] * bool(history)
-        _check_same_search(first.state, jax.eval_shape(search.init, key))
+        if start._engine.search != search:
+            raise JarsError(
+                "start is the result of another search: to take over its policy, give its .policy"
+            )
     else:
         first, history = trainer.start(search, key, start), []
     engine = trainer.Trainer(trainer.Program(search, first.state, eval_episodes), first, key, eval_every)
@@ -123,7 +126,9 @@ def fit(
                 nonlocal result
                 result = Result(engine, now, history)
                 show(now)
-                stopper.is_asked = bool(callback and callback(result))
+                answer = callback(result) if callback else None
+                # What a call such as `file.write` happens to return is no request to stop.
+                stopper.is_asked = isinstance(answer, bool | np.bool_ | jax.Array) and bool(answer)
 
             last, stop = engine.train(first, stopper, watch, history.append, see)
             # Training never sees this evaluation, so a run that goes on equals one that never stopped.
@@ -134,7 +139,7 @@ def fit(
                 show(result._shown)
     except KeyboardInterrupt:
         stop = Stop("Stopped by SIGINT", signal.SIGINT)
-    except JarsError as error:
+    except Exception as error:
         error.result = result  # type: ignore[attr-defined]
         error.add_note("What was learned before that is this error's `result`.")
         raise
@@ -167,13 +172,3 @@ def _key(key: Any) -> jax.Array:
     if keys.words(key).shape != (2,):
         raise JarsError("fit takes one key: for several seeds, call it for each, which compiles only once")
     return key
-
-
-def _check_same_search(state: PyTree, fresh: PyTree) -> None:
-    def shapes(tree: PyTree) -> list[tuple[int, ...]]:
-        return [leaf.shape for leaf in jax.tree.leaves(tree)]
-
-    if type(state) is not type(fresh) or shapes(state) != shapes(fresh):
-        raise JarsError(
-            "start is the result of another search: to take over its policy, give start=result.policy"
-        )

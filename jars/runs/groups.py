@@ -27,6 +27,8 @@ class Group(NamedTuple):
     path: Path
     settings: Settings
     runs: list[Run]
+    seeds: list[int]
+    limits: list[Limits]
 
 
 def find(path: Path) -> list[Group]:
@@ -46,7 +48,10 @@ def find(path: Path) -> list[Group]:
         same = json.dumps(
             [str(owner), {name: x for name, x in settings.items() if name not in _INCIDENTAL}], sort_keys=True
         )
-        groups.setdefault(same, Group(owner, settings, [])).runs.append(Run(lines, is_finished))
+        group = groups.setdefault(same, Group(owner, settings, [], [], []))
+        group.runs.append(Run(lines, is_finished))
+        group.seeds.append(settings["seed"])
+        group.limits.append(Limits.of(settings))
     if not groups:
         raise JarsError(f"{path} holds no run: a run's folder has {folder.CONFIG} and {folder.METRICS}")
     return list(groups.values())
@@ -93,18 +98,19 @@ def task_of(group: Group) -> str:
     return ", ".join([_spelt("task", group.settings["task"]), *options])
 
 
-def by_task(groups: dict[str, Group]) -> dict[str, list[str]]:
-    """The labels of each task's groups, under a title that has the options which they all share."""
-    tasks: dict[str, list[str]] = {}
+def by_task(groups: dict[str, Group]) -> dict[str, dict[str, str]]:
+    """Under a title for each task, its groups' labels, without and with the task's name."""
+    tasks: dict[str, dict[str, str]] = {}
     for label, group in groups.items():
-        tasks.setdefault(_spelt("task", group.settings["task"]), []).append(label)
-    titles = {task: {task_of(groups[label]) for label in own} for task, own in tasks.items()}
+        task = _spelt("task", group.settings["task"])
+        tasks.setdefault(task, {})[label.removeprefix(f"{task}, ")] = label
+    titles = {task: {task_of(groups[label]) for label in own.values()} for task, own in tasks.items()}
     return {min(titles[task]) if len(titles[task]) == 1 else task: own for task, own in tasks.items()}
 
 
 def _causes(name: str) -> tuple[str, ...]:
     setting = name.partition(".")[0]
-    if setting in ("task", "strategy", "task_options", "physics"):
+    if setting in ("task", "strategy", "task_options", "physics", "entrants"):
         return () if setting in ("task", "strategy") else ("task",)
     if SETTINGS[setting].metadata["group"] == "strategy":
         return "task", "strategy"
@@ -136,8 +142,8 @@ def _runs(path: Path, owner: Path, depth: int) -> Iterator[tuple[Path, Settings,
         for run in _runs(child, path if planned else owner, depth - 1):
             begun.add(run[1]["seed"])
             yield run
-    for _ in set(planned.get("seeds", ())) - begun:
-        yield path, _settings(planned), []
+    for seed in set(planned.get("seeds", ())) - begun:
+        yield path, _settings(planned | {"seed": seed}), []
 
 
 def _settings(stored: dict[str, Any]) -> Settings:

@@ -28,6 +28,7 @@ class Request(NamedTuple):
     resume: bool = False
     overwrite: bool = False
     notes: tuple[str, ...] = ()
+    replaces_others: bool = False  # as the first of a group that takes the place of another
     saved: dict[str, Any] | None = None  # the settings that a resume found
 
 
@@ -80,7 +81,7 @@ def _lead(
 ) -> Stop:
     may_be_used = request.resume or request.overwrite
     with folder.claim(request.out, job.config.as_dict(), may_be_used=may_be_used) as files:
-        replaces = request.overwrite and files.holds_run()
+        replaces = request.overwrite and (files.holds_run() or request.replaces_others)
         engine, progress = _prepare(job, files, request, replaces, group, display)
         stopper = Stopper(Limits.of(job.config.as_dict()), group)
         with stopper.listening():

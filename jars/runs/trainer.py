@@ -78,7 +78,7 @@ class Trainer:
     def __init__(self, program: Program, progress: Progress, key: jax.Array, eval_every: int) -> None:
         self._program, self._key, self._eval_every = program, np.asarray(keys.words(key)), eval_every
         self.origin, self.output_map = program.actor.origin, program.actor.controller.output_map
-        self._returns = np.zeros(0)
+        self.search, self._returns = program.search, np.zeros(0)
         self._began = time.perf_counter() - progress.line["seconds"]
 
     def train(
@@ -155,7 +155,7 @@ class Trainer:
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
         if progress.best is None:
-            return self._program.search.policy(devices.on_one(progress.state))
+            return self.search.policy(devices.on_one(progress.state))
         params, scaling = devices.on_one((progress.best.params, progress.best.scaling))
         return dataclasses.replace(self._program.actor, params=params, scaling=scaling)
 

@@ -69,7 +69,7 @@ class Config:
         "task", lambda typed: names.physics_name(text(typed)), "native", ", ".join(names.PHYSICS)
     )
     task_options: Mapping[str, Any] = _setting(
-        "task", options, {}, "the task's arguments, such as '{ctrl_cost_weight: 0.2}'"
+        "task", values.arguments, {}, "the task's arguments, such as '{ctrl_cost_weight: 0.2}'"
     )
     horizon: int | None = _setting(
         "task", optional(count()), None, "most steps in an episode (default: the task's)", "rollout_length"

@@ -8,9 +8,9 @@ from typing import Any
 from jars import names
 from jars.errors import JarsError
 from jars.files import policy_file, pretrained
-from jars.settings import factories, methods, opponents, sources
+from jars.settings import factories, methods, opponents, sources, values
 from jars.settings.config import VARIANTS, Config
-from jars.settings.sources import Source
+from jars.settings.sources import BY_DEFAULT, Source
 
 _MAPPINGS = (
     "strategy_options",
@@ -29,10 +29,11 @@ _OF_THE_POPULATION = {"num_directions", "population_size", "num_top"}
 # A preset's value on the left keeps its ratio to the one on the right, when only that one is changed.
 _RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_noise_std": "noise_std"}
 
-# Where the user gives the setting on the left, a preset's on the right give way.
+# Where the user gives the setting on the left, a preset's on the right give way. A race would spend a
+# small budget of steps on entrants that drop out.
 _YIELDING = {
     "iterations": {"max_seconds", "max_steps"},
-    "max_steps": {"iterations", "max_seconds", "target_return"},
+    "max_steps": {"iterations", "max_seconds", "target_return", "entrants"},
     "horizon": {"training_episode_seconds"},
 }
 
@@ -52,6 +53,9 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     presets = [source for source in typed if source.is_preset] or [sources.preset(task, physics)]
     typed = [source for source in typed if not source.is_preset]
     stack = [saved, *typed] if saved else [*presets, *_starting_policy(task, typed), *typed]
+    if saved and _latest("max_steps", typed) and not saved.settings.get("max_steps"):
+        # The stored limit is most often a preset's, and has been reached.
+        stack[0] = Source(saved.settings | {"iterations": None}, {"iterations": BY_DEFAULT} | saved.origins)
     variant = _latest("strategy", stack)
 
     merged = Source()
@@ -97,8 +101,14 @@ def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None
         )
 
 
+def task_options(task: str, typed: Mapping[str, Any]) -> dict[str, Any]:
+    """Other people's code gets its options as they were typed. Ours forgives case and quotes."""
+    is_theirs = names.runs_code(task) or names.family(task) == "gym"
+    return names.lasting_options(task, typed if is_theirs else values.forgiven(typed))
+
+
 def _completed(config: Config, variant: str | None) -> Config:
-    changes: dict[str, Any] = {"task_options": names.lasting_options(config.task, config.task_options)}
+    changes: dict[str, Any] = {"task_options": task_options(config.task, config.task_options)}
     if config.init_from:
         changes["init_from"] = pretrained.lasting_name(config.init_from)
     if config.opponent:
@@ -139,7 +149,11 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
             tuned & ours - new.keys() if theirs in new and (new[theirs] or theirs != "max_steps") else set()
         )
     # The shift is tuned to the survival bonus.
-    dropped |= tuned & {"reward_shift"} if "healthy_reward" in new.get("task_options", {}) else set()
+    dropped |= (
+        tuned & {"reward_shift"}
+        if "healthy_reward" in map(values.key, new.get("task_options", {}))
+        else set()
+    )
     if "seed" in new and new.get("seeds"):
         raise JarsError("give either seed or seeds, not both")
     dropped |= {"seeds"} if "seed" in new else set()

@@ -5,7 +5,7 @@ A reader raises `Unreadable` with what it wanted, and its caller adds the key an
 
 import math
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 Reader = Callable[[Any], Any]
@@ -21,6 +21,16 @@ _MOST_SEEDS = 1000
 
 class Unreadable(Exception):
     """Holds a description of what was wanted, such as "a number above 0"."""
+
+
+class Quoted(str):
+    """Text that stood in quotes."""
+
+
+class Key(str):
+    """A mapping's key as `key` spells it."""
+
+    typed: str
 
 
 def key(typed: str) -> str:
@@ -134,7 +144,29 @@ def options(typed: Any) -> dict[str, Any]:
         return {}
     if not isinstance(typed, dict):
         raise Unreadable("a mapping such as {name: value}")
-    return {name: _guess(value) for name, value in typed.items()}
+    return {str(name): _guess(value) for name, value in typed.items()}
+
+
+def arguments(typed: Any) -> dict[str, Any]:
+    """Like `options`, for code that is not ours: keys keep their spelling, and quoted text stays text."""
+
+    def exact(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {getattr(name, "typed", name): exact(item) for name, item in value.items()}
+        if isinstance(value, list):
+            return tuple(map(exact, value))
+        return str(value) if isinstance(value, Quoted) else _guess(value)
+
+    return exact(typed) if isinstance(typed, dict) else options(typed)
+
+
+def forgiven(value: Any) -> Any:
+    """From what `arguments` read to what `options` would have."""
+    if isinstance(value, Mapping):
+        return {key(name): forgiven(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(map(forgiven, value))
+    return _guess(value) if isinstance(value, str) else value
 
 
 def ranges(typed: Any) -> dict[str, Any]:

@@ -84,12 +84,13 @@ class _Reader:
     def read(self, node: yaml.Node, place: str, depth: int) -> Any:
         self._visit(node, place, depth)
         if isinstance(node, yaml.ScalarNode):
-            return node.value
+            return values.Quoted(node.value) if node.style else node.value
         if isinstance(node, yaml.SequenceNode):
             return [self.read(item, place, depth + 1) for item in node.value]
-        mapping = {}
+        mapping: dict[str, Any] = {}
         for key, item in self.pairs(node, place, depth, values.key):
-            name = values.key(str(self.read(key, place, depth + 1)))
+            name = values.Key(values.key(typed := str(self.read(key, place, depth + 1))))
+            name.typed = typed
             if name in mapping:
                 raise JarsError(f"{place}: {name} is repeated")
             mapping[name] = self.read(item, place, depth + 1)

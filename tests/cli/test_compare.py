@@ -65,7 +65,7 @@ def test_the_numbers(compare, tmp_path):
         [float(x["iqm"]) for x in curves], [27.5 * float(x["steps"]) / 400 for x in curves]
     )
     assert (curves[-1]["low"], curves[-1]["high"]) == (row["low"], row["high"])
-    assert float(compare(tmp_path / "a", "--max-steps", 200)[0][0]["iqm"]) == 27.5 / 2
+    assert float(compare(tmp_path / "a", "--max-steps", 250)[0][0]["iqm"]) == 27.5 * 250 / 400
     assert float(compare(tmp_path / "a", "--against", "seconds")[1][-1]["seconds"]) == 2
 
 
@@ -104,6 +104,19 @@ def test_groups_are_labelled_by_what_differs(compare, tmp_path, settings, labels
     table, _, result = compare(*(write(tmp_path / str(i), [1], **own) for i, own in enumerate(settings)))
     assert [row["label"] for row in table] == labels
     assert ("different tasks" in result.err) == any(name.startswith("task") for name in settings[0])
+
+
+def test_what_makes_a_comparison_unfair_gets_a_warning(compare, tmp_path):
+    short, long = write(tmp_path / "all" / "a", [1], 2, iterations=2), write(tmp_path / "all" / "b", [1])
+    assert (
+        "200 to 400 steps" in compare(short, long)[2].err
+        and not compare(short, long, "--max-steps", 200)[2].err
+    )
+    assert all(words in compare(tmp_path / "all")[2].err for words in ("same seed", "different limits"))
+    assert "different tasks" in compare(long, write(tmp_path / "c", [1], randomize={"mass": [1, 2]}))[2].err
+    with open(long / "seed-0" / "metrics.jsonl", "a") as log:
+        log.write(json.dumps(history(1, 5)[-1] | {"eval_return": None}))
+    assert "diverged in their last evaluation" in compare(long)[2].err
 
 
 def test_a_folder_of_runs_is_split_by_their_settings(compare, tmp_path):

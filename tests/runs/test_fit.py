@@ -176,3 +176,15 @@ def test_what_is_no_policy_or_has_no_task_is_refused(search, tmp_path):
     ]:
         with pytest.raises(jars.JarsError, match=expected):
             call()
+
+
+def test_a_callbacks_fault_loses_nothing_and_only_true_stops_it(search):
+    with pytest.raises(ZeroDivisionError) as caught:
+        fit(search, callback=lambda now: 1 // (len(now.history) < 5))
+    assert len(caught.value.result.history) == 5
+
+
+def test_a_result_goes_on_only_in_its_own_search(search):
+    other = jars.policy_search(tiny.Slide(), jars.linear(), jars.ars())
+    with pytest.raises(jars.JarsError, match="another search"):
+        fit(other, iterations=2, start=fit(search, iterations=1))

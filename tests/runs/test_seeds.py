@@ -5,7 +5,7 @@ import signal
 
 import pytest
 import yaml
-from commands import compilations
+from commands import TINY, compilations
 
 from jars.cli import flags
 from jars.runs.trainer import Trainer
@@ -60,6 +60,7 @@ def test_a_group_is_never_mixed_with_another(quick, jars_command, group, slide, 
         ((*slide, "--out", tmp_path, "--overwrite"), "holds a group of seeds"),
         (("train", tmp_path, "--resume", "--seeds", 5, "--noise-std", 9), "cannot resume"),
         ((*group, "--seeds", 5, "--out", finished[0], "--overwrite"), "holds a single run"),
+        ((*group, "--seeds", 5, "--out", tmp_path, "--overwrite", "--init-from", "no"), "cannot read"),
         (("eval", tmp_path), "name one of its folders"),
     ]:
         assert expected in jars_command(*arguments, status=2).err
@@ -121,3 +122,14 @@ def test_a_run_stopped_before_its_first_checkpoint_still_starts_from_its_policy(
     (tmp_path / "cut" / "config.yaml").write_bytes((tmp_path / "whole" / "config.yaml").read_bytes())
     jars_command("train", tmp_path / "cut", "--resume")
     assert outcome(tmp_path / "cut") == outcome(tmp_path / "whole")
+
+
+def test_a_group_stays_until_its_replacement_has_finished_a_generation(jars_command, group, tmp_path):
+    jars_command(*group, "--seeds", "0-1", "--iterations", 1, "--out", tmp_path)
+    jars_command("train", f"{TINY}:Void", "--seeds", "5-6", "--out", tmp_path, "--overwrite", status=2)
+    assert folders(tmp_path) == ["seed-0", "seed-1"] and "Slide" in (tmp_path / "group.yaml").read_text()
+
+
+def test_a_budget_of_steps_is_not_spent_on_a_presets_race_nor_cut_short_by_a_stored_limit(finished):
+    assert flags.read(["walker2d", "--max-steps", "1e7"]).config.entrants == 1
+    assert flags.read([finished[0], "--resume", "--max-steps", "1e7"]).config.iterations is None

@@ -19,8 +19,10 @@ import yaml
 
 import jars
 from jars import names
+from jars.cli import flags
 from jars.envs.robot import models
 from jars.envs.tasks import gymnasium_v4, gymnasium_v5
+from jars.files.folder import RunFolder
 
 TINY, GYMS = (Path(__file__).parents[2] / name for name in ("tiny.py", "gyms.py"))
 
@@ -43,12 +45,12 @@ def theirs(task):
     }
 
 
-def changed(task, flags):
-    """Each switch is turned over where `flags` has a 1 for it."""
-    options, flags = {}, iter(flags * 6)
+def changed(task, turns):
+    """Each switch is turned over where `turns` has a 1 for it."""
+    options, turns = {}, iter(turns * 6)
     for place, (name, default) in enumerate(theirs(task).items()):
         if isinstance(default, bool):
-            options[name] = default ^ next(flags)
+            options[name] = default ^ next(turns)
         elif isinstance(default, tuple):
             options[name] = RANGES.get(name) or HEIGHTS[task.removesuffix("-v4")]
         elif name not in ("xml_file", "uph_cost_weight"):
@@ -95,17 +97,17 @@ QUICK = ("hopper", "ant-v4")
 
 
 @pytest.mark.parametrize(
-    ("task", "flags"),
+    ("task", "turns"),
     [
-        pytest.param(task, flags, marks=[] if task in QUICK else [pytest.mark.slow])
+        pytest.param(task, turns, marks=[] if task in QUICK else [pytest.mark.slow])
         for task in names.GYMNASIUM_TASKS + names.V4_TASKS
-        for flags in (
+        for turns in (
             [[True, False], [False, True]] if "healthy_z_range" in theirs(task) else [[True, False]]
         )
     ],
 )
-def test_changed_arguments_mean_what_they_do_in_gymnasium(task, flags):
-    options = changed(task, flags)
+def test_changed_arguments_mean_what_they_do_in_gymnasium(task, turns):
+    options = changed(task, turns)
     rows = assert_same(task, options)
     if options.get("terminate_when_unhealthy"):
         assert 0.05 < rows[:, -1].mean() < 0.95
@@ -201,3 +203,13 @@ def test_options_reach_other_peoples_environments(jars_command, metrics, tmp_pat
     assert (
         json.loads(jars_command("eval", tmp_path, "--episodes", 1, "--json").out)["mean_return"] == expected
     )
+
+
+def test_other_peoples_code_gets_options_as_typed_and_ours_forgives_case_and_quotes(tmp_path):
+    typed = """{Mode: "none", on: off, id: '007', w: {LeftFoot: 1e-3}}"""
+    config = flags.read([f"{TINY}:Paid", "--task-options", typed]).config
+    assert config.task_options == {"Mode": "none", "on": False, "id": "007", "w": {"LeftFoot": 1e-3}}
+    RunFolder(tmp_path, config.as_dict()).write_config()
+    assert flags.read([tmp_path / "config.yaml"]).config == config
+    ours = flags.read(["hopper", "--task-options", '{Healthy-Reward: "2"}']).config
+    assert ours.task_options == {"healthy_reward": 2}
