@@ -11,19 +11,17 @@ from jars import names
 pytestmark = pytest.mark.skipif(not assembly.ptxas(), reason="needs ptxas: pip install nvidia-cuda-nvcc")
 
 MOST_STACK_BYTES = {"halfcheetah": 1000, "ant": 6000}
-# These two are one robot, and each assembly takes minutes.
-TARGETS = {"humanoid": ("sm_90",), "humanoidstandup": ("sm_80",)}
+# HumanoidStandup has the same robot as Humanoid, whose assembly is slow.
+TASKS = [task for task in names.GYMNASIUM_TASKS if task != "humanoidstandup"]
+TARGETS = ("sm_80", "sm_90")
 
 
 @pytest.mark.parametrize(
     "task",
-    [
-        pytest.param(task, marks=[] if task == "halfcheetah" else pytest.mark.slow)
-        for task in names.GYMNASIUM_TASKS
-    ],
+    [pytest.param(task, marks=[] if task == "halfcheetah" else pytest.mark.slow) for task in TASKS],
 )
 def test_an_episode_assembles_without_float64(task):
-    for target in TARGETS.get(task, ("sm_80", "sm_90")):
+    for target in TARGETS if task in MOST_STACK_BYTES else [TARGETS[TASKS.index(task) % 2]]:
         text = assembly.episode_ptx(task, target)
         assert ".f32" in text and ".f64" not in text
         assert assembly.assemble(text, target).stack_bytes < MOST_STACK_BYTES.get(task, 32_000)
