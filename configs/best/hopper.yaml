@@ -1,6 +1,6 @@
 task: hopper
-seed: 0
-iterations: 1500
+seed: 1000
+iterations: 700
 policy: mlp
 policy_options: {hidden: [16]}
 strategy: openai_es
@@ -9,7 +9,7 @@ step_size: 0.02
 final_step_size: 0.002
 noise_std: 0.04
 final_noise_std: 0.01
-decay_iterations: 1000
+decay_iterations: 600
 starts: paired
 eval_every: 25
 eval_episodes: 128

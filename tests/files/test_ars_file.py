@@ -83,7 +83,7 @@ def test_a_published_policy_scores_as_it_did(published, jars_command):
 
 def test_a_policy_of_the_wrong_size_gets_both_sizes_and_the_tasks_that_it_fits(tmp_path, jars_command):
     file = write(tmp_path / "a.npz", np.zeros((6, 17)), 0, 1)
-    fits = "it fits halfcheetah, walker2d, halfcheetah-v1, walker2d-v1\n"
+    fits = "it fits halfcheetah, walker2d, halfcheetah-v4, walker2d-v4, halfcheetah-v1, walker2d-v1\n"
     message = jars_command("eval", file, "--task", "hopper-v1", "--physics", "mujoco", status=2).err
     assert message.endswith(
         f"17 observations and 6 actions, and hopper-v1 has 11 observations and 3 actions; {fits}"

@@ -5,7 +5,8 @@ import json
 import in_gymnasium
 import numpy as np
 import pytest
-from results_report import THRESHOLDS
+from results import RECORDS
+from results_report import THRESHOLDS, read
 
 import jars
 from jars import names
@@ -28,6 +29,18 @@ def test_each_scores_in_gymnasium(task):
     assert np.median(in_gymnasium.returns(task, actor, 15 if task == "reacher" else 7)) >= LEAST[task]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("record", read(RECORDS / "best.jsonl"), ids=lambda record: record["task"])
+def test_each_long_preset_gave_a_policy_that_scores_as_recorded(record):
+    actor, config = (
+        jars.load(f"pretrained:{record['task']}-best"),
+        flags.read([f"{record['task']}-best"]).config,
+    )
+    assert (actor.origin.task, actor.controller.policy.recipe["name"]) == (config.task, config.policy)
+    # Some episodes end in a fall, and which ones depends on the processor.
+    assert 0.97 < in_gymnasium.returns(config.task, actor, 5).max() / record["gymnasium"] < 1.25
+
+
 def test_the_name_serves_wherever_a_file_does(jars_command, tmp_path):
     name = "Pretrained:InvertedPendulum-v5"
     assert json.loads(jars_command("eval", name, "--json").out)["mean_return"] >= 950
@@ -40,7 +53,11 @@ def test_the_name_serves_wherever_a_file_does(jars_command, tmp_path):
 
 @pytest.mark.parametrize(
     ("name", "expected"),
-    [("hoper", "did you mean hopper"), ("lqr", "no pretrained policy for lqr; choose from")],
+    [
+        ("hoper", "did you mean hopper"),
+        ("lqr", "no pretrained policy for lqr; choose from"),
+        ("swimmer-best", "choose from hopper-best"),
+    ],
 )
 def test_one_that_does_not_exist(refused, name, expected):
     assert expected in refused("eval", f"pretrained:{name}")
