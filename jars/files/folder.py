@@ -197,10 +197,9 @@ _Dumper.add_representer(
 
 def _write_settings(path: Path, settings: Settings) -> None:
     options = jax.tree.map(lambda x: _Text(x) if isinstance(x, str) else x, settings["task_options"])
-    style: Settings = {"sort_keys": False, "default_flow_style": None, "allow_unicode": True}
-    archive.replace_file(
-        path, yaml.dump(settings | {"task_options": options}, Dumper=_Dumper, **style).encode()
-    )
+    settings = settings | {"task_options": options}
+    text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
+    archive.replace_file(path, text.encode())
 
 
 def _remove_if_empty(path: Path) -> None:

@@ -61,7 +61,7 @@ def test_one_step_by_the_cuda_kernel(task):
 @pytest.mark.slow
 @pytest.mark.parametrize("name", [x for x in names.GYMNASIUM_TASKS if x not in ("humanoidstandup", "pusher")])
 def test_one_step_by_vmap(name):
-    """The form that a TPU runs. It is slow on a CPU, so it gets fewer robots and states, of random actions."""
+    """The form that a TPU runs. It is slow on a CPU, so it gets fewer robots and states."""
     env = jars.make(name, lanes=False)
     visits = agreement.visit(name, lambda observation: np.zeros(env.action_size), 300)
     assert_agrees(name, env, visits, agreement.gymnasium_step(name, visits))
