@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend import core
 
+from jars import interpreter
 from jars.policies import Policy
 from jars.strategies.directions import Factors, moved
 from jars.types import PyTree
@@ -29,29 +29,17 @@ def around(policy: Policy, centre: PyTree) -> Policy:
         own_leaves = jax.tree.leaves(offsets, is_leaf=lambda x: isinstance(x, Factors))
         pairs = zip(jax.tree.leaves(centre), own_leaves, strict=True)
         params = [_Sum(x, own) if isinstance(own, Factors) else moved(x, own) for x, own in pairs]
-        results = _run(closed, [*params, *jax.tree.leaves((memory, features))])
+        results = interpreter.run(closed, [*params, *jax.tree.leaves((memory, features))], _apply)
         return jax.tree.unflatten(jax.tree.structure(shapes), map(_formed, results))
 
     return policy._replace(apply=apply)
-
-
-def _run(closed: Any, arguments: Sequence[Any]) -> list[Any]:
-    jaxpr = closed.jaxpr
-    values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*closed.consts, *arguments], strict=True))
-
-    def read(variable: Any) -> Any:
-        return variable.val if isinstance(variable, core.Literal) else values[variable]
-
-    for equation in jaxpr.eqns:
-        values.update(zip(equation.outvars, _apply(equation, list(map(read, equation.invars))), strict=True))
-    return list(map(read, jaxpr.outvars))
 
 
 def _apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
     primitive, params = equation.primitive, equation.params
     sums = [place for place, x in enumerate(operands) if isinstance(x, _Sum)]
     if sums and primitive.name == "jit":
-        return _run(params["jaxpr"], operands)
+        return interpreter.run(params["jaxpr"], operands, _apply)
     if sums and primitive.name == "transpose" and params["permutation"] == (1, 0):
         return [_Sum(operands[0].shared.T, Factors(*operands[0].own[::-1]))]
     if len(sums) == 1 and primitive.name == "dot_general":
@@ -62,8 +50,7 @@ def _apply(equation: Any, operands: list[Any]) -> Sequence[Any]:
             inner, outer = matrix.own[:: -1 if contracted[place][0] else 1]
             own = jnp.moveaxis(other, contracted[1 - place][0], -1) @ inner @ outer.T
             return [shared + (own if place else jnp.moveaxis(own, -1, 0)).astype(shared.dtype)]
-    results = primitive.bind(*map(_formed, operands), **primitive.get_bind_params(params))
-    return results if primitive.multiple_results else [results]
+    return interpreter.bind(equation, list(map(_formed, operands)))
 
 
 def _formed(value: Any) -> Any:

@@ -26,7 +26,8 @@ ROWS = [
     "envs",
     "physics",
     "kernels",
-    "spaces space_maps keys errors types variables precision varying buffers streams text jax_private",
+    "spaces space_maps keys errors types variables precision varying buffers streams text interpreter "
+    "jax_private",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

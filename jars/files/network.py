@@ -11,9 +11,9 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax.extend import core
 from jax.flatten_util import ravel_pytree
 
+from jars import interpreter
 from jars.actor import MOST_PARAMETERS, Actor
 from jars.errors import JarsError
 from jars.files import archive
@@ -82,7 +82,7 @@ def record(actor: Actor) -> Network:
     inputs: dict[str, Any] = archive.named("params", actor.params) | {MEMORY: memory, FEATURES: features}
     recorder = _Recorder(Network([], [], {FIRST_MEMORY: np.asarray(memory, np.float32)}))
     values = [_Value(name, np.shape(x)) for name, x in inputs.items()]
-    results = recorder.run(jax.make_jaxpr(apply)(actor.params, memory, features), values)
+    results = interpreter.run(jax.make_jaxpr(apply)(actor.params, memory, features), values, recorder.results)
     return recorder.network._replace(outputs=list(map(recorder.name, results)))
 
 
@@ -129,24 +129,12 @@ class _Recorder:
         self.network.constants[name := f"network/{len(self.network.constants)}"] = np.asarray(value, kind)
         return name
 
-    def run(self, closed: Any, inputs: Sequence[Any]) -> list[Any]:
-        jaxpr, consts = getattr(closed, "jaxpr", closed), getattr(closed, "consts", ())
-        values = dict(zip([*jaxpr.constvars, *jaxpr.invars], [*consts, *inputs], strict=True))
-
-        def read(variable: Any) -> Any:
-            return variable.val if isinstance(variable, core.Literal) else values[variable]
-
-        for equation in jaxpr.eqns:
-            results = self._results(equation, list(map(read, equation.invars)))
-            values.update(zip(equation.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
-
-    def _results(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
+    def results(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
         name, params = equation.primitive.name, equation.params
         if name in CALLS:
-            return self.run(params[CALLS[name]], operands)
+            return interpreter.run(params[CALLS[name]], operands, self.results)
         if not any(isinstance(x, _Value) for x in operands):
-            return _bind(equation, operands)
+            return interpreter.bind(equation, operands)
         for result in equation.outvars:
             if result.aval.dtype not in (np.float32, np.float64, bool):
                 raise JarsError(f"the network computes in {result.aval.dtype}")
@@ -175,7 +163,7 @@ class _Recorder:
             own = np.arange(count, count := count + math.prod(variable.aval.shape), dtype=np.float32)
             numbers.append(own.reshape(variable.aval.shape))
         results = []
-        for places in map(np.asarray, _bind(equation, numbers)):
+        for places in map(np.asarray, interpreter.bind(equation, numbers)):
             if count > _MOST_MOVED or np.isnan(places).any():
                 raise JarsError(f"the network's {equation.primitive.name} is too large, or out of bounds")
             if len(sources) == 1 and np.array_equal(places.ravel(), np.arange(count)):
@@ -188,9 +176,3 @@ class _Recorder:
     def _add(self, shape: tuple[int, ...], operation: str, *operands: Any, argument: Any = None) -> _Value:
         self.network.nodes.append([operation, list(map(self.name, operands)), argument])
         return _Value(str(len(self.network.nodes) - 1), shape)
-
-
-def _bind(equation: Any, operands: Sequence[Any]) -> Sequence[Any]:
-    primitive = equation.primitive
-    results = primitive.bind(*operands, **primitive.get_bind_params(equation.params))
-    return results if primitive.multiple_results else [results]

@@ -152,9 +152,7 @@ def _prepare(
         display.say(line)
     try:
         with display.compiling(job, files.path) as finish_line:
-            first = progress or trainer.start(job.search, job.key, job.start())._replace(
-                model=fingerprint.of(job.env)
-            )
+            first = progress or trainer.start(job.search, job.key, job.start())
             if group.size > 1:
                 output_map = job.search.policy(first.state).controller.output_map
                 group.from_leader(checkpoint.encode(config.as_dict(), first, output_map))
@@ -170,7 +168,7 @@ def _prepare(
     if changes:
         display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if not progress:
-        return engine, first
+        return engine, engine.on_this_model(first)
     display.say(f"Resuming {files.path} from generation {progress.iteration}.")
     if damage := files.keep_damaged_log(progress):
         display.warn(damage)

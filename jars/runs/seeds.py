@@ -43,9 +43,11 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
                 display.say(f"Seed {seed} ({place} of {len(seeds)})")
                 config = dataclasses.replace(job.config, seed=seed, seeds=())
                 own = request._replace(
-                    config=config, out=group.folder_of(seed), notes=request.notes * (place == 1)
+                    config=config,
+                    out=group.folder_of(seed),
+                    notes=request.notes * (place == 1),
+                    replaces_others=not is_new and not has_begun,
                 )
-                own = own._replace(replaces_others=not is_new and not has_begun)
                 if status := loop.run_job(job._replace(config=config), own, processes, display, begin):
                     display.say(
                         f"Go on with all seeds: python -m jars.train {shlex.quote(str(group.path))} --resume"

@@ -32,7 +32,7 @@ _RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_n
 # Where the user gives the setting on the left, a preset's on the right give way. A race would spend a
 # small budget of steps on entrants that drop out.
 _YIELDING = {
-    "iterations": {"max_seconds", "max_steps"},
+    "iterations": {"max_seconds"},
     "max_steps": {"iterations", "max_seconds", "target_return", "entrants"},
     "horizon": {"training_episode_seconds"},
 }
@@ -145,18 +145,16 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
             dropped.add(f"{kind}_options")
     # A preset's limits give way to those that the user chose.
     for theirs, ours in _YIELDING.items():
-        dropped |= (
-            tuned & ours - new.keys() if theirs in new and (new[theirs] or theirs != "max_steps") else set()
-        )
+        # Every stored config has `max_steps: null`, which asks for nothing.
+        if theirs in new and (new[theirs] or theirs != "max_steps"):
+            dropped |= (tuned & ours) - new.keys()
     # The shift is tuned to the survival bonus.
-    dropped |= (
-        tuned & {"reward_shift"}
-        if "healthy_reward" in map(values.key, new.get("task_options", {}))
-        else set()
-    )
-    if "seed" in new and new.get("seeds"):
-        raise JarsError("give either seed or seeds, not both")
-    dropped |= {"seeds"} if "seed" in new else set()
+    if "healthy_reward" in map(values.key, new.get("task_options", {})):
+        dropped |= tuned & {"reward_shift"}
+    if "seed" in new:
+        if new.get("seeds"):
+            raise JarsError("give either seed or seeds, not both")
+        dropped.add("seeds")
     # Only the linear policy has this option, and it is the default where no preset says otherwise.
     if "bias" in new.get("policy_options", {}) and "policy" not in new:
         dropped |= tuned & {"policy", "policy_options"} if old.get("policy", "linear") != "linear" else set()
