@@ -66,3 +66,7 @@ def test_a_missing_suite_names_its_extra(monkeypatch, suite, module):
     monkeypatch.setitem(sys.modules, module, None)
     with pytest.raises(jars.JarsError, match=rf"\[{suite}\]"):
         jars.make(f"{suite}:Anything")
+
+
+def test_simplify_may_be_none():
+    assert jars.make("lqr", simplify=None).action_size == 3

@@ -29,7 +29,7 @@ def mark(
     env: Env, task: str, physics: str, simplify: str | Sequence[str], options: Mapping[str, Any]
 ) -> None:
     """Lets a new environment remember how it was made, unless no file could repeat its options."""
-    ways = (simplify,) if isinstance(simplify, str) and simplify else tuple(simplify)
+    ways = (simplify,) if isinstance(simplify, str) and simplify else tuple(simplify or ())
     with contextlib.suppress(TypeError, AttributeError):
         object.__setattr__(env, "jars_made", (task, physics, ways, task_options.stored(options)))
 
