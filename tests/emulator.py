@@ -132,7 +132,7 @@ def _object_code(source):
 
 @functools.cache
 def _loaded(text):
-    address = target.load(base64.b64decode(text.rpartition(_MARK)[2]), "blocks")
+    address = target.load([base64.b64decode(text.rpartition(_MARK)[2])], "blocks")
     return ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int32] * 3)(address)
 
 

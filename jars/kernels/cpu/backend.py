@@ -1,6 +1,7 @@
 """The stages on a CPU: schedule, frame, LLVM vector code, object code, and an XLA custom call."""
 
 import ctypes
+import marshal
 from typing import Any
 
 import jax
@@ -9,14 +10,14 @@ from jax.interpreters import mlir
 
 from jars import variables
 from jars.kernels import compiler, jaxprs, products
-from jars.kernels.cpu import target
+from jars.kernels.cpu import codegen, target
 from jars.kernels.cpu.emit import emit
 from jars.kernels.cpu.frame import lay_out
 from jars.kernels.cpu.runtime import ffi_version, runtime
 from jars.kernels.ir import UnsupportedError
 
 NAME = "CPU lanes"
-_MOST_THREADS = 4096
+_MOST_THREADS, _MOST_MODULES = 4096, 8
 
 _registered: set[str] = set()
 
@@ -34,11 +35,14 @@ def lower(context: Any, operands: Any, program: jaxprs.Program, batched: tuple[b
     return jax.ffi.ffi_lowering(name)(context, mlir.ir_constant(header), *operands)
 
 
-def llvm_source(program: jaxprs.Program, processor: target.Target, shared: tuple[int, ...] = ()) -> str:
-    """The whole LLVM module of a program's kernel: XLA's handler, the threads and the vector code."""
+def llvm_sources(
+    program: jaxprs.Program, processor: target.Target, shared: tuple[int, ...] = (), most_modules: int = 1
+) -> list[str]:
+    """The LLVM modules of a program's kernel: XLA's handler, the threads and the vector code."""
     steps = compiler.scheduled(program, "cpu")
     layout = lay_out(steps, processor, shared)
-    return runtime(steps, layout, processor) + "\n" + emit(steps, layout, processor)
+    first, *others = emit(steps, layout, processor, most_modules)
+    return [runtime(steps, layout, processor) + "\n" + first, *others]
 
 
 def _register(program: jaxprs.Program, shared: tuple[int, ...]) -> str:
@@ -47,14 +51,19 @@ def _register(program: jaxprs.Program, shared: tuple[int, ...]) -> str:
     if not processor.is_supported:
         raise UnsupportedError(f"it has no back end for {processor.triple}")
     name = compiler.kernel_name(program, processor, ffi_version(), shared)
+
+    def build() -> bytes:
+        sources = llvm_sources(
+            program, processor, shared, min(variables.cores("JARS_THREADS"), _MOST_MODULES)
+        )
+        return marshal.dumps(codegen.compile_objects(sources, *processor))
+
     with compiler.lock:
         if name not in _registered:
             with compiler.failing_to("compile"):
-                code = compiler.cached(
-                    name, lambda: target.compile_object(llvm_source(program, processor, shared), processor)
-                )
+                objects = marshal.loads(compiler.cached(name, build))
             with compiler.failing_to("link"):
-                handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(target.load(code, "handler"))
+                handler = ctypes.CFUNCTYPE(ctypes.c_void_p, ctypes.c_void_p)(target.load(objects, "handler"))
                 jax.ffi.register_ffi_target(name, jax.ffi.pycapsule(handler), platform="cpu")
             _registered.add(name)
     return name

@@ -17,18 +17,41 @@ from jars.kernels.schedule import Schedule
 
 # A shorter run stays in the main function, where it saves a call.
 _OWN_FUNCTION = 64
+# This many characters take LLVM about a second.
+_WORTH_A_MODULE = 2_000_000
 
 
-def emit(program: Schedule, layout: Layout, target: Target) -> str:
-    """Writes a schedule as LLVM functions over vectors of worlds, one function for each run of steps."""
-    return _Emitter(program, layout, target).source
+def emit(program: Schedule, layout: Layout, target: Target, most_modules: int = 1) -> list[str]:
+    """Writes a schedule as LLVM functions over vectors of worlds, one function for each run of steps.
+
+    The first module has `@program`. A long schedule's runs are shared out among several, to compile at once.
+    """
+    emitter = _Emitter(program, layout, target)
+    *runs, (_, main) = emitter.functions.items()
+    count = min(most_modules, sum(len(body) for _, body in runs) // _WORTH_A_MODULE) or 1
+    modules, linkage = (
+        [[f"define internal {main}"], *([] for _ in range(count - 1))],
+        "internal " * (count == 1),
+    )
+    # The main function has branches, and takes longer for its length.
+    sizes = [2 * len(main)] + [0] * (count - 1)
+    for signature, body in runs:
+        if number := sizes.index(min(sizes)):
+            modules[0].append(f"declare {signature}")
+        modules[number].append(f"define {linkage}{body}")
+        sizes[number] += len(body)
+    # Left to itself, LLVM splits 512-bit vectors on processors that once slowed down for them.
+    bits = 32 * target.width
+    attributes = f'nounwind noinline "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
+    shared = [*emitter.writer.globals.values(), f"attributes #0 = {{ {attributes} }}"]
+    return ["\n".join([*shared, *functions]) for functions in modules]
 
 
 class _Emitter:
     def __init__(self, program: Schedule, layout: Layout, target: Target) -> None:
         self.refill, self.width = program.refill, target.width
         self.writer = writer = VectorWriter(target, layout, program.uses)
-        self.functions: list[str] = []
+        self.functions: dict[str, str] = {}  # by signature
         self.unfinished = "0"
 
         writer.lines.append("%waste = alloca i32")
@@ -38,17 +61,9 @@ class _Emitter:
             writer.store(fresh, BOOL, writer.address(self.refill.fresh))
         self._blocks(layout.blocks, "%live")
         self._define("i32 @program(ptr noalias %frame, i32 %live, i32 %fresh)", f"ret i32 {self.unfinished}")
-        # Left to itself, LLVM splits 512-bit vectors on processors that once slowed down for them.
-        bits = str(32 * self.width)
-        attributes = f'nounwind noinline "min-legal-vector-width"="{bits}" "prefer-vector-width"="{bits}"'
-        self.source = "\n".join(
-            [*writer.globals.values(), *self.functions, f"attributes #0 = {{ {attributes} }}"]
-        )
 
     def _define(self, signature: str, last: str) -> None:
-        self.functions.append(
-            "\n".join([f"define internal {signature} #0 {{", *self.writer.lines, last, "}"])
-        )
+        self.functions[signature] = "\n".join([f"{signature} #0 {{", *self.writer.lines, last, "}"])
 
     def _blocks(self, blocks: list[Run | Nest], active: str) -> None:
         writer = self.writer

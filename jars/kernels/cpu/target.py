@@ -1,6 +1,7 @@
-"""The processor that kernels are compiled for, and LLVM's two jobs: making object code and loading it."""
+"""The processor that kernels are compiled for, and the loading of their object code."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -71,18 +72,11 @@ def host() -> Target:
     return Target(triple, llvm.get_host_cpu_name(), features)
 
 
-def compile_object(source: str, target: Target) -> bytes:
-    """The IR comes simplified already, so LLVM's own optimizer is skipped."""
-    module = binding().parse_assembly(source)
-    machine = _machine(target)
-    module.triple, module.data_layout = target.triple, str(machine.target_data)
-    module.verify()
-    return machine.emit_object(module)
-
-
-def load(code: bytes, symbol: str) -> int:
-    """Loads object code into this process for good, and returns a symbol's address."""
-    builder = binding().JITLibraryBuilder().add_object_img(code).add_current_process().export_symbol(symbol)
+def load(objects: Sequence[bytes], symbol: str) -> int:
+    """Links objects into this process for good, and returns a symbol's address."""
+    builder = binding().JITLibraryBuilder().add_current_process().export_symbol(symbol)
+    for code in objects:
+        builder.add_object_img(code)
     _libraries.append(builder.link(_linker(), f"kernel{len(_libraries)}"))
     return _libraries[-1][symbol]
 
@@ -91,13 +85,3 @@ def load(code: bytes, symbol: str) -> int:
 def _linker() -> Any:
     # JITLink keeps code and constants within reach of each other, which the older loader does not promise.
     return binding().create_lljit_compiler(use_jit_link=True)
-
-
-def _machine(target: Target) -> Any:
-    return (
-        binding()
-        .Target.from_triple(target.triple)
-        .create_target_machine(
-            cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
-        )
-    )
