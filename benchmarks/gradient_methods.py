@@ -1,7 +1,7 @@
 """Return against wall-clock time: jars beside the PPO and SAC of SBX, which is Stable-Baselines3 in JAX.
 
     pip install sbx-rl
-    python benchmarks/gradient_methods.py --minutes 5
+    python benchmarks/gradient_methods.py --minutes 3
 
 Each method has the same cores to itself, for the same time, in a new process with nothing cached. Its clock
 includes compilation. The peers have RL Zoo's settings, and their evaluations are taken off their clock.
@@ -9,6 +9,7 @@ includes compilation. The peers have RL Zoo's settings, and their evaluations ar
 
 import argparse
 import contextlib
+import copy
 import io
 import os
 import tempfile
@@ -27,7 +28,7 @@ import jars
 import jars.train
 from jars.files import logs
 
-TASKS, METHODS = ("halfcheetah", "hopper", "ant"), ("jars", "jars, long preset", "PPO", "SAC")
+TASKS, METHODS = ("halfcheetah", "hopper", "ant"), ("jars", "PPO", "SAC")
 EVALUATIONS, EVAL_EPISODES = 12, 3
 
 # Those of rl_zoo3 2.9.2 for the v4 tasks. Its PPO has the defaults on Ant, and its SAC on every task.
@@ -40,14 +41,15 @@ _PPO = {
 }
 
 
-def ours(task: str, preset: str, seed: int, seconds: float) -> Result:
+def ours(task: str, seed: int, seconds: float) -> Result:
     with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
         os.environ["JARS_CACHE_DIR"], run = f"{folder}/cache", [f"--out={folder}/run", "--no-report"]
         began = time.perf_counter()
-        assert jars.train.main([preset, f"--seed={seed}", "--max-seconds=1e-9", *run]) == 0
+        assert jars.train.main([task, f"--seed={seed}", "--max-seconds=1e-9", *run]) == 0
         start = time.perf_counter() - began
         # The first start compiled, and the rest of the time is for training.
-        assert jars.train.main(["--resume", f"--max-seconds={seconds - start}", *run]) == 0
+        limits = [f"--max-seconds={seconds - start}", "--iterations=none", "--target-return=none"]
+        assert jars.train.main(["--resume", *limits, *run]) == 0
         lines = [line for line in logs.read(Path(folder, "run", "metrics.jsonl")) if "eval_return" in line]
         final = in_gymnasium.returns(task, jars.load(f"{folder}/run"), results.SCORED_EPISODES).mean()
     shown = lines[:: -max(len(lines) // 60, 1)][::-1]
@@ -84,13 +86,14 @@ def theirs(task: str, method: str, seed: int, seconds: float) -> Result:
             # As with jars, the score is that of the best evaluated policy, in other episodes.
             scores = in_gymnasium.returns(task, Actor(), EVAL_EPISODES, first_seed=EVAL_EPISODES * len(curve))
             if all(scores.mean() > point[2] for point in curve):
-                kept[:] = in_gymnasium.returns(task, Actor(), results.SCORED_EPISODES)
+                kept[:] = model.policy.actor_state, copy.deepcopy(getattr(env, "obs_rms", None))
             curve.append([now, model.num_timesteps, scores.mean()])
             paused = time.perf_counter() - began - now
         return now < seconds
 
     model.learn(10**9, callback=goes_on)
-    return _result(curve, np.mean(kept))
+    model.policy.actor_state, env.obs_rms = kept
+    return _result(curve, in_gymnasium.returns(task, Actor(), results.SCORED_EPISODES).mean())
 
 
 def _result(curve: list[list[float]], final: float) -> Result:
@@ -104,7 +107,7 @@ def main() -> None:
     )
     parser.add_argument("--tasks", nargs="*", default=TASKS, choices=TASKS)
     parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS)
-    parser.add_argument("--minutes", type=float, default=5)
+    parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seeds", type=int, default=1)
     parser.add_argument("--out", type=Path, default=results.RECORDS)
     options = parser.parse_args()
@@ -114,9 +117,8 @@ def main() -> None:
     ):
         name = {"task": task, "variant": method, "seed": seed, "minutes": options.minutes}
         if not any(name.items() <= record.items() for record in results_report.read(file)):
-            preset = {"jars": task, "jars, long preset": f"{task}-best"}.get(method)
-            case = f"gradient_methods.{'ours' if preset else 'theirs'}"
-            found = timing.isolated(case, task, preset or method, seed, 60 * options.minutes)
+            case = ("ours", task) if method == "jars" else ("theirs", task, method)
+            found = timing.isolated(f"gradient_methods.{case[0]}", *case[1:], seed, 60 * options.minutes)
             if "failed" in found:
                 raise SystemExit(f"{task}, {method}: {found['failed']}")
             others = [

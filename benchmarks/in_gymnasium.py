@@ -1,5 +1,6 @@
 """Gymnasium's own version of each task, and a policy's returns in it."""
 
+from types import SimpleNamespace
 from typing import Any
 
 import gymnasium
@@ -18,6 +19,8 @@ def id_of(task: str) -> str:
 
 def make(task: str) -> gymnasium.Env:
     """For `NAME-v1`, which Gymnasium has dropped, it is the v4 task on the model of 2018."""
+    if task in names.FETCH_TASKS:
+        return fetch(task)
     name = task.removesuffix("-v1")
     with models.quiet():
         if name == task:
@@ -26,6 +29,17 @@ def make(task: str) -> gymnasium.Env:
     model = names.built_in(task).model
     env.unwrapped.model, env.unwrapped.data = model, mujoco.MjData(model)
     return _OldHumanoidCosts(env) if name == "humanoid" else env
+
+
+def fetch(task: str, **options: Any) -> gymnasium.Env:
+    """Gymnasium-Robotics' own v4 task."""
+    with models.quiet():
+        from gymnasium_robotics.utils import mujoco_utils
+
+        # It looks for a NumPy integer among these enums, which on MuJoCo 3.17 equal only plain ones.
+        plain = SimpleNamespace(**{name: int(x) for name, x in mujoco.mjtJoint.__members__.items()})
+        mujoco_utils.mujoco = SimpleNamespace(**vars(mujoco) | {"mjtJoint": plain})
+        return gymnasium.make(id_of(f"{task}-v4"), **options)
 
 
 class _OldHumanoidCosts(gymnasium.Wrapper):
@@ -47,3 +61,15 @@ def returns(task: str, actor: Any, episodes: int, first_seed: int = 10_000) -> n
             totals[episode] += reward
             over = any(ends)
     return totals
+
+
+def success_rate(env: gymnasium.Env, policy: Any, episodes: int, first_seed: int = 10_000) -> float:
+    """The share of fresh episodes whose last step is a success. The policy has Stable-Baselines3's `predict`."""
+    successes = 0
+    for episode in range(episodes):
+        observation, over = env.reset(seed=first_seed + episode)[0], False
+        while not over:
+            observation, _, *ends, info = env.step(policy.predict(observation, deterministic=True)[0])
+            over = any(ends)
+        successes += bool(info["is_success"])
+    return successes / episodes

@@ -60,6 +60,7 @@ def _tasks() -> str:
         "bitflip": "a goal task: match 20 bits, or N as bitflip-N",
         "reach": "a goal task: bring an arm's tip to a point",
         "push": "a goal task: push a puck to a target",
+        **dict.fromkeys(names.FETCH_TASKS, "a goal task: Gymnasium-Robotics' v4 task"),
         **_OTHER_TASKS,
     }
     return "\n".join(f"{name:29}{about}" for name, about in tasks.items())

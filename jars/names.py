@@ -24,6 +24,8 @@ V4_TASKS = tuple(f"{name}-v4" for name in GYMNASIUM_TASKS if name != "pusher")
 PAPER_TASKS = tuple(f"{name}-v1" for name in GYMNASIUM_TASKS[:6])
 TASKS = GYMNASIUM_TASKS + V4_TASKS + PAPER_TASKS
 GOAL_ROBOTS = ("reach", "push")
+# Gymnasium-Robotics' v4 tasks, whose models are in an extra.
+FETCH_TASKS = ("fetch_reach", "fetch_push", "fetch_slide", "fetch_pick_and_place")
 WALKERS = ("go1", "g1")
 _MODEL_FILES = (".xml", ".mjcf", ".mjb", ".urdf")
 # Built in too, but with no MuJoCo model. "bitflip-N" has N bits.
@@ -116,7 +118,7 @@ def _definition(task: str, physics: str, options: Mapping[str, Any]) -> Any:
         return walk(task, options)
     if user_code.is_code(task):
         return user_code.load(task, options)
-    if task in GOAL_ROBOTS or (task in TASKS and physics in MUJOCO_PHYSICS):
+    if task in GOAL_ROBOTS + FETCH_TASKS or (task in TASKS and physics in MUJOCO_PHYSICS):
         return built_in(task, options)
     if family(task) != "gym":
         _refuse_options(f"{task} on {physics} physics" if task in TASKS else task, options)
@@ -217,10 +219,14 @@ def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> E
 
 
 def built_in(name: str, options: Mapping[str, Any] | None = None) -> Task:
-    """The definition of one of `TASKS` or `GOAL_ROBOTS`."""
+    """The definition of one of `TASKS`, `GOAL_ROBOTS` or `FETCH_TASKS`."""
     from jars.envs.tasks import arguments, gymnasium_v4, gymnasium_v5, paper
     from jars.goals import robots
 
+    if name in FETCH_TASKS:
+        from jars.goals import fetch
+
+        return arguments.call(getattr(fetch, name.removeprefix("fetch_")), name, options or {})
     robot, _, version = name.partition("-")
     if name in GOAL_ROBOTS + PAPER_TASKS:
         _refuse_options(name, options or {})
@@ -234,7 +240,9 @@ def task_name(typed: str) -> str:
         return os.path.abspath(os.path.expanduser(typed.strip()))
     if ":" in typed:
         return _qualified_name(typed.strip())
-    names = {letters(name): name for name in TASKS + WALKERS + GOAL_ROBOTS + OTHER_TASKS}
+    known = TASKS + WALKERS + GOAL_ROBOTS + FETCH_TASKS + OTHER_TASKS
+    names = {letters(name): name for name in known}
+    names.update({letters(name) + "v4": name for name in FETCH_TASKS})
     names.update({letters(name) + "v5": name for name in GYMNASIUM_TASKS})
     if letters(typed) in names:
         return names[letters(typed)]
@@ -246,7 +254,7 @@ def task_name(typed: str) -> str:
         raise JarsError("Gymnasium itself refuses Pusher-v4 on MuJoCo 3 and later; use pusher, which is v5")
     if typed.strip().endswith(".py"):
         raise JarsError(f"name the class in that file too, as in {typed.strip()}:MyEnvironment")
-    error = unknown("task", typed, TASKS + WALKERS + GOAL_ROBOTS + OTHER_TASKS)
+    error = unknown("task", typed, known)
     if re.search(r"-v\d+$", typed):
         raise JarsError(f"{error} (Gymnasium's own environments are gym:ID)")
     raise error

@@ -26,6 +26,7 @@ class Recording(NamedTuple):
     actions: jax.Array  # [horizon, ...]
     rewards: jax.Array  # [horizon]
     done: jax.Array  # [] bool, whether the world ended the episode, and not the horizon
+    relabels: PyTree = None  # only from the host; see `jars.goals.gym_source`
 
 
 class Episode(NamedTuple):

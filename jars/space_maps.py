@@ -24,6 +24,7 @@ class OutputMap:
     centre: tuple[float, ...] = ()
     scale: tuple[float, ...] = ()
     rounds: bool = False  # to whole numbers
+    squashes: bool = False  # the outputs pass through tanh first
 
     @classmethod
     def fitted(cls, actions: spaces.ActionSpace, *, integers: bool = False) -> "OutputMap":
@@ -44,10 +45,11 @@ class OutputMap:
     def from_json(cls, fields: Mapping[str, Any]) -> "OutputMap":
         """The inverse of `dataclasses.asdict`."""
         centre, scale = (tuple(map(float, fields[name])) for name in ("centre", "scale"))
-        return cls(centre, scale, bool(fields["rounds"]))
+        return cls(centre, scale, bool(fields["rounds"]), bool(fields.get("squashes")))
 
     def stretch(self, outputs: jax.Array) -> jax.Array:
         """The actions, before any rounding or clipping."""
+        outputs = jax.lax.tanh(outputs) if self.squashes else outputs
         if not self.centre:
             return outputs
         centre, scale = (
@@ -56,7 +58,7 @@ class OutputMap:
         return outputs * scale + centre
 
     def outputs_for(self, actions: np.ndarray) -> np.ndarray:
-        """The inverse of `stretch`."""
+        """The inverse of `stretch`, but for any tanh."""
         return ((actions - self.centre) / self.scale).astype(np.float32) if self.centre else actions
 
 

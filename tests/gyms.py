@@ -111,3 +111,46 @@ class Paid(gymnasium.Env):
     def step(self, action):
         self.steps += 1
         return np.zeros(1, np.float32), self.wage, self.steps == 12, False, {}
+
+
+class Corridor(gymnasium.Env):
+    """A goal task on a line, with a cliff at -3. It changes its observation and its `info` in place.
+
+    The goal is worth `info["prize"]`, which is new at each step. Falling costs 5, whatever the goal.
+    """
+
+    def __init__(self, discrete=False, tells=True):
+        self.action_space, self.tells = Discrete(3, start=-1) if discrete else Box(-1, 1, (1,)), tells
+        keys = ("observation", "achieved_goal", "desired_goal")
+        self.observation_space = Dict({key: Box(-np.inf, np.inf, (1,), np.float64) for key in keys})
+        self.seen, self.info = {key: np.zeros(1) for key in keys}, {}
+
+    def reset(self, *, seed=None, options=None):
+        super().reset(seed=seed)
+        self.seen["observation"][:] = self.seen["achieved_goal"][:] = 0
+        self.seen["desired_goal"][:] = self.np_random.choice([-2, 2, 3])
+        return self.seen, {}
+
+    def step(self, action):
+        self.seen["observation"] += 1
+        self.seen["achieved_goal"] += action
+        here, goal = self.seen["achieved_goal"], self.seen["desired_goal"]
+        self.info["prize"], arrived, fell = (
+            1 / self.seen["observation"][0],
+            self.is_at(here, goal),
+            here[0] <= -3,
+        )
+        self.info.update({"is_success": arrived} if self.tells else {})
+        reward = Corridor.compute_reward(self, here, goal, self.info) - 5 * fell
+        return self.seen, reward, bool(arrived or fell), self.seen["observation"][0] >= 8, self.info
+
+    def is_at(self, achieved, desired):
+        return abs(achieved - desired)[0] < 0.4
+
+    def compute_reward(self, achieved, desired, info):
+        return info["prize"] if self.is_at(achieved, desired) else -1.0
+
+
+class EndingCorridor(Corridor):
+    def compute_terminated(self, achieved, desired, info):
+        return self.is_at(achieved, desired)

@@ -30,7 +30,11 @@ _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 
 def world(task: str, physics: str) -> str:
     """For a task that brings its own physics, the default says nothing."""
-    has_choice = task in names.TASKS + names.GOAL_ROBOTS or names.walks(task) or physics == names.OURS
+    has_choice = (
+        task in names.TASKS + names.GOAL_ROBOTS + names.FETCH_TASKS
+        or names.walks(task)
+        or physics == names.OURS
+    )
     physics = "native" if physics == names.OURS else physics
     return f"{task} on {physics} physics" if has_choice or physics != "native" else task
 

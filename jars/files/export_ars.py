@@ -60,6 +60,8 @@ def _obstacle(actor: Actor) -> str | None:
         return "a bias"
     if not isinstance(controller.actions, spaces.Box) or controller.output_map.rounds:
         return "discrete actions"
+    if controller.output_map.squashes:
+        return "actions that pass through tanh"
     if others or field.path or field.classes or len(field.shape) != 1:
         return "an observation that is not one vector"
     if controller.observation_clip is not None:

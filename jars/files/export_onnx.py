@@ -101,6 +101,7 @@ def encode(actor: Actor) -> bytes:
         _choose(graph, actions, _masked(graph, outputs, actions.outputs) if takes_mask else outputs)
     else:
         stretch = controller.output_map
+        outputs = graph("Tanh", outputs) if stretch.squashes else outputs
         if stretch.centre:
             outputs = graph("Add", graph("Mul", outputs, stretch.scale), stretch.centre)
         outputs = graph("Round", outputs) if stretch.rounds else outputs

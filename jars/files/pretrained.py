@@ -14,7 +14,9 @@ _PREFIX = "pretrained:"
 
 def tasks() -> list[str]:
     """The tasks that come with a policy."""
-    return [task for task in names.TASKS + names.WALKERS if (FOLDER / f"{task}.npz").exists()]
+    return [
+        task for task in names.TASKS + names.WALKERS + names.FETCH_TASKS if (FOLDER / f"{task}.npz").exists()
+    ]
 
 
 def best_of(typed: str) -> str | None:

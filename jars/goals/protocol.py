@@ -55,16 +55,22 @@ def adopt(env: Any) -> GoalEnv:
     return env if spec_of(env).outcomes else Amended(env, outcomes=functools.partial(outcomes, env))
 
 
-def check(env: Any) -> None:
-    """Raises a `JarsError` that names the first part of a goal task that `env` lacks or has wrong."""
-    spec, observation = spec_of(env), _observation_of(env)
-    name = spec.name
+def check_observation(env: Any, name: str) -> tuple[PyTree, PyTree]:
+    """Refuses an observation that is not a goal task's, and returns the shapes of the two goals."""
+    observation = _observation_of(env)
     if missing := [key for key in _KEYS if not isinstance(observation, Mapping) or key not in observation]:
         raise JarsError(f"a goal task observes a dictionary, and that of {name} has no {', '.join(missing)}")
     goals = observation[ACHIEVED], observation[DESIRED]
     achieved, desired = (jax.tree.map(lambda x: f"{x.dtype}{list(x.shape)}", goal) for goal in goals)
     if achieved != desired:
         raise JarsError(f"{name}: {ACHIEVED} is {achieved} and {DESIRED} is {desired}; they must be alike")
+    return goals
+
+
+def check(env: Any) -> None:
+    """Raises a `JarsError` that names the first part of a goal task that `env` lacks or has wrong."""
+    spec = spec_of(env)
+    name, goals = spec.name, check_observation(env, spec.name)
     for method, function in {
         "is_success": spec.goal.is_success,
         "compute_reward": spec.goal.compute_reward,

@@ -4,6 +4,7 @@ An episode has a row of its own, and a new one replaces the oldest row whole. So
 is always a later column of that row, however often the buffer has wrapped.
 """
 
+import functools
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -35,8 +36,8 @@ class Picks(NamedTuple):
     """A batch of transitions to read, and the goal that each is to have."""
 
     transitions: Places
-    goals: Places  # whose achieved goal stands in for the desired one
-    relabelled: jax.Array  # [n] bool, whether it does
+    goals: PyTree  # from a `Rule`; for `read`, the `Places` whose achieved goals stand in
+    relabelled: jax.Array  # [n] bool, whether they do
 
 
 class Transitions(NamedTuple):
@@ -47,6 +48,10 @@ class Transitions(NamedTuple):
     reward: jax.Array
     after: PyTree
     done: jax.Array  # bool: nothing follows `after`. Running out of time does not count
+
+
+# (key, lengths, transitions) -> their new goals.
+Rule = Callable[[jax.Array, jax.Array, Places], PyTree]
 
 
 def empty(rows: int, like: Recording) -> Buffer:
@@ -64,40 +69,59 @@ def add(buffer: Buffer, episodes: Recording, lengths: jax.Array) -> Buffer:
     return Buffer(stored, buffer.lengths.at[rows].set(lengths), (rows[-1] + 1) % capacity)
 
 
-def pick(key: jax.Array, buffer: Buffer, count: int, rule: str | None, rate: float | jax.Array) -> Picks:
-    """Transitions drawn uniformly, of which a fraction `rate` get a goal by one of `RULES`."""
+def pick(
+    key: jax.Array,
+    buffer: Buffer,
+    count: int,
+    rule: Rule | None,
+    rate: float | jax.Array,
+    favoured: tuple[jax.Array, float | jax.Array] | None = None,
+) -> Picks:
+    """Transitions drawn uniformly, of which a fraction `rate` get a goal by `rule`.
+
+    `favoured` marks some rows, and gives the fraction of transitions that are drawn from those alone.
+    """
     transition_key, goal_key, rate_key = jax.random.split(key, 3)
     at = _anywhere(transition_key, buffer.lengths, count)
+    if favoured is not None:
+        lengths, keys = buffer.lengths * favoured[0], jax.random.split(jax.random.fold_in(transition_key, 1))
+        chosen = lengths.any() & (jax.random.uniform(keys[0], (count,)) < favoured[1])
+        at = jax.tree.map(functools.partial(jnp.where, chosen), _anywhere(keys[1], lengths, count), at)
     if rule is None:
         return Picks(at, at, jnp.zeros(count, bool))
-    return Picks(at, RULES[rule](goal_key, buffer.lengths, at), jax.random.uniform(rate_key, (count,)) < rate)
+    return Picks(at, rule(goal_key, buffer.lengths, at), jax.random.uniform(rate_key, (count,)) < rate)
+
+
+def transition(buffer: Buffer, at: Places) -> Transitions:
+    """One step as it happened."""
+    episodes, (row, step) = buffer.episodes, at
+    before, after = (
+        dict(jax.tree.map(lambda x, i=i: x[row, i], episodes.observations)) for i in (step, step + 1)
+    )
+    done = episodes.done[row] & (step + 1 == buffer.lengths[row])
+    return Transitions(before, episodes.actions[row, step], episodes.rewards[row, step], after, done)
+
+
+def with_goal(buffer: Buffer, step: Transitions, achieved_at: Places) -> Transitions:
+    """One step whose observations desire what was achieved at a place. Its reward and its end are stale."""
+    goal = {DESIRED: jax.tree.map(lambda x: x[*achieved_at], buffer.episodes.observations[ACHIEVED])}
+    return step._replace(before={**step.before, **goal}, after={**step.after, **goal})
 
 
 def read(buffer: Buffer, picks: Picks, env: GoalEnv) -> Transitions:
     """The picked transitions as they would have been with their new goals."""
-    episodes = buffer.episodes
-
-    def observed(row: jax.Array, step: jax.Array) -> PyTree:
-        return jax.tree.map(lambda x: x[row, step], episodes.observations)
 
     def one(pick: Picks) -> Transitions:
-        row, step = pick.transitions
-        before, after = observed(row, step), observed(row, step + 1)
-        achieved, real, new = after[ACHIEVED], after[DESIRED], observed(*pick.goals)[ACHIEVED]
-
-        def relabel(observation: PyTree) -> PyTree:
-            goal = jax.tree.map(lambda a, b: jnp.where(pick.relabelled, a, b), new, observation[DESIRED])
-            return {**observation, DESIRED: goal}
-
-        before, after = relabel(before), relabel(after)
+        real = transition(buffer, pick.transitions)
+        other = with_goal(buffer, real, pick.goals)
+        step = jax.tree.map(functools.partial(jnp.where, pick.relabelled), other, real)
+        achieved, goals = real.after[ACHIEVED], (real.after[DESIRED], step.after[DESIRED])
         # What the goal does not decide, such as a control cost, stays as it was.
-        rest = episodes.rewards[row, step] - env.compute_reward(achieved, real)
-        reward = rest + env.compute_reward(achieved, after[DESIRED])
-        done = episodes.done[row] & (step + 1 == buffer.lengths[row])
+        reward = real.reward - env.compute_reward(achieved, goals[0]) + env.compute_reward(achieved, goals[1])
         # An end that the real goal caused says nothing about another goal.
-        was, now = (jnp.bool_(env.is_success(achieved, goal)) for goal in (real, after[DESIRED]))
-        done = (done & ~was) | (now & bool(spec_of(env).goal.ends_on_success))
-        return Transitions(before, episodes.actions[row, step], reward.astype(jnp.float32), after, done)
+        was, now = (jnp.bool_(env.is_success(achieved, goal)) for goal in goals)
+        done = (real.done & ~was) | (now & bool(spec_of(env).goal.ends_on_success))
+        return step._replace(reward=reward.astype(jnp.float32), done=done)
 
     return jax.vmap(one)(picks)
 
@@ -126,8 +150,8 @@ def _random(key: jax.Array, lengths: jax.Array, at: Places) -> Places:
     return Places(row, step + 1)
 
 
-# (key, lengths, transitions) -> where their new goals were achieved. Each was the result of some step.
-RULES: dict[str, Callable[[jax.Array, jax.Array, Places], Places]] = {
+# Each gives the places where new goals were achieved, which are results of steps.
+RULES: dict[str, Rule] = {
     "final": _final,
     "future": _future,
     "episode": _episode,

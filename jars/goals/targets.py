@@ -9,8 +9,6 @@ are the same problem as the paper's -1 and 0, and a new critic starts as an opti
 import jax
 import jax.numpy as jnp
 
-from jars.envs.spec import spec_of
-from jars.goals.protocol import ACHIEVED, DESIRED, GoalEnv
 from jars.goals.replay import Transitions
 
 
@@ -19,12 +17,9 @@ def no_range() -> jax.Array:
     return jnp.array([1, -1], jnp.float32) * jnp.finfo(jnp.float32).max
 
 
-def widened(known: jax.Array, batch: Transitions, env: GoalEnv, discount: float) -> jax.Array:
-    """The range of worths with those of a batch, and with what its steps would have paid at their goals."""
-    achieved, reward_for = batch.after[ACHIEVED], jax.vmap(env.compute_reward)
-    at_goal = batch.reward - reward_for(achieved, batch.after[DESIRED]) + reward_for(achieved, achieved)
-    ends = batch.done | bool(spec_of(env).goal.ends_on_success)
-    worths = jnp.stack([_worth(batch.reward, batch.done, discount), _worth(at_goal, ends, discount)])
+def widened(known: jax.Array, discount: float, *batches: Transitions) -> jax.Array:
+    """The range of worths with those of some batches."""
+    worths = jnp.stack([_worth(batch.reward, batch.done, discount) for batch in batches])
     finite = jnp.isfinite(worths)
     least = jnp.minimum(known[0], worths.min(where=finite, initial=jnp.inf))
     most = jnp.maximum(known[1], worths.max(where=finite, initial=-jnp.inf))

@@ -14,20 +14,28 @@ from jars import jax_private, normalizer
 from jars.actor import Controller
 from jars.errors import JarsError
 from jars.host.pool import Pool
-from jars.host.worker import Job, Player
+from jars.host.worker import Job, Player, Recorder
 from jars.keys import words
 from jars.normalizer import RewardScaling, Scaling
 from jars.rollout import Episode, Evaluate
 from jars.types import PyTree
 
 
-def evaluator(env: Any, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
+def evaluator(
+    env: Any,
+    controller: Controller,
+    *,
+    action_repeat: int = 1,
+    strict: bool = False,
+    recorder: Recorder | None = None,
+) -> Evaluate:
     """The twin of `jars.rollout.evaluator` for a `GymEnv`, whose `close` ends the workers."""
     if strict:
         raise JarsError(f"{env.name} runs on the host, so strict has no lane kernel to insist on")
     logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(_is_news)
     # A fresh copy of the controller holds no compiled function, and so can be pickled.
-    pool = Pool(env.name, Player(env.build, dataclasses.replace(controller), action_repeat))
+    player = Player(env.build, dataclasses.replace(controller), action_repeat, env.reports_success, recorder)
+    pool = Pool(env.name, player)
     env.pools.add(pool)
 
     def evaluate(
@@ -39,7 +47,9 @@ def evaluator(env: Any, controller: Controller, *, action_repeat: int = 1, stric
     ) -> Episode:
         moments = normalizer.no_moments(controller.num_features)
         scaled = None if reward_scaling is None else normalizer.no_rewards()
-        one = Episode(jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled)
+        outcomes = {"success_rate": jnp.float32(0)} if env.reports_success else None
+        like = recorder.like if recorder else None
+        one = Episode(jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled, outcomes, like)
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(horizons), *x.shape), x.dtype), one)
         arguments = (params, scaling, words(keys), horizons, reward_scaling)
         play = functools.partial(_play, pool, shapes)

@@ -24,8 +24,15 @@ from jars.envs.robot import models
 from jars.envs.spec import ABSURD, LARGEST_OBSERVATION
 from jars.errors import JarsError
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
-from jars.rollout import Episode
+from jars.rollout import Episode, Recording
 from jars.types import PyTree
+
+
+class Recorder(NamedTuple):
+    """Turns an episode into arrays."""
+
+    record: Callable[[gym_spaces.World, list[gym_spaces.Step], int], Recording]  # (world, steps, seed)
+    like: Recording  # an example, for its shapes
 
 
 class Player(NamedTuple):
@@ -34,6 +41,8 @@ class Player(NamedTuple):
     build: Callable[[], gymnasium.Env]
     controller: Controller
     action_repeat: int
+    reports_success: bool = False
+    recorder: Recorder | None = None
 
 
 class Job(NamedTuple):
@@ -63,7 +72,7 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
         observation, memory = world.reset(job.seed), start_memory
         rewards: list[float] = []
         seen, done, diverged = _Tally(controller.num_features), False, world.is_absurd(observation)
-        reward, action = 0.0, None
+        reward, action, steps = 0.0, None, [world.latest()] if player.recorder else []
         while len(rewards) < job.horizon and not done and not diverged:
             mask = world.mask if controller.mask == "apart" else None
             if len(rewards) % player.action_repeat == 0 or controller.must_let_go(
@@ -78,9 +87,12 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
             observation, reward, done = world.step(action)
             diverged = not abs(reward) < ABSURD or world.is_absurd(observation)
             rewards.append(0.0 if diverged else reward)
+            steps += [world.latest()] if player.recorder and not diverged else []
         scaled = None if job.reward_scaling is None else _scaled(rewards, job.reward_scaling)
         total = reward if reward == -np.inf else sum(rewards)
-        return Episode(total, len(rewards), diverged, seen.moments(units), scaled)  # type: ignore[arg-type]
+        outcomes = {"success_rate": bool(world.last.is_success)} if player.reports_success else None
+        recording = player.recorder and player.recorder.record(world, steps, job.seed)
+        return Episode(total, len(rewards), diverged, seen.moments(units), scaled, outcomes, recording)  # type: ignore[arg-type]
 
     return play
 

@@ -49,8 +49,8 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     task = _latest("task", [saved or Source(), *typed])
     if task is None:
         raise JarsError("name a task, such as halfcheetah, or a YAML file with 'task:'; see `jars tasks`")
-    physics = _latest("physics", typed)
-    presets = [source for source in typed if source.is_preset] or [sources.preset(task, physics)]
+    own = sources.preset(task, _latest("physics", typed), _latest("strategy", typed))
+    presets = [source for source in typed if source.is_preset] or [own]
     typed = [source for source in typed if not source.is_preset]
     stack = [saved, *typed] if saved else [*presets, *_starting_policy(task, typed), *typed]
     if saved and _latest("max_steps", typed) and not saved.settings.get("max_steps"):

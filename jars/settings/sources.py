@@ -100,12 +100,12 @@ def _presets() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def preset(task: str, physics: str | None = None) -> Source:
+def preset(task: str, physics: str | None = None, strategy: str | None = None) -> Source:
     """The task's tuned settings, if it has any.
 
     `NAME-v4` has those of v5. For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none
     takes Connect Four's. All model files share one. So do Playground's control suite and its robots, on our
-    `physics`.
+    `physics`, and Gymnasium's environments, under the `strategy` hindsight.
     """
     folder = _presets()
     files = {path.stem: path for path in folder.glob("*.yaml")}
@@ -119,6 +119,8 @@ def preset(task: str, physics: str | None = None) -> Source:
     if names.family(task) == "playground" and physics in (None, names.OURS):
         is_control = letters(task.partition(":")[2]).startswith(_CONTROL_SUITE)
         path = folder / "general" / ("playground.yaml" if is_control else "playground_robot.yaml")
+    if (names.family(task), strategy) == ("gym", "hindsight"):
+        path = folder / "general" / "gym_hindsight.yaml"
     source = from_file(path) if path else Source()
     if "physics" in source.settings:
         source.origins["physics"] = BY_DEFAULT

@@ -126,7 +126,7 @@ def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Moti
         if not (isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
             return None
         pose, dt = _kinematics(model), getattr(inner, "dt", model.opt.timestep)
-        return film(model, dt, on_host(own), lambda: pose(inner.data.qpos))
+        return film(model, dt, on_host(own), lambda: pose(inner.data.qpos, inner.data))
 
 
 def _pose_reader(model: mujoco.MjModel, example: Any) -> Callable[[Any], np.ndarray] | None:
@@ -137,7 +137,12 @@ def _pose_reader(model: mujoco.MjModel, example: Any) -> Callable[[Any], np.ndar
     if hasattr(physics, "x"):
         return lambda state: _from_links(getattr(state, field).x)
     if hasattr(type(physics), "qpos") or hasattr(physics, "qpos"):
-        return lambda state: from_joints(getattr(state, field).qpos)
+
+        def pose(state: Any) -> np.ndarray:
+            world = getattr(state, field)
+            return from_joints(world.qpos, getattr(world, "data", world))
+
+        return pose
     return None
 
 
@@ -146,11 +151,13 @@ def _from_links(links: Any) -> np.ndarray:
     return np.vstack([world, np.hstack([links.pos, links.rot])])
 
 
-def _kinematics(model: mujoco.MjModel) -> Callable[[Any], np.ndarray]:
+def _kinematics(model: mujoco.MjModel) -> Callable[[Any, Any], np.ndarray]:
     data = mujoco.MjData(model)
 
-    def pose(qpos: Any) -> np.ndarray:
+    def pose(qpos: Any, rest: Any) -> np.ndarray:
         data.qpos[:] = qpos
+        if getattr(rest, "mocap_pos", None) is not None:
+            data.mocap_pos[:], data.mocap_quat[:] = rest.mocap_pos, rest.mocap_quat
         mujoco.mj_kinematics(model, data)
         return np.hstack([data.xpos, data.xquat])
 

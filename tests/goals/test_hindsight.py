@@ -4,13 +4,14 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnxruntime
 import pytest
 from jax.sharding import Mesh
 from toys import Point, State, fresh
 
 import jars
 from jars import spaces
-from jars.goals import hindsight_search
+from jars.goals import hindsight_search, learners
 
 KEYS = ("observation", "achieved_goal", "desired_goal")
 SMALL = {"num_directions": 4, "updates": 2, "batch_size": 8, "buffer_episodes": 12, "critic_hidden": [4]}
@@ -72,6 +73,34 @@ def test_ddpg_learns_to_home_in():
     assert success(search, 100) >= 0.95
 
 
+@pytest.mark.slow
+def test_sac_learns_to_home_in_and_its_policy_is_saved_and_exported(tmp_path):
+    options = {"learner": "sac", "critic_hidden": [64, 64], "discount": 0.8}
+    search = hindsight_search(Homing(), jars.mlp(32, activation="relu"), **options)
+    state, info = run(search, 100)
+    assert search.score(state, jax.random.key(1), 200).outcomes["success_rate"].mean() >= 0.95
+    assert abs(np.log(info.metrics["temperature"] / learners.FIRST_TEMPERATURE)) > 0.1
+
+    actor = search.policy(state)
+    seen = dict(zip(KEYS, np.float32(np.random.default_rng(0).uniform(-1, 1, (3, 50, 2))), strict=True))
+    features = (np.hstack([seen[key] for key in sorted(KEYS)]) - actor.scaling.mean) * actor.scaling.scale
+    expected = np.tanh(jax.vmap(lambda x: actor.controller.policy.apply(actor.params, (), x)[1])(features))
+    for name in ("policy.npz", "policy.onnx"):
+        jars.save(tmp_path / name, actor)
+    inputs = {f"observation.{key}": x for key, x in seen.items()}
+    exported = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], inputs)[0]
+    for actions in (jars.load(tmp_path / "policy.npz")(seen), exported):
+        np.testing.assert_allclose(actions, expected, atol=1e-5)
+
+
+def test_sac_refuses_a_start_whose_outputs_mean_something_else():
+    ddpg, sac = (hindsight_search(Homing(), jars.linear(), learner=name, **SMALL) for name in ("ddpg", "sac"))
+    key = jax.random.key(0)
+    with pytest.raises(jars.JarsError, match="tanh"):
+        sac.init(key, ddpg.policy(ddpg.init(key)))
+    assert ddpg.policy(ddpg.init(key, sac.policy(sac.init(key)))).controller.output_map.squashes
+
+
 def test_the_order_of_keys_does_not_matter():
     first, *others = (
         run(hindsight_search(Homing(order), jars.linear(), **SMALL), 2)
@@ -129,6 +158,10 @@ def changed(**attributes):
         (changed(action_space=spaces.Discrete((2, 2))), {}, "one discrete choice"),
         (Homing(), {"policy": jars.recurrent()}, "without memory"),
         (Homing(), {"relabel": "futur"}, "did you mean future"),
+        (Homing(), {"learner": "sacc"}, "did you mean sac"),
+        (Homing(), {"learner": "dqn"}, "dqn needs a discrete choice"),
+        (changed(action_space=spaces.Discrete(2)), {"learner": "sac"}, "need continuous actions"),
+        (Homing(), {"moved_rate": 2}, "moved_rate must be a number from 0 to 1"),
         (Homing(), {"relabel_rate": 4}, "relabel_rate must be a number from 0 to 1"),
         (Homing(), {"discount": 1}, "below 1"),
         (Homing(), {"buffer_episodes": 8}, "at least 32"),

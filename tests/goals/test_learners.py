@@ -3,6 +3,7 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy import special, stats
 
 import jars
 from jars import spaces
@@ -33,9 +34,13 @@ def scaled(x):
     return (x - SCALING.mean) * SCALING.scale
 
 
-def critic(params, x):
+def perceptron(params, x):
     first, last = params["params"]["Dense_0"], params["params"]["Dense_1"]
-    return (np.maximum(x @ first["kernel"] + first["bias"], 0) @ last["kernel"] + last["bias"])[:, 0]
+    return np.maximum(x @ first["kernel"] + first["bias"], 0) @ last["kernel"] + last["bias"]
+
+
+def critic(params, x):
+    return perceptron(params, x)[:, 0]
 
 
 def backup(following):
@@ -56,7 +61,7 @@ def test_dqn_is_double_and_dueling_over_legal_actions():
     best, rows = np.where(legal, q(networks, after), -np.inf).argmax(1), np.arange(SIZE)
     expected = np.mean((q(networks, before)[rows, action] - backup(q(targets, after)[rows, best])) ** 2)
     batch = Transitions({"x": before}, action, None, {"x": after, "action_mask": legal}, None)
-    loss = jax.jit(lambda: learner.loss(networks, targets, SCALING, batch, backup))()
+    loss = jax.jit(lambda: learner.loss(networks, targets, SCALING, batch, backup, None))()
     np.testing.assert_allclose(loss, expected, rtol=1e-5)
 
 
@@ -80,9 +85,56 @@ def test_ddpg_takes_the_smaller_twin_and_its_policy_leaves_the_critics_alone():
     expected += 0.3 * np.mean(unit(proposed) ** 2) - np.mean(q(networks["critic"][0], before, proposed))
 
     batch = Transitions({"x": before}, jnp.asarray(action), None, {"x": after}, None)
-    loss, gradient = jax.jit(jax.value_and_grad(lambda n: learner.loss(n, targets, SCALING, batch, backup)))(
-        networks
-    )
+    loss, gradient = jax.jit(
+        jax.value_and_grad(lambda n: learner.loss(n, targets, SCALING, batch, backup, None))
+    )(networks)
     np.testing.assert_allclose(loss, expected, rtol=1e-5)
     for twin, error in zip(gradient["critic"], errors, strict=True):
         np.testing.assert_allclose(twin["params"]["Dense_1"]["bias"], 2 * error.mean(), rtol=1e-4)
+
+
+def test_sac_follows_the_equations_of_its_paper():
+    """Equations 5, 9, 18 and 21 of arXiv:1812.05905."""
+    box, key = spaces.Box((0.0, -4.0), (2.0, 4.0)), jax.random.key(5)
+    random, learner, *both, before, after = setting(box, lambda c: learners.sac(learners.squashing(c), [5]))
+    networks, targets = jax.tree.map(lambda x: 0.3 * x, both)
+    taken, noise = random.uniform(-1, 1, (SIZE, 2)), np.float64(jax.random.normal(key, (2, SIZE, 2)))
+
+    def sample(nets, x, noise):
+        mean = scaled(x) @ nets["policy"]["weights"].T
+        deviation = np.exp(6 * special.expit(perceptron(nets["critic"]["spread"], scaled(x)) + 1) - 5)
+        drawn = mean + deviation * noise
+        density = stats.norm.logpdf(drawn, mean, deviation) - np.log(1 - np.tanh(drawn) ** 2)
+        return np.tanh(drawn), density.sum(1)
+
+    def q(nets, x, action):
+        return np.array([critic(twin, np.hstack([scaled(x), action])) for twin in nets["critic"]["twins"]])
+
+    def objectives(nets):
+        """Each is a function of its own parameters alone."""
+        temperature = np.exp(networks["critic"]["log_temperature"])
+        following, density = sample(networks, after, noise[0])
+        target = backup(q(targets, after, following).min(0) - temperature * density)
+        of_critics = ((q(nets, before, taken) - target) ** 2 / 2).sum(0)
+        proposed, density = sample(nets, before, noise[1])
+        of_policy = temperature * density - q(networks, before, proposed).min(0)
+        of_temperature = -np.exp(nets["critic"]["log_temperature"]) * (
+            sample(networks, before, noise[1])[1] - 2
+        )
+        return np.mean(of_critics + of_policy + of_temperature)
+
+    batch = Transitions({"x": before}, np.float32(taken * [1, 4] + [1, 0]), None, {"x": after}, None)
+    loss, gradient = jax.jit(jax.value_and_grad(learner.loss), static_argnums=4)(
+        networks, targets, SCALING, batch, backup, key
+    )
+    np.testing.assert_allclose(loss, objectives(networks), rtol=1e-5)
+    leaves, structure = jax.tree.flatten(jax.tree.map(np.float64, networks))
+    for number, found in enumerate(jax.tree.leaves(gradient)):
+        way = random.normal(size=found.shape)
+        ends = [
+            objectives(
+                structure.unflatten([x + step * way if i == number else x for i, x in enumerate(leaves)])
+            )
+            for step in (1e-6, -1e-6)
+        ]
+        np.testing.assert_allclose(np.sum(found * way), (ends[0] - ends[1]) / 2e-6, rtol=1e-3, atol=1e-5)

@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from toys import fresh
 
-from jars.goals import replay
+from jars.goals import replay, source
 from jars.rollout import Recording
 
 HORIZON, ROWS, DRAWS = 6, 5, 20_000
@@ -53,9 +54,10 @@ def wrapped():
     return stored([episode(number) for number in range(8)], LENGTHS)
 
 
-def sample(rule, rate=1.0, buffer=None, env=None):
+def sample(rule, rate=1.0, buffer=None, env=None, favoured=None):
     def draw(buffer):
-        return replay.read(buffer, replay.pick(jax.random.key(0), buffer, DRAWS, rule, rate), env or Tagged())
+        picks = replay.pick(jax.random.key(0), buffer, DRAWS, replay.RULES.get(rule), rate, favoured)
+        return replay.read(buffer, picks, env or Tagged())
 
     return jax.device_get(jax.jit(draw)(buffer or wrapped()))
 
@@ -75,6 +77,23 @@ def test_transitions_are_uniform_over_what_is_left_after_wrapping():
     np.testing.assert_array_equal(batch.action, 10 * at[:, 0] + at[:, 1])
     assert (batch.before["desired_goal"] == REAL_GOAL).all() and (batch.reward == -1).all()
     assert np.isfinite(wrapped().episodes.observations["observation"]).all()
+
+
+def test_favoured_episodes_get_their_share_and_the_rest_is_uniform():
+    def episodes(rows):
+        return sample(None, favoured=(np.isin(np.arange(ROWS), rows), 0.6)).before["achieved_goal"][:, 0]
+
+    # Episode 7 is in row 2, and row 0 holds the one that diverged.
+    assert np.mean(episodes([0, 2]) == 7) == pytest.approx(0.6 + 0.4 * 3 / 14, abs=0.015)
+    assert np.mean(episodes([0]) == 7) == pytest.approx(3 / 14, abs=0.015)
+
+
+def test_an_episode_has_moved_if_its_end_misses_its_start():
+    still = episode(1)
+    still.observations["achieved_goal"][-1] = still.observations["achieved_goal"][0]
+    env = type("Env", (Tagged,), {"reset": lambda self, key: fresh(jax.tree.map(lambda x: x[0], still[0]))})()
+    moved = source.in_jax(env, HORIZON, "future").moved(stored([episode(0), still], [6, 6]))
+    assert moved[:2].tolist() == [True, False]
 
 
 CANDIDATES = {

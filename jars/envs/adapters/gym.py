@@ -112,6 +112,7 @@ class GymEnv(HostEnv):
     Attributes:
         build: makes a new copy of the Gymnasium environment.
         pools: the workers of each search on it.
+        reports_success: whether its episodes have the outcome `success_rate`.
     """
 
     def __init__(
@@ -141,6 +142,7 @@ class GymEnv(HostEnv):
                         f"a copy of this {name} acts differently, and each worker needs one: "
                         "build it in a function, and give that as module:function"
                     )
+        self.reports_success = gym_probe.reports_success(example)
 
     def reset(self, key: jax.Array) -> PlainState:
         """An example of a state, for its shapes."""

@@ -6,6 +6,7 @@ import gymnasium
 import jax
 import numpy as np
 from gymnasium import wrappers
+from gymnasium.spaces import Dict
 
 from jars import spaces
 from jars.envs.adapters.gym_spaces import World, layers
@@ -36,14 +37,30 @@ def trace(env: gymnasium.Env) -> Trace:
     world = World(env)
     found = Trace([world.reset(0)], [], world.mask is not None)
     for _ in range(_STEPS):
-        mask = spaces.mask_in(found.observations[-1])
-        observation, reward, done = world.step(world.actions.example(world.mask if mask is None else mask))
+        observation, reward, done = _idle_step(world)
         found.observations.append(observation)
         found.rewards.append(reward)
         found = found._replace(has_mask_apart=found.has_mask_apart or world.mask is not None)
         if done:
             break
     return found
+
+
+def reports_success(env: gymnasium.Env) -> bool:
+    """Whether it is a goal task whose `info` tells of success. Some tell only at an episode's end."""
+    if not (isinstance(env.observation_space, Dict) and "desired_goal" in env.observation_space.spaces):
+        return False
+    world = World(env)
+    world.reset(0)
+    for _ in range(horizon(env)):
+        if _idle_step(world)[2] or world.last.is_success is not None:
+            break
+    return world.last.is_success is not None
+
+
+def _idle_step(world: World) -> tuple[PyTree, float, bool]:
+    mask = spaces.mask_in(world.last.observation)
+    return world.step(world.actions.example(world.mask if mask is None else mask))
 
 
 def check_repeats(name: str, env: gymnasium.Env, first: Trace) -> bool:

@@ -1,7 +1,8 @@
 """Translates between Gymnasium's spaces and jars's, whose integers start at 0 and whose actions are flat."""
 
+import copy
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import gymnasium
 import numpy as np
@@ -15,17 +16,37 @@ from jars.space_maps import EnvSpaces
 from jars.types import PyTree
 
 
+class Step(NamedTuple):
+    """What a step gave, or a reset."""
+
+    observation: PyTree  # as a policy takes it
+    own: Any  # the observation as the environment gave it
+    info: Any
+    action: np.ndarray  # as the policy gave it
+    reward: float = 0.0
+    terminated: bool = False  # a time limit does not count
+
+    @property
+    def is_success(self) -> bool | None:
+        """None where `info` does not say. Gymnasium-Robotics' mazes call it "success"."""
+        info = self.info if isinstance(self.info, dict) else {}
+        found = info.get("is_success", info.get("success"))
+        return None if found is None else bool(np.all(found))
+
+
 class World:
     """A Gymnasium environment that gives and takes what a policy does.
 
     Attributes:
         mask: the legal actions, where the environment gives them apart from its observation.
+        last: the latest `Step`. The environment may go on to change its parts in place.
     """
 
     def __init__(self, env: gymnasium.Env) -> None:
         self.env, self._name, self._observations = env, type(env.unwrapped).__name__, env.observation_space
         self.actions, self.spaces, self.mask = actions_of(env.action_space), env_spaces_of(env), None
         self._boxes = [(path, part) for path, part in _parts(self._observations) if isinstance(part, Box)]
+        self._idle = self.actions.example()
         self._may_mask = isinstance(self.actions, spaces.Discrete)
         # sb3-contrib's convention.
         self._has_method = self._may_mask and any("action_masks" in dir(layer) for layer in layers(env))
@@ -33,16 +54,26 @@ class World:
     def reset(self, seed: int) -> PyTree:
         """Starts an episode, and returns its first observation."""
         with checker.blaming(f"{self._name}.reset"):
-            return self._seen(*_results("reset", self.env.reset(seed=seed), "observation, info"))
+            own, info = _results("reset", self.env.reset(seed=seed), "observation, info")
+            self.last = Step(self._seen(own, info), own, info, self._idle)
+        return self.last.observation
 
     def step(self, action: Any) -> tuple[PyTree, float, bool]:
         """The observation, the reward, and whether the episode is over."""
-        action = self.spaces.action(np.asarray(action), self.actions)
+        action = np.asarray(action)
+        spelt = self.spaces.action(action, self.actions)
         with checker.blaming(f"{self._name}.step"):
-            observation, reward, terminated, truncated, info = _results(
-                "step", self.env.step(action), "observation, reward, terminated, truncated, info"
+            own, reward, terminated, truncated, info = _results(
+                "step", self.env.step(spelt), "observation, reward, terminated, truncated, info"
             )
-            return self._seen(observation, info), float(np.reshape(reward, ())), bool(terminated or truncated)
+            reward = float(np.reshape(reward, ()))
+            self.last = Step(self._seen(own, info), own, info, action, reward, bool(terminated))
+            return self.last.observation, reward, bool(terminated or truncated)
+
+    def latest(self) -> Step:
+        """A lasting copy of `last`."""
+        with checker.blaming(f"copying the info of {self._name}"):
+            return copy.deepcopy(self.last)
 
     def is_absurd(self, observation: PyTree) -> bool:
         """Whether an observation is not finite, or is huge and outside its declared space."""

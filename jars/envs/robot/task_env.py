@@ -71,6 +71,8 @@ class State:
 class TaskEnv:
     """One world of a `Task`. On native physics, `jax.vmap(env.step)` runs as a lane kernel."""
 
+    needs_actuators = True
+
     def __init__(
         self,
         task: Any,
@@ -84,7 +86,7 @@ class TaskEnv:
     ) -> None:
         self.task, self.backend = task, physics
         self.mj_model = model = models.load(task.model)
-        if model.nu == 0:
+        if model.nu == 0 and self.needs_actuators:
             raise JarsError("the model has no actuators, so a policy has nothing to control; add some to it")
         self._rest = _at_rest(model, task.keyframe)
         if first_ctrl is not None:
@@ -213,7 +215,9 @@ class TaskEnv:
             ctrl, waiting = jax.lax.select_n(world.delay, *line), line[:-1]
         if task.push:
             data = data._replace(qvel=data.qvel + jnp.float32(task.push(_seen(before, "push"))))
-        data = naming.named(self._engine_for(world.variation).step(data, ctrl), self._names)
+        data = naming.named(
+            self._simulate(self._engine_for(world.variation), data, ctrl, action), self._names
+        )
         data = self._travel.with_scenery_moved(data, offset)
         after = before._replace(data=data, key=_folded(world.key, 0), waiting=waiting)
         if task.next_state:
@@ -221,6 +225,10 @@ class TaskEnv:
             after = self._with_state(after, state)
         reward = task.reward(_seen(before, "reward"), action, _seen(after, "reward, after"))
         return after, _scalar(reward), _scalar(task.done(_seen(after, "done")))
+
+    def _simulate(self, engine: engines.Engine, data: Data, ctrl: jax.Array, action: jax.Array) -> Data:
+        """The physics of one step. A task whose action does more than `ctrl` can say replaces it."""
+        return engine.step(data, ctrl)
 
     def _observation(self, world: World) -> PyTree:
         return self.task.observation(_seen(world, "observation"))
