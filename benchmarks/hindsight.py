@@ -1,11 +1,12 @@
-"""Success against wall-clock time on the Fetch tasks and parking: jars beside Stable-Baselines3's SAC with HER.
+"""Success against wall-clock time on Fetch and parking: jars beside Stable-Baselines3's SAC with HER.
 
     pip install stable-baselines3 gymnasium-robotics highway-env
     python benchmarks/hindsight.py                                  # all that is not yet recorded
     python benchmarks/hindsight.py --tasks fetch_push --methods jars --ship
 
-Each run has the same cores to itself, in a new process with nothing cached, and its clock includes compilation.
-The peer's evaluations are taken off its clock. It stops at the task's bar, at RL Zoo's steps, or after an hour.
+Each run has the same cores to itself, in a new process with nothing cached, and its clock includes
+compilation. The peer's evaluations are taken off its clock. It stops at the task's bar, at RL Zoo's steps, or
+after an hour.
 """
 
 import argparse
@@ -33,7 +34,7 @@ import jars.train
 from jars import names
 from jars.files import logs, pretrained
 
-FILE, PAGE = "hindsight.jsonl", results.ROOT / "docs" / "goals.md"
+FILE = "hindsight.jsonl"
 BARS = {
     "fetch_reach": 0.99,
     "fetch_push": 0.9,
@@ -124,7 +125,7 @@ def table(folder: Path) -> str:
     rows = []
     for (task, method), records in grouped(folder).items():
         passed = [next((x for x in own["curve"] if x[2] >= BARS[task]), [math.inf] * 2) for own in records]
-        costs = [*zip(*passed, strict=False)][:2] + [[own["curve"][-1][0] for own in records]]
+        costs = [*list(zip(*passed, strict=False))[:2], [own["curve"][-1][0] for own in records]]
         medians = (results_report.figure(statistics.median(values)) for values in costs)
         rates = ", ".join(f"{100 * own['success']:.1f}" for own in records)
         rows.append([task, method, f"{BARS[task]:.0%}", *medians, rates])

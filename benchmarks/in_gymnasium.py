@@ -64,7 +64,7 @@ def returns(task: str, actor: Any, episodes: int, first_seed: int = 10_000) -> n
 
 
 def success_rate(env: gymnasium.Env, policy: Any, episodes: int, first_seed: int = 10_000) -> float:
-    """The share of fresh episodes whose last step is a success. The policy has Stable-Baselines3's `predict`."""
+    """The share of fresh episodes that end in success. The policy has Stable-Baselines3's `predict`."""
     successes = 0
     for episode in range(episodes):
         observation, over = env.reset(seed=first_seed + episode)[0], False

@@ -141,7 +141,8 @@ class _Judge:
         reward = self._ask("compute_reward", self._reward, step, goal)
         if reward is None:
             raise JarsError(
-                f"{self._name} is not a goal task: it has no compute_reward(achieved_goal, desired_goal, info)"
+                f"{self._name} is not a goal task: "
+                "it has no compute_reward(achieved_goal, desired_goal, info)"
             )
         return reward, bool(self._ask("compute_terminated", self._terminated, step, goal))
 

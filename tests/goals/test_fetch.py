@@ -16,7 +16,7 @@ CARRIED = ("qpos", "qvel", "qacc_warmstart")
 
 
 def scripted(task, seen, random):
-    """Noisy actions that go for the object and then for the goal, so that it is pushed, gripped and lifted."""
+    """Noisy actions that go for the object and then for the goal, which push, grip and lift it."""
     grip, thing, goal = seen["observation"][:3], seen["achieved_goal"], seen["desired_goal"]
     near = np.linalg.norm((thing - grip)[:2]) < 0.02
     if task == "fetch_pick_and_place":

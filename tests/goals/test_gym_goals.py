@@ -4,8 +4,8 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from gyms import Corridor, EndingCorridor
 from gymnasium.wrappers import TransformReward
+from gyms import Corridor, EndingCorridor
 
 import jars
 from jars.goals import gym_source, hindsight_search, replay
