@@ -5,22 +5,21 @@ relabels it at once, with several goals for each step, and the buffer and the ch
 """
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-import gymnasium
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jars import spaces
-from jars.envs import checker
-from jars.envs.adapters import gym_spaces
 from jars.envs.adapters.gym_spaces import Step, World
 from jars.envs.robot import models
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, warn
-from jars.goals import protocol, replay
+from jars.goals import gym_judge, protocol, replay
+from jars.goals.gym_judge import Judge, Verdict
 from jars.goals.protocol import ACHIEVED, DESIRED
 from jars.goals.replay import Buffer, Picks, Places, Transitions
 from jars.goals.source import Source
@@ -62,13 +61,18 @@ def on_host(env: Any, horizon: int, relabel: str | None) -> Source:
         world.reset(0)
         first = world.latest()
         world.step(world.actions.example(spaces.mask_in(first.observation)))
-        record = functools.partial(_recording, horizon, relabel)
-        recorder = Recorder(record, record(world, [first, world.latest()], 0))
-        changing = [x for x in gym_spaces.layers(own) if isinstance(x, gymnasium.RewardWrapper)]
-    if changing:
-        raise JarsError(
-            f"{env.name}: the wrapper {type(changing[0]).__name__} changes rewards, but not those that "
-            "compute_reward gives for other goals. Remove it: their scale and offset do not matter here"
+        in_batches = gym_judge.needs_batches(own, world.last)
+        gym_judge.check_wrappers(env.name, own)
+        note, record = (
+            functools.partial(_note, in_batches),
+            functools.partial(_recording, horizon, relabel, in_batches),
+        )
+        step, live = note(world)
+        recorder = Recorder(note, record, record(world, first, [(step, live)], 0))
+    if not math.isclose(step.reward, live.reward, rel_tol=1e-4, abs_tol=1e-6):
+        warn(
+            f"a step of {env.name} paid {step.reward:g}, where its compute_reward gives {live.reward:g}. "
+            "Relabelling keeps the difference, which is only right if it does not depend on the goal"
         )
     if not env.reports_success:
         warn(f"{env.name} has no is_success in its info, so there is no success_rate")
@@ -100,23 +104,33 @@ def _read(is_relabelled: bool, buffer: Buffer, picks: Picks) -> Transitions:
     return jax.vmap(one)(picks)
 
 
-def _recording(horizon: int, relabel: str | None, world: World, steps: list[Step], seed: int) -> Recording:
+def _note(in_batches: bool, world: World) -> tuple[Step, Verdict]:
+    step = world.latest()
+    return step, Judge(world.env, in_batches)(step, step.own[DESIRED])
+
+
+def _recording(
+    horizon: int,
+    relabel: str | None,
+    in_batches: bool,
+    world: World,
+    first: Step,
+    notes: list[tuple[Step, Verdict]],
+    seed: int,
+) -> Recording:
     """An episode from its start and its steps, padded to the horizon."""
-    length, random, judge = len(steps) - 1, np.random.default_rng(seed), _Judge(world.env)
-    shape = horizon, GOALS_A_STEP if relabel else 0
+    length, random, judge = len(notes), np.random.default_rng(seed), Judge(world.env, in_batches)
+    steps, shape = [first, *(step for step, _ in notes)], (horizon, GOALS_A_STEP if relabel else 0)
     achieved_at, rewards, done = (np.zeros(shape, dtype) for dtype in (np.int32, np.float32, bool))
-    for number, step in enumerate(steps[1:]):
-        real_reward, real_end = judge(step, step.own[DESIRED])
-        # What the goal does not decide, such as a crash and its cost, stays as it was.
-        rest, ends_anyway = step.reward - real_reward, step.terminated and not (real_end or step.is_success)
-        if relabel:
-            achieved_at[number] = random.integers(_EARLIEST[relabel](number, length), length + 1, shape[1])
+    for number, (step, live) in enumerate(notes if relabel else []):
+        rest = judge.apart_from_the_goal(steps[number], step, live)
+        achieved_at[number] = random.integers(_EARLIEST[str(relabel)](number, length), length + 1, shape[1])
         for column, place in enumerate(achieved_at[number]):
             reward, ends = judge(step, steps[place].own[ACHIEVED])
-            rewards[number, column], done[number, column] = rest + reward, ends or ends_anyway
+            rewards[number, column], done[number, column] = rest.reward + reward, ends or rest.ends
 
     last = steps[-1]
-    moved = length > 0 and judge(last, steps[0].own[ACHIEVED])[0] != judge(last, last.own[ACHIEVED])[0]
+    moved = length > 0 and judge(last, first.own[ACHIEVED]).reward != judge(last, last.own[ACHIEVED]).reward
     padded = steps + [last._replace(reward=0.0)] * (horizon - length)
     return Recording(
         jax.tree.map(lambda *x: np.stack(x), *(step.observation for step in padded)),
@@ -125,30 +139,3 @@ def _recording(horizon: int, relabel: str | None, world: World, steps: list[Step
         np.bool_(last.terminated),  # type: ignore[arg-type]
         Relabels(achieved_at, rewards, done, np.bool_(moved)),
     )
-
-
-class _Judge:
-    """`(step, goal) -> (its reward, whether it ends the episode)`, by the environment's own methods."""
-
-    def __init__(self, env: gymnasium.Env) -> None:
-        self._name = type(env.unwrapped).__name__
-        self._reward, self._terminated = (
-            env.get_wrapper_attr(name) if env.has_wrapper_attr(name) else None
-            for name in ("compute_reward", "compute_terminated")
-        )
-
-    def __call__(self, step: Step, goal: Any) -> tuple[float, bool]:
-        reward = self._ask("compute_reward", self._reward, step, goal)
-        if reward is None:
-            raise JarsError(
-                f"{self._name} is not a goal task: "
-                "it has no compute_reward(achieved_goal, desired_goal, info)"
-            )
-        return reward, bool(self._ask("compute_terminated", self._terminated, step, goal))
-
-    def _ask(self, name: str, method: Any, step: Step, goal: Any) -> float | None:
-        with checker.blaming(f"{self._name}.{name}(achieved_goal, desired_goal, info)"):
-            try:
-                return method and float(np.reshape(method(step.own[ACHIEVED], goal, step.info), ()))
-            except NotImplementedError:  # as Gymnasium-Robotics' base class does
-                return None

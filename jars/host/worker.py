@@ -11,7 +11,7 @@ import sys
 import threading
 import time
 from collections.abc import Callable
-from typing import IO, NamedTuple
+from typing import IO, Any, NamedTuple
 
 import gymnasium
 import jax
@@ -31,7 +31,10 @@ from jars.types import PyTree
 class Recorder(NamedTuple):
     """Turns an episode into arrays."""
 
-    record: Callable[[gym_spaces.World, list[gym_spaces.Step], int], Recording]  # (world, steps, seed)
+    note: Callable[[gym_spaces.World], Any]  # what to keep of a step, right after it
+    record: Callable[
+        [gym_spaces.World, gym_spaces.Step, list[Any], int], Recording
+    ]  # (world, reset, notes, seed)
     like: Recording  # an example, for its shapes
 
 
@@ -72,7 +75,7 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
         observation, memory = world.reset(job.seed), start_memory
         rewards: list[float] = []
         seen, done, diverged = _Tally(controller.num_features), False, world.is_absurd(observation)
-        reward, action, steps = 0.0, None, [world.latest()] if player.recorder else []
+        reward, action, first, notes = 0.0, None, world.latest() if player.recorder else world.last, []
         while len(rewards) < job.horizon and not done and not diverged:
             mask = world.mask if controller.mask == "apart" else None
             if len(rewards) % player.action_repeat == 0 or controller.must_let_go(
@@ -87,11 +90,11 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
             observation, reward, done = world.step(action)
             diverged = not abs(reward) < ABSURD or world.is_absurd(observation)
             rewards.append(0.0 if diverged else reward)
-            steps += [world.latest()] if player.recorder and not diverged else []
+            notes += [player.recorder.note(world)] if player.recorder and not diverged else []
         scaled = None if job.reward_scaling is None else _scaled(rewards, job.reward_scaling)
         total = reward if reward == -np.inf else sum(rewards)
         outcomes = {"success_rate": bool(world.last.is_success)} if player.reports_success else None
-        recording = player.recorder and player.recorder.record(world, steps, job.seed)
+        recording = player.recorder and player.recorder.record(world, first, notes, job.seed)
         return Episode(total, len(rewards), diverged, seen.moments(units), scaled, outcomes, recording)  # type: ignore[arg-type]
 
     return play

@@ -1,5 +1,7 @@
 """Whether a saved policy fits an environment, and if not, which tasks it would fit."""
 
+import importlib.util
+
 from jars import names, spaces
 from jars.actor import Controller
 from jars.errors import JarsError
@@ -19,7 +21,8 @@ def check(controller: Controller, env: Env, path: str, task: str) -> None:
 def advice(controller: Controller) -> str:
     """Names the built-in tasks with this policy's observations and actions."""
     # MuJoCo C is the quickest physics to set up, and a task's sizes are the same on each.
-    envs = {task: names.make(task, physics="mujoco") for task in names.TASKS + names.GOAL_ROBOTS}
+    fetch = names.FETCH_TASKS if importlib.util.find_spec("gymnasium_robotics") else ()
+    envs = {task: names.make(task, physics="mujoco") for task in names.TASKS + names.GOAL_ROBOTS + fetch}
     fitting = [
         task
         for task, env in envs.items()

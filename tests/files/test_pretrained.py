@@ -22,11 +22,20 @@ LEAST = {task: levels[-1] for task, levels in THRESHOLDS.items()} | {
 }
 
 
-@pytest.mark.parametrize("task", [task for task in pretrained.tasks() if not names.walks(task)])
+@pytest.mark.parametrize("task", [task for task in pretrained.tasks() if task in names.TASKS])
 def test_each_scores_in_gymnasium(task):
     actor = jars.load(f"pretrained:{task}")
     assert actor.origin.task == task
     assert np.median(in_gymnasium.returns(task, actor, 15 if task == "reacher" else 7)) >= LEAST[task]
+
+
+@pytest.mark.parametrize(
+    ("task", "least"),
+    [("fetch_reach", 0.99), ("fetch_push", 0.9), ("fetch_pick_and_place", 0.8), ("fetch_slide", 0.3)],
+)
+def test_each_fetch_policy_succeeds_in_gymnasium_robotics(task, least):
+    actor = jars.load(f"pretrained:{task}")
+    assert in_gymnasium.success_rate(in_gymnasium.fetch(task), actor, 30, first_seed=0) >= least
 
 
 @pytest.mark.slow

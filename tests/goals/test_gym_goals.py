@@ -4,11 +4,12 @@ import gymnasium
 import jax
 import numpy as np
 import pytest
-from gymnasium.wrappers import TransformReward
+from gymnasium.wrappers import TransformObservation, TransformReward
 from gyms import Corridor, EndingCorridor
 
 import jars
-from jars.goals import gym_source, hindsight_search, replay
+from jars.envs.adapters.gym_spaces import World
+from jars.goals import gym_judge, gym_source, hindsight_search, replay
 
 SMALL = {"updates": 2, "batch_size": 8, "buffer_episodes": 128, "critic_hidden": [4], "horizon": 10}
 
@@ -75,6 +76,10 @@ def changed(**attributes):
     return type("Mine", (Corridor,), attributes)()
 
 
+def doubled(seen):
+    return {key: 2 * x for key, x in seen.items()}
+
+
 def unfinished(*arguments):
     raise NotImplementedError
 
@@ -91,6 +96,7 @@ def unfinished(*arguments):
             r"Mine.compute_terminated\(.*TypeError",
         ),
         (lambda: TransformReward(Corridor(), abs), {}, "the wrapper TransformReward changes rewards"),
+        (lambda: TransformObservation(Corridor(), doubled, None), {}, "TransformObservation changes goals"),
         (Corridor, {"relabel": "random"}, "final, future, episode or none"),
     ],
 )
@@ -105,3 +111,66 @@ def test_without_is_success_it_says_that_there_is_no_rate():
         search = hindsight_search(jars.make(Corridor(tells=False)), jars.linear(), **SMALL)
     state = jax.eval_shape(search.init, jax.random.key(0))
     assert jax.eval_shape(lambda x: search.score(x, jax.random.key(0), 2), state).outcomes == {}
+
+
+def relabelled(env, actions):
+    """The rewards and ends of one episode's steps, each with the episode's last place as its goal."""
+    world = World(env)
+    world.reset(1)
+    world.step([0.0])
+    in_batches = gym_judge.needs_batches(env, world.last)
+    gym_judge.check_wrappers("it", env)
+    world.reset(1)
+    env.unwrapped.seen["desired_goal"][:] = 2
+    first, notes = world.latest(), []
+    for action in actions:
+        world.step([action])
+        notes.append(gym_source._note(in_batches, world))
+    found = gym_source._recording(len(actions), "final", in_batches, world, first, notes, 0).relabels
+    return found.rewards[:, 0].tolist(), found.done[:, 0].tolist()
+
+
+class Restless(Corridor):
+    """Moves the goal on arrival, and goes on."""
+
+    def step(self, action):
+        seen, reward, arrived, *rest = super().step(action)
+        seen["desired_goal"] -= 9 * arrived
+        return seen, reward, False, *rest
+
+
+class Doubling(gymnasium.RewardWrapper):
+    def reward(self, reward):
+        return 2 * reward
+
+    def compute_reward(self, *arguments):
+        return 2 * self.env.compute_reward(*arguments)
+
+
+def of_a_batch(self, achieved, desired, infos):
+    return np.where(np.linalg.norm(achieved - desired, axis=1) < 0.4, [info["prize"] for info in infos], -1)
+
+
+@pytest.mark.parametrize(
+    ("make", "actions", "rewards"),
+    [
+        (Restless, [1, 1, -1, -1], [-1, -1, -1, 1 / 4]),
+        (lambda: changed(compute_reward=of_a_batch), [1, -1], [-1, 1 / 2]),
+        (lambda: Doubling(Corridor()), [1, -1], [-2, 1]),
+        # The real goal ended this one, though only the reward tells so.
+        (lambda: Corridor(tells=False), [1, 1], [-1, 1 / 2]),
+    ],
+)
+def test_other_ways_to_write_a_goal_task(make, actions, rewards):
+    assert relabelled(make(), actions) == (rewards, [False] * len(actions))
+
+
+def test_a_method_that_reads_the_environments_state_is_refused():
+    fallen = changed(compute_terminated=lambda self, *_: self.seen["achieved_goal"][0] <= -3)
+    with pytest.raises(jars.JarsError, match="compute_terminated gave two answers"):
+        relabelled(fallen, [-1, -1, -1])
+
+
+def test_a_reward_that_compute_reward_does_not_explain_gets_a_warning():
+    with pytest.warns(jars.errors.JarsWarning, match="paid -1, where its compute_reward gives -3"):
+        gym_source.on_host(jars.make(changed(compute_reward=lambda *_: -3)), 10, "future")

@@ -4,11 +4,14 @@ llvmlite lets one thread in at a time, so the others are processes. They run thi
 at once because it imports nothing else of jars.
 """
 
+import contextlib
 import os
 import subprocess
 import sys
+import tempfile
 from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 
 def compile_object(source: str, triple: str, cpu: str, features: str) -> bytes:
@@ -30,10 +33,17 @@ def compile_objects(sources: Sequence[str], *target: str) -> list[bytes]:
     """The first is compiled here, and each of the others in a process of its own."""
 
     def elsewhere(source: str) -> bytes | None:
-        command = [sys.executable, "-P", __file__, *target]
         variables = os.environ | {"PYTHONPATH": os.pathsep.join(map(str, sys.path))}
-        done = subprocess.run(command, input=source.encode(), capture_output=True, env=variables)
-        return None if done.returncode else done.stdout
+        # The code comes back in a file, since a site's start-up scripts may print.
+        with (
+            contextlib.suppress(OSError, subprocess.CalledProcessError),
+            tempfile.TemporaryDirectory() as folder,
+        ):
+            out = Path(folder, "module.o")
+            command = [sys.executable, "-P", __file__, str(out), *target]
+            subprocess.run(command, input=source.encode(), capture_output=True, env=variables, check=True)
+            return out.read_bytes()
+        return None
 
     with ThreadPoolExecutor(len(sources)) as threads:
         others = threads.map(elsewhere, sources[1:])
@@ -43,4 +53,4 @@ def compile_objects(sources: Sequence[str], *target: str) -> list[bytes]:
 
 
 if __name__ == "__main__":
-    sys.stdout.buffer.write(compile_object(sys.stdin.read(), *sys.argv[1:]))
+    Path(sys.argv[1]).write_bytes(compile_object(sys.stdin.read(), *sys.argv[2:]))

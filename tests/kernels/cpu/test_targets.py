@@ -50,7 +50,9 @@ def test_avx2_code_has_no_masked_stores():
     assert "maskmov" not in assembly(source)
 
 
-@pytest.mark.parametrize(("python", "compiled_here"), [(sys.executable, 1), (shutil.which("false"), 3)])
+@pytest.mark.parametrize(
+    ("python", "compiled_here"), [(sys.executable, 1), (shutil.which("false"), 3), ("missing", 3)]
+)
 def test_a_kernel_in_several_modules_gives_the_same_bits(python, compiled_here, monkeypatch, tmp_path):
     def long(x):
         for power in range(1, 9):
@@ -69,6 +71,8 @@ def test_a_kernel_in_several_modules_gives_the_same_bits(python, compiled_here, 
     whole, here, real = run(1), [], codegen.compile_object
     monkeypatch.setattr(emit, "_WORTH_A_MODULE", 1)
     monkeypatch.setattr(sys, "executable", python)
+    (tmp_path / "sitecustomize.py").write_text("print('Welcome')")
+    monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(codegen, "compile_object", lambda *x: here.append(x) or real(*x))
     np.testing.assert_array_equal(run(3), whole)
     assert len(here) == compiled_here
