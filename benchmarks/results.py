@@ -39,7 +39,13 @@ ROOT = Path(__file__).parent.parent
 RECORDS, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results.md"
 
 PAPER_SEEDS = {"swimmer": 20, "hopper": 20, "halfcheetah": 20, "walker2d": 10, "ant": 5, "humanoid": 2}
-PRESET_SEEDS = PAPER_SEEDS | {"swimmer": 10, "hopper": 10, "halfcheetah": 10, "humanoidstandup": 1}
+PRESET_SEEDS = PAPER_SEEDS | {
+    "swimmer": 10,
+    "hopper": 10,
+    "halfcheetah": 10,
+    "humanoid": 5,
+    "humanoidstandup": 1,
+}
 # The presets were tuned on seeds from 1,000.
 OTHER_SEEDS, VARIANT_SEEDS = 3, 5
 

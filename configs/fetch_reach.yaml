@@ -1,8 +1,9 @@
 task: fetch_reach
 strategy: hindsight
-iterations: 100
+iterations: 50
 policy: mlp
-policy_options: {hidden: [128, 128], activation: relu}
+policy_options: {hidden: [64, 64], activation: relu}
 observation_clip: 5
-eval_every: 25
-eval_episodes: 128
+num_directions: 4
+eval_every: 10
+eval_episodes: 64

@@ -18,7 +18,9 @@ from jars.goals import protocol
 from jars.goals.protocol import ACHIEVED, DESIRED
 from jars.goals.task import GoalTask
 from jars.goals.task_env import GoalTaskEnv
+from jars.physics import dynamics
 from jars.physics.data import Data
+from jars.physics.randomize import Variation
 from jars.types import Env
 
 RewardType = Literal["sparse", "dense"]
@@ -31,8 +33,10 @@ _GRIP, _WRIST, _OBJECT = "robot0:grip", "robot0:gripper_link", "object0"
 # Places in `qpos` and `qvel`. The robot's joints are all hinges and slides, and the object's come after them.
 _FINGERS, _OBJECT_AT = slice(13, 15), 15
 _POSES = ("xpos", "xquat", "xmat", "xipos", "xanchor", "xaxis", "site_xpos", "site_xmat")
-# No task reads these. Each would put another copy of the colliders in a kernel, and double its compilation.
-_LEFT_OUT: dict[str, Any] = dict.fromkeys(("qacc", "qfrc_constraint", "cfrc_ext"))
+# No task reads these. With them, a kernel would hold the colliders several times, and be slow to compile.
+_LEFT_OUT: dict[str, Any] = dict.fromkeys(
+    ("qacc", "qfrc_constraint", "qfrc_actuator", "cfrc_ext", "sensordata", "ten_length", "ten_velocity")
+) | {f"actuator_{name}": None for name in ("force", "length", "velocity")}
 
 
 class _Scene(NamedTuple):
@@ -90,6 +94,12 @@ class FetchEnv(GoalTaskEnv):
         if self.task.is_dense:
             return -jnp.linalg.norm(achieved - desired)
         return super().compute_reward(achieved, desired)
+
+    def _engine_for(self, variation: Variation | None) -> engines.Engine:
+        engine = super()._engine_for(variation)
+        if self.backend != "native" or variation is not None:
+            return engine
+        return engine._replace(forward=functools.partial(dynamics.placed, self._model))
 
     def _place(self, *arguments: Any) -> tuple[World]:
         (world,) = super()._place(*arguments)

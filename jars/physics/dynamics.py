@@ -45,6 +45,24 @@ def forward(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
     return _precisely(model, lambda *state: Simulator(model).forward(*state))(qpos, qvel)
 
 
+@jax.default_matmul_precision("highest")
+def placed(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
+    """`forward` with only the state and the bodies' poses and velocities. It compiles far sooner."""
+    motors, bodies, zero = model.actuators, model.bodies, jnp.zeros((), qvel.dtype)
+    sized = {"ctrl": motors.on_dofs, "act": motors.owners, "qacc_warmstart": qvel}
+    fields = {
+        "qpos": qpos,
+        "qvel": qvel,
+        "mocap_pos": jnp.asarray(bodies.position[bodies.mocap], qvel.dtype),
+        "mocap_quat": jnp.asarray(bodies.quaternion[bodies.mocap], qvel.dtype),
+        "xquat": kinematics.quaternions(model, qpos),
+        **{name: jnp.zeros(len(x), qvel.dtype) for name, x in sized.items()},
+        **dict.fromkeys(("time", "unsolved", "overflowed"), zero),
+        **readings.of_bodies(model, kinematics.pose(model, qpos), qvel),
+    }
+    return Data(**dict.fromkeys(Data._fields) | fields)  # type: ignore[arg-type]
+
+
 def advance(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
     """`Simulator.step` in the precision that the model needs, with mocap bodies where `data` says."""
 
