@@ -54,7 +54,10 @@ _ZOO = {
 
 
 def make(task: str) -> gymnasium.Env:
-    return gymnasium.make("highway_env:parking-v0") if task == "parking" else in_gymnasium.fetch(task)
+    if task == "parking":
+        # The horizon of jars' config, so that both learn from, and are scored on, the same episodes.
+        return gymnasium.make("highway_env:parking-v0", max_episode_steps=100)
+    return in_gymnasium.fetch(task)
 
 
 def ours(task: str, seed: int, folder: str) -> Result:

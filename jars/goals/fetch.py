@@ -125,7 +125,7 @@ def _task(scene: _Scene, reward_type: RewardType) -> Fetch:
         raise unknown("reward_type", reward_type, ("sparse", "dense"))
     model = _model(scene.file)
     ready = _ready(model, scene)
-    qpos, qvel, grip = (np.float32(x) for x in (ready.qpos, ready.qvel, ready.site(_GRIP).xpos))
+    qpos, qvel, grip = (x.astype(np.float32) for x in (ready.qpos, ready.qvel, ready.site(_GRIP).xpos))
     table = np.float32(ready.site(_OBJECT).xpos[2]) if scene.first_place else None
     fingers = model.jnt_qposadr[model.actuator_trnid[:, 0]]
 
@@ -137,7 +137,7 @@ def _task(scene: _Scene, reward_type: RewardType) -> Fetch:
 
     def goal(data: Data) -> jax.Array:
         draws = jax.random.uniform(data.key, (4,), jnp.float32, -1, 1)
-        point = grip + scene.goal_range * draws[:3] + np.float32([scene.goal_ahead, 0, 0])
+        point = grip + scene.goal_range * draws[:3] + np.array([scene.goal_ahead, 0, 0], np.float32)
         return point if table is None else point.at[2].set(table + scene.goal_lift * jnp.maximum(draws[3], 0))
 
     return Fetch(

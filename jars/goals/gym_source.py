@@ -134,8 +134,8 @@ def _recording(
     padded = steps + [last._replace(reward=0.0)] * (horizon - length)
     return Recording(
         jax.tree.map(lambda *x: np.stack(x), *(step.observation for step in padded)),
-        np.stack([step.action for step in padded[1:]]),
-        np.array([step.reward for step in padded[1:]], np.float32),
+        np.stack([step.action for step in padded[1:]]),  # type: ignore[arg-type]
+        np.array([step.reward for step in padded[1:]], np.float32),  # type: ignore[arg-type]
         np.bool_(last.terminated),  # type: ignore[arg-type]
         Relabels(achieved_at, rewards, done, np.bool_(moved)),
     )

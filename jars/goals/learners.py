@@ -129,7 +129,8 @@ def sac(controller: Controller, hidden: Sequence[int]) -> Learner:
     spreader, (least, most) = Perceptron(_SPREAD_HIDDEN, size), _LOG_SPREADS
 
     def spread(params: PyTree, features: jax.Array) -> jax.Array:
-        return jnp.exp(least + (most - least) * nn.sigmoid(spreader.apply(params, features) + 1))
+        outputs = jnp.asarray(spreader.apply(params, features))
+        return jnp.exp(least + (most - least) * nn.sigmoid(outputs + 1))
 
     def init(key: jax.Array) -> PyTree:
         twins_key, spread_key = jax.random.split(key)

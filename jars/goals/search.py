@@ -209,7 +209,8 @@ def hindsight_search(
         learning = Learning(
             networks, jax.tree.map(jnp.copy, networks), adam.init(networks), targets.no_range()
         )
-        examples = networks, jnp.float32(0), controller.scaling(statistics), *[keys.threefry(key)] * 2
+        any_key = keys.threefry(key)
+        examples = networks, jnp.float32(0), controller.scaling(statistics), any_key, any_key
         like = jax.eval_shape(lambda: jax.tree.map(lambda x: x[0], roll_out(member, *examples).recording))
         buffer, counters = replay.empty(buffer_episodes, like), (jnp.int32(0), counts.from_int(0))
         return HindsightState(learning, buffer, statistics, key, *counters, output_map)

@@ -49,14 +49,14 @@ def forward(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
 def placed(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
     """`forward` with only the state and the bodies' poses and velocities. It compiles far sooner."""
     motors, bodies, zero = model.actuators, model.bodies, jnp.zeros((), qvel.dtype)
-    sized = {"ctrl": motors.on_dofs, "act": motors.owners, "qacc_warmstart": qvel}
+    sizes = {"ctrl": len(motors.on_dofs), "act": len(motors.owners), "qacc_warmstart": len(qvel)}
     fields = {
         "qpos": qpos,
         "qvel": qvel,
         "mocap_pos": jnp.asarray(bodies.position[bodies.mocap], qvel.dtype),
         "mocap_quat": jnp.asarray(bodies.quaternion[bodies.mocap], qvel.dtype),
         "xquat": kinematics.quaternions(model, qpos),
-        **{name: jnp.zeros(len(x), qvel.dtype) for name, x in sized.items()},
+        **{name: jnp.zeros(size, qvel.dtype) for name, size in sizes.items()},
         **dict.fromkeys(("time", "unsolved", "overflowed"), zero),
         **readings.of_bodies(model, kinematics.pose(model, qpos), qvel),
     }
