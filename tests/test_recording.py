@@ -1,6 +1,7 @@
 """The two things that an episode gives only on request: its transitions, and the environment's outcomes."""
 
 import functools
+import operator
 
 import chex
 import jax
@@ -37,7 +38,8 @@ def test_a_recording_is_the_episode_step_by_step():
     chex.assert_trees_all_close(played, jax.jit(jax.vmap(run))(keys), rtol=1e-5, atol=1e-6)
     assert 0 < recorded.done.mean() < 1
 
-    for steps, observations, actions, rewards, done in zip(played.steps, *recorded, strict=True):
+    for episode, steps in enumerate(played.steps):
+        observations, actions, rewards, done, _ = jax.tree.map(operator.itemgetter(episode), recorded)
         position, velocity = observations[0]
         for step in range(steps):
             assert actions[step, 0] == pytest.approx(np.clip(0.4 * position, -1, 1), abs=1e-5)
