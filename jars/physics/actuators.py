@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jars.physics import frames, spatial, support, tendon_table, versions
+from jars.physics import frames, remainders, spatial, support, tendon_table, versions
 from jars.physics.frames import Frame
 from jars.physics.spatial import clean
 
@@ -140,7 +140,8 @@ def drive(motors: Actuators, arms: Arms, qvel: jax.Array, act: jax.Array, ctrl: 
     inputs, act_dot = _clip(ctrl, motors.control_range), act
     if motors.owners.size:
         act_dot = motors.rate * (_filter_targets(motors, inputs, act) - motors.leak * act)
-        inputs = inputs.at[motors.owners].set(jnp.where(motors.early, advance(motors, act, act_dot), act))
+        ahead = _clip(act + motors.interval * act_dot, motors.act_range)
+        inputs = inputs.at[motors.owners].set(jnp.where(motors.early, ahead, act))
     length, speed = motors.gear * arms.length, motors.gear * (arms.moment @ qvel)
     inputs = _nearest_turn(motors, np.arange(len(ctrl)), inputs, length)
     state = jnp.stack([jnp.ones_like(ctrl), length, speed], -1)
@@ -156,14 +157,18 @@ def drive(motors: Actuators, arms: Arms, qvel: jax.Array, act: jax.Array, ctrl: 
     return Drive(length, speed, force, on_joints, act_dot, -(slope * arms.moment.T) @ arms.moment)
 
 
-def advance(motors: Actuators, act: jax.Array, act_dot: jax.Array) -> jax.Array:
-    """The actuators' state after a step, before `rewound`."""
-    return _clip(act + motors.interval * act_dot, motors.act_range) if motors.is_on else act
+def advance(
+    motors: Actuators, act: jax.Array, fine: jax.Array, act_dot: jax.Array, length: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The actuators' state after a step, and its remainder.
 
-
-def rewound(motors: Actuators, act: jax.Array, length: jax.Array) -> jax.Array:
-    """The state, with whole turns taken off each target that a servo on a circle has integrated."""
-    return _nearest_turn(motors, motors.owners, act, length) if motors.is_on else act
+    Whole turns come off each target that a servo on a circle has integrated.
+    """
+    if not motors.is_on:
+        return act, fine
+    total, fine = remainders.add(act, fine, motors.interval * act_dot)
+    act = _nearest_turn(motors, motors.owners, _clip(total, motors.act_range), length)
+    return act, jnp.where(act == total, fine, 0)
 
 
 def _nearest_turn(motors: Actuators, owners: np.ndarray, targets: jax.Array, length: jax.Array) -> jax.Array:

@@ -31,6 +31,11 @@ class Cone(NamedTuple):
         slack = self._slack(qacc)
         return -self.stiffness * self.scale * self._project(slack, slack)
 
+    def cost(self, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        slack = self._slack(qacc)
+        return self.stiffness * jnp.sum(self._project(slack, slack) ** 2) / 2
+
     def sides(self, qacc: jax.Array) -> jax.Array:
         """Its cost is not made of quadratic pieces, so it takes the slack itself to choose one."""
         return self._slack(qacc)

@@ -56,6 +56,7 @@ class Data(NamedTuple):
     names: Any = None  # a `naming.Names`
     state: Any = None  # a `jars.Task`'s own
     key: Any = None  # in a task, a random key that is new in each call of its functions
+    remainder: Any = None  # the digits of the state that float32 cannot hold; see `remainders`
 
     @property
     def ximat(self) -> jax.Array:

@@ -17,10 +17,10 @@ from jars.physics import (
     constraints,
     equalities,
     forces,
-    inertia,
     kinematics,
     readings,
     recall,
+    remainders,
     sensors,
     solver,
     support,
@@ -60,7 +60,7 @@ def placed(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
         **dict.fromkeys(("time", "unsolved", "overflowed"), zero),
         **readings.of_bodies(model, kinematics.pose(model, qpos), qvel),
     }
-    return Data(**dict.fromkeys(Data._fields) | fields)  # type: ignore[arg-type]
+    return remainders.blank(Data(**dict.fromkeys(Data._fields) | fields))  # type: ignore[arg-type]
 
 
 def advance(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
@@ -72,7 +72,7 @@ def advance(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
             if model.bodies.mocap.size
             else model
         )
-        return Simulator(moved).step(data, ctrl, steps)
+        return Simulator(moved).step(remainders.widened(data) if needs_float64(model) else data, ctrl, steps)
 
     return _precisely(model, run)(data, ctrl)
 
@@ -85,12 +85,14 @@ def without_unknown(model: mujoco.MjModel, data: Data) -> Data:
 
 
 def needs_float64(model: Model) -> bool:
-    """Whether a model is too stiff for float32. Its state stays float32 between calls all the same."""
+    """Whether a model is too stiff for float32. Between calls its state is float32 and remainders."""
     return model.options.stiffness_ratio > conditioning.MOST_IN_FLOAT32
 
 
 def _precisely(model: Model, function: Callable[..., Data]) -> Callable[..., Data]:
-    return precision.in_float64(function) if needs_float64(model) else function
+    if not needs_float64(model):
+        return function
+    return precision.in_float64(lambda *arguments: remainders.narrowed(function(*arguments)))
 
 
 class Simulator:
@@ -112,46 +114,52 @@ class Simulator:
         data = self.step(Data(**dict.fromkeys(Data._fields) | state), ctrl, 0)  # type: ignore[arg-type]
         # The first step counts this state's shortfalls. So a reset holds a solver only if a task reads it.
         counts = {"unsolved": zero, "overflowed": zero}
-        return data._replace(qacc_warmstart=rest, cfrc_ext=jnp.zeros_like(data.cfrc_ext), **counts)
+        return data._replace(cfrc_ext=jnp.zeros_like(data.cfrc_ext), **counts)
 
     @jax.default_matmul_precision("highest")
     def step(self, data: Data, ctrl: jax.Array, steps: int = 1) -> Data:
         """Holds `ctrl` for `steps` physics steps. With none, it is `mj_forward`."""
         inputs, options = _Inputs(ctrl, data.qfrc_applied, data.xfrc_applied), self.model.options
         integrate, dynamics = INTEGRATORS[options.integrator], functools.partial(self.accelerate, inputs)
-        stage, counts = (
-            Stage(data.qpos, data.qvel, data.act, data.qacc_warmstart, recall.blank()),
-            (data.unsolved, data.overflowed),
+        # XLA would fold a constant state into the sums, and so lose their remainders.
+        *state, time, fine = jax.lax.optimization_barrier(
+            (data.qpos, data.qvel, data.act, data.time, remainders.of(data))
         )
+        stage = Stage._make([*state, fine.qpos, data.qacc_warmstart, recall.blank()])
+        counts = data.unsolved, data.overflowed
         if steps:
-            start = varying.like(Stepped(*stage[:3], stage, stage, jnp.stack(counts)), inputs, self.model)
+            start = varying.like(
+                Stepped(*stage[:3], fine, stage, stage, jnp.stack(counts)), inputs, self.model
+            )
             end, _ = jax.lax.scan(
                 lambda now, _: (integrate(self.model, dynamics, now), None), start, length=steps
             )
         else:
             answer = dynamics(stage)
             stage = stage._replace(qacc=answer.qacc)
-            end = Stepped(*stage[:3], stage, stage, jnp.stack(counts) + answer.shortfalls)
-        return self._read(end, inputs)._replace(time=data.time + steps * options.timestep, **inputs._asdict())
+            end = Stepped(*stage[:3], fine, stage, stage, jnp.stack(counts) + answer.shortfalls)
+        time, lost = remainders.add(time, fine.time, steps * options.timestep) if steps else (time, fine.time)
+        guess = end.last.qacc if steps else jnp.asarray(data.qacc_warmstart)
+        after = self._read(end, inputs)._replace(time=time, qacc_warmstart=guess, **inputs._asdict())
+        return remainders.attached(after, end.fine._replace(time=lost))
 
     def _drive(self, problem: Problem, stage: Stage, ctrl: jax.Array) -> actuators.Drive:
         arms = problem.arms or actuators.constant_arms(self.model.actuators, stage.qpos)
         return actuators.drive(self.model.actuators, arms, stage.qvel, stage.act, ctrl)
 
     def _accelerate(self, inputs: _Inputs, stage: Stage) -> Answer:
-        problem = self.problem(*stage[:2])
+        problem = self.problem(stage.qpos, stage.qvel, stage.fine)
         drive = self._drive(problem, stage, inputs.ctrl)
         force = problem.force + drive.on_joints
         if inputs.qfrc_applied is not None:
             applied = forces.applied(problem.where.centre, inputs.xfrc_applied)
             force += inputs.qfrc_applied + forces.on_joints(self.model, problem.where, applied)
         with jax.named_scope("solver"):
-            if cap := self.model.options.iterations:
-                qacc = capped.solve(problem.mass, force, problem.groups, stage.qacc, cap)
+            if cap := self.model.options.cap:
+                qacc, driven = capped.solve(cap, problem.mass, force, problem.groups, stage.qacc)
                 unsolved, memory = jnp.bool_(False), stage.memory
-                driven = inertia.solve(problem.mass, force + constraints.joint_force(problem.groups, qacc))
             else:
-                qacc, unsolved, memory = solver.solve(problem.mass, force, problem.groups, *stage[3:])
+                qacc, unsolved, memory = solver.solve(problem.mass, force, problem.groups, *stage[4:])
                 driven = qacc
         is_full = functools.reduce(
             operator.or_, (found.is_full for found in problem.contacts), jnp.bool_(False)
@@ -161,7 +169,7 @@ class Simulator:
 
     def _effects(self, stage: Stage, inputs: _Inputs) -> tuple[Problem, actuators.Drive, jax.Array]:
         """A solved stage's problem, what its actuators do, and its `cfrc_ext`."""
-        model, problem = self.model, self.problem(*stage[:2])
+        model, problem = self.model, self.problem(stage.qpos, stage.qvel, stage.fine)
         where, contacts, drive = problem.where, problem.contacts, self._drive(problem, stage, inputs.ctrl)
         external = readings.contact_forces(
             model, where, contacts, problem.groups[: len(contacts)], stage.qacc
@@ -208,7 +216,7 @@ class Simulator:
             actuator_velocity=drive.speed,
             ten_length=None if model.tendons.wraps else problem.paths.length,
             ten_velocity=None if model.tendons.wraps else problem.paths.jacobian @ now.last.qvel,
-            xquat=kinematics.quaternions(model, now.last.qpos),
+            xquat=kinematics.quaternions(model, kinematics.unwound(model, now.last.qpos, now.last.fine)),
             unsolved=now.shortfalls[0],
             overflowed=now.shortfalls[1],
             **readings.of_bodies(model, problem.where, now.last.qvel),

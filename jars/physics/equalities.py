@@ -24,12 +24,14 @@ class Hold(NamedTuple):
     wrenches: jax.Array  # [2, rows, 6], the spatial force on each body from a unit of each row's force
 
 
-def of_joints(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
-    """The joint equalities, as no group or one."""
+def of_joints(model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array) -> list[Group]:
+    """The joint equalities, as no group or one. `fine` is the remainder of `qpos`."""
     if not model.couplings.has_second.size:
         return []
     basis = np.eye(len(qvel), dtype=np.float32)
-    return [_coupled(model.couplings, qpos - model.qpos0, basis, model.dofs.inverse_weight, qvel)[0]]
+    return [
+        _coupled(model.couplings, qpos - model.qpos0, basis, model.dofs.inverse_weight, qvel, fine=fine)[0]
+    ]
 
 
 def of_tendons(model: Model, paths: Paths, qvel: jax.Array) -> list[Pulls]:
@@ -109,6 +111,7 @@ def _coupled(
     inverse_weight: jax.Array,
     qvel: jax.Array,
     least: float = spatial.TINY,
+    fine: jax.Array | None = None,
 ) -> tuple[Group, jax.Array, jax.Array]:
     """The rows, and as columns the sign of each and the slope of its polynomial."""
     places, rows, has_second, polynomial, soft = couplings
@@ -116,6 +119,8 @@ def _coupled(
     powers = jnp.stack([second**power for power in range(5)], 1)
     shortfall = spatial.dot(polynomial, powers) - first
     slope = spatial.dot(polynomial[:, 1:] * np.arange(1, 5, dtype=np.float32), powers[:, :4])[:, None]
+    if fine is not None:
+        shortfall += slope[:, 0] * has_second * fine[places[:, 1]] - fine[places[:, 0]]
     basis, weights = gradients[rows], inverse_weight[rows]
     # It points the way that lessens the violation.
     sign = jnp.where(shortfall < 0, -1, 1)[:, None]

@@ -7,8 +7,9 @@ import jax
 import jax.numpy as jnp
 
 from jars import varying
-from jars.physics import actuators, implicit, inertia, kinematics, spatial, versions
+from jars.physics import actuators, implicit, inertia, kinematics, remainders, spatial, versions
 from jars.physics.model import Model
+from jars.physics.remainders import Fine
 
 
 class Stage(NamedTuple):
@@ -17,6 +18,7 @@ class Stage(NamedTuple):
     qpos: jax.Array
     qvel: jax.Array
     act: jax.Array
+    fine: jax.Array  # the remainder of `qpos`
     qacc: jax.Array
     memory: jax.Array  # see `recall`
 
@@ -42,6 +44,7 @@ class Stepped(NamedTuple):
     qpos: jax.Array
     qvel: jax.Array
     act: jax.Array
+    fine: Fine
     first: Stage
     last: Stage
     shortfalls: jax.Array  # [2], running counts
@@ -49,7 +52,7 @@ class Stepped(NamedTuple):
 
 def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     """One step of semi-implicit Euler. Joint damping is implicit, and under `implicitfast` more is."""
-    timestep, stage = model.options.timestep, Stage(*now[:3], *now.last[3:])
+    timestep, stage = model.options.timestep, Stage(*now[:3], now.fine.qpos, *now.last[4:])
     qacc, memory, driven, mass, drive, slopes, shortfalls = dynamics(stage)
     applied = qacc
     if model.options.integrator == "implicitfast":
@@ -58,11 +61,9 @@ def euler(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
         # This solves (M + h D) applied = M driven, by way of the small difference between the two.
         damping = timestep * model.dofs.damping
         applied = driven - inertia.solve(mass + spatial.diagonal(damping), damping * driven)
-    qvel, stage = now.qvel + timestep * applied, stage._replace(qacc=qacc, memory=memory)
-    qpos = kinematics.advance(model, now.qpos, timestep * qvel)
-    act = actuators.advance(model.actuators, now.act, drive.act_dot)
-    act = actuators.rewound(model.actuators, act, drive.length)
-    return Stepped(qpos, qvel, act, stage, stage, now.shortfalls + shortfalls)
+    stage = stage._replace(qacc=qacc, memory=memory)
+    state = _moved(model, now, timestep * applied, None, drive.act_dot, drive.length)
+    return Stepped(*state, stage, stage, now.shortfalls + shortfalls)
 
 
 def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
@@ -70,7 +71,7 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     timestep = model.options.timestep
     leads = jnp.array([0, 1 / 2, 1 / 2, 1], now.qvel.dtype) * timestep
     weights = jnp.array([1 / 6, 1 / 3, 1 / 3, 1 / 6], now.qvel.dtype) * timestep
-    # The last stage's lengths are carried out only where `rewound` reads them.
+    # The last stage's lengths are carried out only where `actuators.advance` reads them.
     lengths = len(model.actuators.period) * bool(model.actuators.period[model.actuators.owners].any())
     # Where the positions do not change at `qvel`, their rate is carried beside it.
     corrects = versions.RK4_CORRECTS_TURNS and len(now.qpos) > len(now.qvel)
@@ -78,9 +79,12 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     def evaluate(carry: tuple, times: tuple[jax.Array, jax.Array]) -> tuple:
         (last, rate, (act_dot, _), first_qacc, sums, shortfalls), (lead, weight) = carry, times
         ahead = lead * (rate if corrects else last.qvel)
-        qpos, qvel = kinematics.advance(model, now.qpos, ahead), now.qvel + lead * last.qacc
+        qpos, fine = kinematics.advance(model, now.qpos, now.fine.qpos, ahead)
+        qvel = now.qvel + lead * last.qacc
         rate = kinematics.displacement_rate(model, ahead, qvel) if corrects else None
-        stage = Stage(qpos, qvel, now.act + lead * act_dot, *last[3:])
+        # MuJoCo starts every stage's solve from the last step's answer, which matters only under a cap.
+        guess = now.last.qacc if model.options.cap else last.qacc
+        stage = Stage(qpos, qvel, now.act + lead * act_dot, fine, guess, last.memory)
         qacc, memory, _, _, drive, _, failed = dynamics(stage)
         slopes: tuple = rate if corrects else qvel, qacc, drive.act_dot
         sums = tuple(total + weight * x for total, x in zip(sums, slopes, strict=True))
@@ -95,11 +99,26 @@ def rk4(model: Model, dynamics: Dynamics, now: Stepped) -> Stepped:
     last, _, (_, length), first_qacc, (displacement, change, act_change), shortfalls = jax.lax.scan(
         evaluate, start, (leads, weights)
     )[0]
-    qpos = kinematics.advance(model, now.qpos, displacement)
-    act = actuators.advance(model.actuators, now.act, act_change / timestep)
-    act = actuators.rewound(model.actuators, act, length)
-    first = Stage(*now[:3], first_qacc, last.memory)
-    return Stepped(qpos, now.qvel + change, act, first, last, shortfalls)
+    first = Stage(*now[:3], now.fine.qpos, first_qacc, last.memory)
+    return Stepped(
+        *_moved(model, now, change, displacement, act_change / timestep, length), first, last, shortfalls
+    )
+
+
+def _moved(
+    model: Model,
+    now: Stepped,
+    change: jax.Array,
+    displacement: jax.Array | None,
+    act_dot: jax.Array,
+    length: jax.Array,
+) -> tuple[jax.Array, jax.Array, jax.Array, Fine]:
+    """The state after a `change` in `qvel`. With no `displacement`, positions move at the new velocity."""
+    qvel, fine_qvel = remainders.add(now.qvel, now.fine.qvel, change)
+    displacement = model.options.timestep * qvel if displacement is None else displacement
+    qpos, fine_qpos = kinematics.advance(model, now.qpos, now.fine.qpos, displacement)
+    act, fine_act = actuators.advance(model.actuators, now.act, now.fine.act, act_dot, length)
+    return qpos, qvel, act, Fine(fine_qpos, fine_qvel, fine_act, now.fine.time)
 
 
 INTEGRATORS = {"euler": euler, "implicitfast": euler, "rk4": rk4}

@@ -101,7 +101,8 @@ def get_data(m: Model | mujoco.MjModel, d: Data) -> mujoco.MjData | list[mujoco.
     if d.qpos.ndim > 1:
         return [get_data(m, jax.tree.map(lambda x, i=i: x[i], d)) for i in range(len(d.qpos))]  # type: ignore[misc]
     data = mujoco.MjData(model := _compiled(m))
-    fields = {name: x for name in exchange.GIVEN + exchange.APPLIED if (x := getattr(d, name)) is not None}
+    names = (*exchange.GIVEN, *exchange.APPLIED, "remainder")
+    fields = {name: x for name in names if (x := getattr(d, name)) is not None}
     # MuJoCo fills in what jars does not keep, such as lights and cameras.
     exchange.write(data, fields)
     mujoco.mj_forward(model, data)
@@ -124,6 +125,7 @@ def _run(model: Model, data: Data, steps: int) -> Data:
     if not isinstance(model, Model) or not isinstance(data, Data):
         raise JarsError("give a model from jars.physics.put_model, and a state from make_data or put_data")
     blank = exchange.read(mujoco.MjData(model._model), exchange.GIVEN + exchange.APPLIED)
+    data = data._replace(remainder=0 * blank.remainder) if data.remainder is None else data
     inputs = {name: jnp.asarray(getattr(data, name), jnp.float32) for name in _INPUTS}
     for name, value in inputs.items():
         if value.shape != (shape := getattr(blank, name).shape):

@@ -1,7 +1,8 @@
 """Where every body is, and how each degree of freedom moves it.
 
 All vectors lie along the world's axes. Points are measured from their own tree's `origin`, which
-travels with the tree's root, so float32 is as good 300 m from the world's origin as it is at it.
+travels with the tree's root, so float32 is as good 300 m from the world's origin as it is at it. Where
+trees meet each other or the scenery, a root stands off its origin by the digits that the origin lacks.
 """
 
 from typing import Any, NamedTuple
@@ -10,11 +11,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars.physics import spatial
+from jars.physics import remainders, spatial
 from jars.physics.frames import Frame
 from jars.physics.model import Joint, Model
 
 _ZERO, _IDENTITY = np.zeros(3, np.float32), np.eye(3, dtype=np.float32)
+# 4 pi, after which a quaternion repeats. The first two parts have 8 bits, so their multiples are exact.
+_TWO_TURNS = (201 / 16, 253 / 65536, 4 * np.pi - 201 / 16 - 253 / 65536)
 
 
 class Pose(NamedTuple):
@@ -42,12 +45,15 @@ class _Frame(NamedTuple):
     rotation: Any
 
 
-def pose(model: Model, qpos: jax.Array) -> Pose:
-    """Forward kinematics, as in `mj_kinematics`: places each body from its parent and its joints."""
+def pose(model: Model, qpos: jax.Array, fine: jax.Array | None = None) -> Pose:
+    """Forward kinematics, as in `mj_kinematics`: places each body from its parent and its joints.
+
+    With `fine`, the remainder of `qpos`, distances between trees keep their digits far from the origin.
+    """
     bodies, frames, axes, mounts = model.bodies, [_Frame(_ZERO, _ZERO, _IDENTITY)], [], []
     for body in range(1, len(bodies.parent)):
         if is_root := bodies.parent[body] == 0:
-            frame = _Frame(bodies.position[body], _ZERO, bodies.rotation[body])
+            frame = _Frame(bodies.position[body], bodies.remainder[body], bodies.rotation[body])
         else:
             origin, position, rotation = frames[bodies.parent[body]]
             frame = _Frame(
@@ -59,7 +65,9 @@ def pose(model: Model, qpos: jax.Array) -> Pose:
             is_root = is_root and joint.kind == "slide"
             mount, (frame, moved) = frame, _JOINTS[joint.kind](joint, frame, qpos, model.qpos0)
             mounts.append(frame._replace(rotation=_IDENTITY) if joint.kind == "free" else mount)
-            if is_root:
+            if fine is not None and (is_root or joint.kind == "free"):
+                frame, moved = _finely(joint, mount, frame, moved, qpos, model.qpos0, fine)
+            elif is_root:
                 frame = _Frame(frame.origin + frame.position, _ZERO, frame.rotation)
             axes.append(moved)
         frames.append(frame)
@@ -159,16 +167,31 @@ def point_acceleration(moving: Motion, bodies: np.ndarray, points: jax.Array) ->
     return linear + jnp.cross(velocity[..., :3], velocity[..., 3:])
 
 
-def advance(model: Model, qpos: jax.Array, displacement: jax.Array) -> jax.Array:
-    """`qpos` moved by a velocity times a time."""
-    parts, position, dof = [], 0, 0
+def advance(
+    model: Model, qpos: jax.Array, fine: jax.Array, displacement: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """`qpos` and its remainder, moved by a velocity times a time."""
+    parts, dof = [], 0
     for joint in model.joints:
         if joint.kind in ("free", "ball"):
-            quaternion, turn = (start + 3 * (joint.kind == "free") for start in (joint.qpos, joint.dof))
-            parts.append(qpos[position:quaternion] + displacement[dof:turn])
-            position, dof = quaternion + 4, turn + 3
-            parts.append(spatial.quaternion_turned(qpos[quaternion:position], displacement[turn:dof]))
-    return jnp.concatenate([*parts, qpos[position:] + displacement[dof:]])
+            at, turn = (start + 3 * (joint.kind == "free") for start in (joint.qpos, joint.dof))
+            parts.append(displacement[dof:turn])
+            dof = turn + 3
+            parts.append(spatial.quaternion_change(qpos[at : at + 4], displacement[turn:dof]))
+    return remainders.add(qpos, fine, jnp.concatenate([*parts, displacement[dof:]]))
+
+
+def unwound(model: Model, qpos: jax.Array, fine: jax.Array) -> jax.Array:
+    """The same pose, with each wheel's whole turns taken off its angle, and its remainder put in."""
+    limited = {joint.qpos for joint in model.limits.joints}
+    wheels = np.array([x.qpos for x in model.joints if x.kind == "hinge" and x.qpos not in limited], np.int32)
+    if not wheels.size:
+        return qpos
+    angle = qpos[wheels]
+    count = jax.lax.round(angle * (1 / sum(_TWO_TURNS)), jax.lax.RoundingMethod.TO_NEAREST_EVEN)
+    for part in _TWO_TURNS:
+        angle -= count * part
+    return qpos.at[wheels].set(angle + fine[wheels])
 
 
 def displacement_rate(model: Model, displacement: jax.Array, qvel: jax.Array) -> jax.Array:
@@ -203,6 +226,27 @@ def subtree_sums(model: Model, values: jax.Array) -> jax.Array:
         if parent:
             totals[parent] = totals[parent] + totals[body]
     return jnp.stack(totals)
+
+
+def _finely(
+    joint: Joint,
+    mount: _Frame,
+    frame: _Frame,
+    axes: jax.Array,
+    qpos: jax.Array,
+    qpos0: np.ndarray,
+    fine: jax.Array,
+) -> tuple[_Frame, jax.Array]:
+    """A root's frame and axes after a joint that moves its origin, with what that lacks as its position."""
+    if joint.kind == "free":
+        rest = fine[joint.qpos : joint.qpos + 3]
+        return frame._replace(position=rest), spatial.motion_at(-rest, axes)
+    axis, (slid, lost) = (
+        axes[0, 3:],
+        remainders.exact_sum(qpos[joint.qpos], -jnp.asarray(qpos0[joint.qpos], qpos.dtype)),
+    )
+    origin, rest = remainders.exact_sum(jnp.asarray(mount.origin, qpos.dtype), axis * slid)
+    return _Frame(origin, mount.position + rest + axis * (lost + fine[joint.qpos]), frame.rotation), axes
 
 
 def _free(joint: Joint, frame: _Frame, qpos: jax.Array, qpos0: np.ndarray) -> tuple[_Frame, jax.Array]:

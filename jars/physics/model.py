@@ -14,11 +14,13 @@ import numpy as np
 from jars import precision
 from jars.physics import (
     actuators,
+    cap_table,
     conditioning,
     equality_table,
     pairs,
     sensor_table,
     softness,
+    stance,
     support,
     tendon_table,
 )
@@ -39,7 +41,8 @@ class Options(NamedTuple):
     impratio: float
     stiffness_ratio: float  # for this and the next, see `conditioning`
     least_compliance: float
-    iterations: int | None = None  # see `capped`; None solves to convergence
+    minds_place: bool  # whether anything depends on the last digits of where a tree is
+    cap: cap_table.Cap | None  # None solves to convergence
 
 
 class Bodies(NamedTuple):
@@ -52,6 +55,7 @@ class Bodies(NamedTuple):
     lightening: np.ndarray  # [nbody], `gravcomp`: the share of its weight that is taken off
     mocap: np.ndarray  # [nmocap], the bodies that `Data` places
     position: Any  # [nbody, 3], in the parent's frame
+    remainder: np.ndarray  # [nbody, 3], what a root's position lacks, far from the origin
     quaternion: Any  # [nbody, 4]
     rotation: Any  # [nbody, 3, 3], the same as a matrix
     centre: Any  # [nbody, 3], of mass, in the body's frame
@@ -113,6 +117,7 @@ class Geoms(NamedTuple):
     position: np.ndarray  # [ngeom, 3]
     rotation: np.ndarray  # [ngeom, 3, 3]; its last column is a capsule's axis, or a plane's normal
     size: np.ndarray  # [ngeom, 3]
+    remainder: np.ndarray  # [ngeom, 3], what the position of a geom of the world lacks, far from the origin
 
 
 class Sites(NamedTuple):
@@ -181,6 +186,7 @@ def read(model: mujoco.MjModel, dropped: Container[tuple[int, int]] = ()) -> Mod
             clean(model.geom_pos),
             _matrices(model.geom_quat),
             clean(model.geom_size),
+            _lost(model.geom_pos, model.geom_bodyid == 0),
         ),
         Sites(model.site_bodyid.copy(), clean(model.site_pos), _matrices(model.site_quat)),
         contacts,
@@ -203,7 +209,26 @@ def _options(model: mujoco.MjModel, stiffness_ratio: float, least_compliance: fl
         float(options.impratio),
         stiffness_ratio,
         least_compliance,
+        _minds_place(model),
+        cap_table.read(model),
     )
+
+
+def _minds_place(model: mujoco.MjModel) -> bool:
+    """False for one robot on a level floor near the origin, whose kernel is then spared the work."""
+    data = mujoco.MjData(model)
+    mujoco.mj_kinematics(model, data)
+    scenery = ~stance.moves(model)[model.geom_bodyid] & stance.solid(model)
+    is_level = (model.geom_type == mujoco.mjtGeom.mjGEOM_PLANE) & (data.geom_xmat[:, 8] == 1)
+    is_floor = is_level & (np.abs(data.geom_xpos[:, 2]) <= 1)
+    ties = model.neq, model.nmocap, np.any(model.wrap_type == mujoco.mjtWrap.mjWRAP_SITE)
+    references = np.any(model.sensor_refid >= 0), np.any(model.actuator_trnid[:, 1] >= 0)
+    return bool(model.ntree > 1 or np.any(scenery & ~is_floor) or any(ties) or any(references))
+
+
+def _lost(positions: np.ndarray, in_the_world: np.ndarray) -> np.ndarray:
+    """What float32 drops of places in the world. Near the origin that is no more than any other rounding."""
+    return np.float32((positions - np.float32(positions)) * (np.abs(positions) > 4) * in_the_world[:, None])
 
 
 def _has_passive_forces(model: mujoco.MjModel) -> bool:
@@ -226,6 +251,7 @@ def _bodies(model: mujoco.MjModel) -> Bodies:
         clean(model.body_gravcomp * _has_passive_forces(model)),
         np.flatnonzero(model.body_mocapid >= 0),
         clean(model.body_pos),
+        _lost(model.body_pos, (model.body_parentid == 0) & (model.body_mocapid < 0)),
         clean(model.body_quat),
         _matrices(model.body_quat),
         clean(model.body_ipos),

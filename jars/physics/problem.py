@@ -3,6 +3,7 @@
 from typing import NamedTuple
 
 import jax
+import jax.numpy as jnp
 
 from jars.physics import (
     actuators,
@@ -37,15 +38,17 @@ class Problem(NamedTuple):
     slopes: implicit.Slopes
 
 
-def assemble(model: Model, qpos: jax.Array, qvel: jax.Array) -> Problem:
-    """Everything that depends on a state's positions and velocities alone."""
+def assemble(model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array | None = None) -> Problem:
+    """Everything that depends on a state's positions and velocities alone. `fine` is `qpos`' remainder."""
     with jax.named_scope("kinematics"):
-        where = kinematics.pose(model, qpos)
+        fine = jnp.zeros_like(qpos) if fine is None else fine
+        posed = kinematics.unwound(model, qpos, fine)
+        where = kinematics.pose(model, posed, fine if model.options.minds_place else None)
         moving = kinematics.motion(model, where, qvel)
         paths = tendons.paths(model, where, qpos)
         arms = transmissions.arms(model, where, paths, qpos) if model.actuators.varying else None
     with jax.named_scope("inertia"):
-        mass, force = rigid.mass_and_force(model, qpos, qvel)
+        mass, force = rigid.mass_and_force(model, posed, qvel)
         if model.tendons.armature.any():
             mass += tendons.mass_matrix(model, paths)
     with jax.named_scope("forces"):
@@ -67,7 +70,8 @@ def assemble(model: Model, qpos: jax.Array, qvel: jax.Array) -> Problem:
         limits = constraints.limits(model, qpos, qvel)
         pulls = tendons.limits(model, paths, qvel) + tendons.dry_friction(model, paths, qvel)
         pulls += equalities.of_tendons(model, paths, qvel)
-        holds = [equalities.hold(model, link, where, moving, qpos, qvel) for link in model.links]
-        groups += limits + constraints.dry_friction(model, qvel) + equalities.of_joints(model, qpos, qvel)
+        holds = [equalities.hold(model, link, where, moving, posed, qvel) for link in model.links]
+        groups += limits + constraints.dry_friction(model, qvel)
+        groups += equalities.of_joints(model, qpos, qvel, fine)
         groups += [pull.group for pull in pulls] + [hold.group for hold in holds]
     return Problem(where, mass, force, contacts, groups, limits, pulls, holds, paths, arms, slopes)

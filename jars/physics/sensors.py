@@ -91,7 +91,7 @@ class _World:
 
     def _of_limit(self, kind: str, target: int) -> jax.Array:
         """A limit's distance beyond its margin, its velocity or its force, or 0 while it is not active."""
-        of_joint, (qpos, qvel, _, qacc, _) = kind.startswith("joint"), self.stage
+        of_joint, (qpos, qvel, _, _, qacc, _) = kind.startswith("joint"), self.stage
         limits = self.model.limits if of_joint else self.model.tendons.limits
         joints = self.model.limits.joints
         owners = [joint.dof for joint in joints] if of_joint else list(self.model.tendons.limits.tendons)
@@ -151,7 +151,8 @@ class _World:
         return point, kinematics.frame_rotation(self.where, frame), *jnp.split(velocity, 2)
 
     def _quaternion(self, frame: Frame) -> jax.Array:
-        return kinematics.frame_quaternion(self.model, self.stage.qpos, frame)
+        qpos = kinematics.unwound(self.model, self.stage.qpos, self.stage.fine)
+        return kinematics.frame_quaternion(self.model, qpos, frame)
 
     @functools.cached_property
     def _acceleration(self) -> jax.Array:

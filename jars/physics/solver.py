@@ -21,7 +21,7 @@ from jars.types import PyTree
 
 # Whole steps leap over the narrow range in which a joint sticks, and seldom suit a cone at all.
 _WHOLE_STEPS = {Row: 4, Friction: 2, Cone: 0}
-_MOST_ITERATIONS = 30
+_MOST_ITERATIONS = 100  # as in MuJoCo, by default
 # More contacts between limbs than this take a dense solve.
 _FEW = 4
 _STALLED, _ROUNDINGS = 8, 200
@@ -54,7 +54,7 @@ def solve(
             noise = _ROUNDINGS * jnp.finfo(qacc.dtype).eps * jnp.abs(qacc).max()
             is_stalled = (count >= _STALLED) & jnp.all(jnp.abs(target - qacc) <= noise)
             forgotten = varying.like(recall.blank(), memory)
-            return search(mass, force, groups, qacc, target, longest), forgotten, count + 1, ~is_stalled
+            return _search(mass, force, groups, qacc, target, longest), forgotten, count + 1, ~is_stalled
 
         return jax.lax.cond(
             wrong & (count >= whole_steps), searched, lambda: (target, memory, count + 1, wrong)
@@ -148,7 +148,7 @@ def _quadratic(total: PyTree, groups: list[Group], qacc: jax.Array, memory: jax.
     return total
 
 
-def search(
+def _search(
     mass: jax.Array, force: jax.Array, groups: list[Group], qacc: jax.Array, target: jax.Array, longest: float
 ) -> jax.Array:
     """The lowest point within `longest` times the way to `target`, by Newton's method inside a bracket."""
@@ -159,7 +159,7 @@ def search(
         isinstance(x.rows, Row) and x.active.ndim for x in groups
     )
     if is_narrow:
-        groups, line = [_in_plane(group, qacc, step) for group in groups], tuple(jnp.eye(2, dtype=qacc.dtype))
+        groups, line = [in_plane(group, qacc, step) for group in groups], tuple(jnp.eye(2, dtype=qacc.dtype))
 
     def refine(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         low, length, high, count, _ = carry
@@ -182,7 +182,7 @@ def search(
     return qacc + jax.lax.while_loop(lambda now: now[4], refine, start)[1] * step
 
 
-def _in_plane(group: Group, *axes: jax.Array) -> Group:
+def in_plane(group: Group, *axes: jax.Array) -> Group:
     """The same rows with two joints, whose accelerations are `axes`. A long search is then cheap."""
     jacobian = active.map_active(
         lambda axes, x: x @ axes, jnp.stack(axes, 1), group.rows.jacobian, group.active

@@ -86,11 +86,15 @@ def conjugate(quaternion: jax.Array) -> jax.Array:
     return quaternion * np.array([1, -1, -1, -1], np.float32)
 
 
-def quaternion_turned(quaternion: jax.Array, rotation: jax.Array) -> jax.Array:
-    """The normalized quaternion after a turn by a rotation vector in its own frame."""
-    axis, angle = unit(rotation)
+def quaternion_change(quaternion: jax.Array, rotation: jax.Array) -> jax.Array:
+    """What to add to a quaternion to normalize it and turn it by a rotation vector in its own frame.
+
+    A slow turn keeps its digits: the first entry of the step cancels, but that only changes the length.
+    """
+    (axis, angle), (direction, length) = unit(rotation), unit(quaternion)
     step = jnp.concatenate([jnp.cos(angle / 2)[None], jnp.sin(angle / 2) * axis])
-    return quaternion_product(unit(quaternion)[0], _near_zero(step, angle, jnp.append(1, rotation / 2)))
+    step = _near_zero(step, angle, jnp.append(1, rotation / 2))
+    return quaternion_product(direction, jnp.append(step[0] - length, step[1:]))
 
 
 def _near_zero(value: jax.Array, length: jax.Array, first_order: jax.Array) -> jax.Array:

@@ -16,15 +16,12 @@ from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
 from jars.envs.robot import engines
-from jars.physics import capped, dynamics, exchange, interface
+from jars.physics import dynamics, exchange, interface
 from jars.physics.data import Data
 
 
 class _Native(interface.Model):
     impl = types.SimpleNamespace(value="jars")
-
-    def _read(self) -> Any:
-        return capped.following(super()._read(), self._model)
 
 
 class _OnHost(interface.Model):

@@ -85,7 +85,7 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
         return read(mjx.forward(model, written(qpos=qpos, qvel=qvel)))
 
     def step(data: Data, ctrl: jax.Array) -> Data:
-        start = written(**_state(data), ctrl=ctrl)
+        start = written(**_state(data._replace(remainder=None)), ctrl=ctrl)
         end, _ = jax.lax.scan(lambda now, _: (mjx.step(model, now), None), start, length=steps)
         return read(mjx.rne_postconstraint(model, end))
 
@@ -93,7 +93,7 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
 
 
 class Host:
-    """MuJoCo C, through one callback for a whole batch. Between steps the state is held in float32."""
+    """MuJoCo C, through one callback for a whole batch. Between steps the state is float32 and remainders."""
 
     def __init__(self, model: mujoco.MjModel) -> None:
         sleeps = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
@@ -158,4 +158,4 @@ def lacking_sensors(physics: str, model: mujoco.MjModel, *, travels: bool = Fals
 
 
 def _state(data: Data) -> dict[str, jax.Array]:
-    return {name: getattr(data, name) for name in exchange.STATE}
+    return {name: x for name in exchange.STATE if (x := getattr(data, name)) is not None}

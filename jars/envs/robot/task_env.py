@@ -15,7 +15,7 @@ from jars.envs.robot.travel import Travel
 from jars.envs.spec import WIDEST_IN_A_KERNEL
 from jars.errors import JarsError
 from jars.kernels import one_lane
-from jars.physics import capped, naming, stance
+from jars.physics import naming, remainders, stance
 from jars.physics import randomize as randomization
 from jars.physics import simplify as simplification
 from jars.physics.data import Data
@@ -39,11 +39,15 @@ class World(NamedTuple):
     key: jax.Array  # [2] uint32
     waiting: jax.Array | None  # [longest delay, nu], the controls on their way, newest first
     delay: jax.Array | None  # [] int32
+    offset_remainder: jax.Array  # [travel], the digits that `offset` lacks
 
     @property
     def qpos(self) -> jax.Array:
         """In world coordinates."""
-        return self.data.qpos.at[..., : self.offset.shape[-1]].add(self.offset)
+        axes = self.offset.shape[-1]
+        return self.data.qpos.at[..., :axes].set(
+            self.data.qpos[..., :axes] + self.offset_remainder + self.offset
+        )
 
     @property
     def qvel(self) -> jax.Array:
@@ -111,7 +115,6 @@ class TaskEnv:
         randomization.check(model, self._ranges)
         if physics == "native":
             self._model = randomization.at_its_stiffest(simplification.read(model, simplify), self._ranges)
-            self._model = capped.following(self._model, model) if follows_cap else self._model
             self._engine = engines.native(self._model, task.frame_skip)
         elif physics == "mujoco":
             self._host = engines.Host(model)
@@ -195,7 +198,9 @@ class TaskEnv:
         data = data._replace(act=data.act + self._rest.act, ctrl=data.ctrl + self._rest.ctrl)
         data = self._travel.with_scenery_moved(naming.named(data, self._names), qpos[:travel])
         own_key = _folded(np.zeros(2, np.uint32) if key is None else key, _OWN_STREAM)
-        world = World(data, qpos[:travel], variation, None, own_key, None, None)
+        world = World(
+            data, qpos[:travel], variation, None, own_key, None, None, jnp.zeros(travel, qpos.dtype)
+        )
         if self.task.initial_state:
             world = self._with_state(world, self.task.initial_state(_seen(world, "initial_state")))
         least, most = self.task.delays()
@@ -207,14 +212,15 @@ class TaskEnv:
 
     @jax.default_matmul_precision("highest")
     def _advance(self, world: World, action: jax.Array) -> tuple[World, jax.Array, jax.Array]:
-        task, (data, offset) = self.task, self._travel.recentred(world.data, world.offset)
-        before = world._replace(data=data, offset=offset)
+        task = self.task
+        data, offset, fine = self._travel.recentred(world.data, world.offset, world.offset_remainder)
+        before = world._replace(data=data, offset=offset, offset_remainder=fine)
         ctrl, waiting = self._control(before, action) if task.control else action, world.waiting
         if waiting is not None and world.delay is not None:
             line = jnp.concatenate([ctrl[None], waiting])
             ctrl, waiting = jax.lax.select_n(world.delay, *line), line[:-1]
         if task.push:
-            data = data._replace(qvel=data.qvel + jnp.float32(task.push(_seen(before, "push"))))
+            data = _pushed(data, jnp.float32(task.push(_seen(before, "push"))))
         data = naming.named(
             self._simulate(self._engine_for(world.variation), data, ctrl, action), self._names
         )
@@ -265,6 +271,12 @@ def _at_rest(model: Any, keyframe: str | None) -> _Rest:
     mocap = model.body_mocapid >= 0
     model.body_pos[mocap], model.body_quat[mocap] = data.mocap_pos, data.mocap_quat
     return _Rest(*(getattr(data, name).astype(np.float32) for name in _Rest._fields))
+
+
+def _pushed(data: Data, change: jax.Array) -> Data:
+    fine = remainders.of(data)
+    qvel, lost = remainders.add(data.qvel, fine.qvel, change)
+    return remainders.attached(data._replace(qvel=qvel), fine._replace(qvel=lost))
 
 
 def _seen(world: World, use: str) -> Data:

@@ -6,7 +6,7 @@ import mujoco
 import numpy as np
 
 from jars.errors import JarsError
-from jars.physics import stance, support
+from jars.physics import remainders, stance, support
 from jars.physics.data import Data
 
 
@@ -31,11 +31,13 @@ class Travel:
             & (np.arange(3) < axes),
         }
 
-    def recentred(self, data: Data, offset: jax.Array) -> tuple[Data, jax.Array]:
-        """The same state, measured from where the robot now is."""
+    def recentred(self, data: Data, offset: jax.Array, fine: jax.Array) -> tuple[Data, jax.Array, jax.Array]:
+        """The same state, measured from where the robot now is, and that place with its remainder."""
         moved = data.qpos[: self._axes]
         positions = {name: getattr(data, name) - self._in_space(moved) for name in self._scenery}
-        return data._replace(qpos=data.qpos.at[: self._axes].set(0.0), **positions), offset + moved
+        return data._replace(qpos=data.qpos.at[: self._axes].set(0.0), **positions), *remainders.add(
+            offset, fine, moved
+        )
 
     def with_scenery_moved(self, data: Data, offset: jax.Array) -> Data:
         """Measures fixed bodies and sites from `offset`. An engine leaves them where the model has them."""
