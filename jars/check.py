@@ -12,11 +12,13 @@ from jars.errors import JarsError
 from jars.runs import agreement
 from jars.settings import values
 
+_SOLVERS = ("PGS", "CG", "Newton")
+
 
 @command
 def main(argv: Sequence[str] | None = None) -> int:
     """Runs `jars check`, and returns 0 if the model agrees, 1 if it does not, and 2 if it is refused."""
-    parser = Parser(prog="jars check", description="Holds one step of a model against converged MuJoCo C.")
+    parser = Parser(prog="jars check", description="Holds one step of a model against MuJoCo C.")
     add = parser.add_argument
     add("model", metavar="MODEL", help="an MJCF, URDF or MJB file")
     add("--physics", choices=("native", "mjx"), type=str.lower, default="native", help="default: native")
@@ -35,10 +37,22 @@ def main(argv: Sequence[str] | None = None) -> int:
     verdict = "agrees" if agrees else "DIFFERS"
     say(f"{arguments.model} on {arguments.physics} physics, in {precision}: {verdict}")
     say(
-        f"One step from {arguments.states:,} states with {found.contacts:.1f} contacts on average: "
-        f"{agreement.SHARE:.0%} within {found.typical:.0e}, and the worst {found.errors.max():.0e}. "
-        f"The bar is {agreement.BAR:.0e}."
+        f"The change in one step, from {arguments.states:,} states with {found.contacts:.1f} contacts on "
+        f"average: {agreement.SHARE:.0%} within {found.typical:.0e} of its size, and the worst "
+        f"{found.errors.max():.0e}. The bar is {agreement.BAR:.0e}."
     )
+    if found.ties:
+        say(
+            f"In {found.ties:,} states the difference is only a tie, as between contacts, and does not "
+            "count: MuJoCo's own answers from starts within rounding lie on both sides of it."
+        )
+    if found.stopped_short:
+        options = model.opt
+        say(
+            f"In {found.stopped_short:,} states jars has the converged answer, and MuJoCo's "
+            f"{_SOLVERS[options.solver]} solver stops short of it, at iterations={options.iterations} or "
+            f"tolerance={options.tolerance:g}. Use --physics mujoco, or let the model's solver converge."
+        )
     if found.sensor_errors is not None:
         typical = np.quantile(found.sensor_errors, agreement.SHARE, method="lower")
         say(f"Sensors: {agreement.SHARE:.0%} within {typical:.0e}.")
@@ -50,8 +64,6 @@ def main(argv: Sequence[str] | None = None) -> int:
         )
     if found.unsolved:
         say(f"The solver reached its cap in {found.unsolved:,} states.")
-    if arguments.physics == "native" and model.opt.iterations < 20:
-        say(f"The model caps MuJoCo's solver at {model.opt.iterations} iterations, and jars does not.")
     return 0 if agrees else 1
 
 

@@ -11,12 +11,12 @@ import jax
 import jax.numpy as jnp
 
 from jars import varying
-from jars.physics import solver
-from jars.physics.constraints import Group, add_over
+from jars.physics import active
+from jars.physics.constraints import Group, Row, add_over
 from jars.types import PyTree
 
-# A point is the lowest if Newton's step from it is within this many roundings of its length.
-_ROUNDINGS = 64
+# A point is the lowest if its slope is within this many roundings of the terms that cancel in it.
+_ROUNDINGS = 16
 
 
 class _Point(NamedTuple):
@@ -36,16 +36,15 @@ class _Line(NamedTuple):
 
     slope: jax.Array  # this and the next are without the constraints
     curvature: jax.Array
-    groups: list[Group]  # whose two joints are the start and the step
+    groups: list[Group]  # whose one joint is the share of the step that is taken
 
     def at(self, length: jax.Array, source: jax.Array) -> _Point:
         """One evaluation."""
 
         def of_row(length: jax.Array, row: PyTree) -> jax.Array:
-            start, step = jnp.eye(2, dtype=length.dtype)
-            here = start + length * step
-            rise = row.cost(jax.lax.stop_gradient(here)) - row.cost(start)
-            return jnp.append(jax.lax.stop_gradient(rise), row.derivatives(here, step))
+            here = length[None]
+            rise = jax.lax.stop_gradient(row.cost(here) - row.cost(jnp.zeros_like(here)))
+            return jnp.append(rise, row.derivatives(here, jnp.ones_like(here)))
 
         slope = self.slope + length * self.curvature
         smooth = jnp.stack([length * (self.slope + slope) / 2, slope, self.curvature])
@@ -66,15 +65,27 @@ def length(
 ) -> jax.Array:
     """What share of `step` to take from `qacc`. A slope within `flat` ends it, as `most` evaluations do."""
     push = mass @ step
-    line = _Line(push @ qacc - force @ step, push @ step, [solver.in_plane(x, qacc, step) for x in groups])
+    line = _Line(push @ qacc - force @ step, push @ step, [_on_line(x, qacc, step) for x in groups])
     return _length(line, flat, most)
+
+
+def _on_line(group: Group, qacc: jax.Array, step: jax.Array) -> Group:
+    """The same rows along a step. Its start is taken off once, so every evaluation has the same rounding."""
+
+    def of_row(line: PyTree, row: PyTree) -> PyTree:
+        reached = row.along_edges(line[0]) if isinstance(row, Row) else row.jacobian @ line[0]
+        return row.jacobian @ line[1][:, None], row.reference - reached.reshape(row.reference.shape)
+
+    jacobian, reference = active.map_active(of_row, (qacc, step), group.rows, group.active)
+    return group._replace(rows=group.rows._replace(jacobian=jacobian, reference=reference))
 
 
 def _search(line: _Line, flat: jax.Array, most: int) -> _Point:
     noise = _ROUNDINGS * jnp.finfo(flat.dtype).eps
 
     def is_lowest(point: _Point) -> jax.Array:
-        return ~(jnp.abs(point.slope) > jnp.maximum(flat, noise * point.curvature * jnp.abs(point.length)))
+        size = jnp.abs(line.slope) + point.curvature * jnp.abs(point.length)
+        return ~(jnp.abs(point.slope) > jnp.maximum(flat, noise * size))
 
     def is_one_sided(carry: PyTree) -> jax.Array:
         before, point, count = carry

@@ -159,7 +159,7 @@ def _search(
         isinstance(x.rows, Row) and x.active.ndim for x in groups
     )
     if is_narrow:
-        groups, line = [in_plane(group, qacc, step) for group in groups], tuple(jnp.eye(2, dtype=qacc.dtype))
+        groups, line = [_in_plane(group, qacc, step) for group in groups], tuple(jnp.eye(2, dtype=qacc.dtype))
 
     def refine(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         low, length, high, count, _ = carry
@@ -182,7 +182,7 @@ def _search(
     return qacc + jax.lax.while_loop(lambda now: now[4], refine, start)[1] * step
 
 
-def in_plane(group: Group, *axes: jax.Array) -> Group:
+def _in_plane(group: Group, *axes: jax.Array) -> Group:
     """The same rows with two joints, whose accelerations are `axes`. A long search is then cheap."""
     jacobian = active.map_active(
         lambda axes, x: x @ axes, jnp.stack(axes, 1), group.rows.jacobian, group.active

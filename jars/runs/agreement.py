@@ -74,7 +74,9 @@ def measure(
         ends = [(getattr(data, name), getattr(remainders.of(data), name)) for name in _COMPARED]
         return ends, data.sensordata, data.unsolved, data.overflowed
 
-    ends, sensed, unsolved, overflowed = jax.device_get(jax.jit((lanes if constants else jax.vmap)(step))(before))
+    ends, sensed, unsolved, overflowed = jax.device_get(
+        jax.jit((lanes if constants else jax.vmap)(step))(before)
+    )
     ends = zip(*(np.float64(value) + rest for value, rest in ends), strict=True)
     ours = np.array([oracle.change(start, *end) for start, end in zip(starts, ends, strict=True)])
     sizes = _sizes(model, exact["change"], exact["floor"])
@@ -113,7 +115,9 @@ def _errors(ours: np.ndarray, exact: np.ndarray, sizes: np.ndarray) -> np.ndarra
     return np.nan_to_num(np.abs(ours - exact) / sizes, nan=np.inf, posinf=np.inf).max(-1)
 
 
-def _sensor_errors(model: mujoco.MjModel, physics: str, ours: np.ndarray, exact: np.ndarray) -> np.ndarray | None:
+def _sensor_errors(
+    model: mujoco.MjModel, physics: str, ours: np.ndarray, exact: np.ndarray
+) -> np.ndarray | None:
     known = ~np.isin(np.arange(model.nsensor), list(engines.lacking_sensors(physics, model)))
     if not (columns := np.repeat(known, model.sensor_dim)).any():
         return None
@@ -162,7 +166,9 @@ class _Oracle:
                 visits.append((start, found | {"floor": self._floor(start)}))
                 if len(visits) == count:
                     return visits
-        raise JarsError("MuJoCo itself blows up on this model under random controls, so there is nothing to compare")
+        raise JarsError(
+            "MuJoCo itself blows up on this model under random controls, so there is nothing to compare"
+        )
 
     def step(self, start: _State) -> _State:
         """The `change` that one step makes, and what MuJoCo found on the way."""
@@ -186,8 +192,13 @@ class _Oracle:
         changes = []
         for noise in random.uniform(-_ROUNDING, _ROUNDING, (_STARTS, 3, self._model.nv)):
             near = start | {"qpos": start["qpos"].astype(float)}
-            mujoco.mj_integratePos(self._model, near["qpos"], noise[0] * np.where(self._is_linear, self._size, 1), 1)
-            near |= {name: start[name] * (1 + x) for name, x in zip(("qvel", "qacc_warmstart"), noise[1:], strict=True)}
+            mujoco.mj_integratePos(
+                self._model, near["qpos"], noise[0] * np.where(self._is_linear, self._size, 1), 1
+            )
+            near |= {
+                name: start[name] * (1 + x)
+                for name, x in zip(("qvel", "qacc_warmstart"), noise[1:], strict=True)
+            }
             changes.append(self.step(near)["change"])
         return changes
 

@@ -22,7 +22,8 @@ from jars.physics.data import Data
 from jars.physics.randomize import Ranges, Variation
 from jars.types import Env, PyTree
 
-_OWN_STREAM = 0x7A5C
+_OWN_STREAM, _NEXT_EPISODE = 0x7A5C, 0x7A5D
+_FIRST = ("first_pipeline_state", "first_obs")
 _USES = (
     *("observation", "initial_state", "delay", "control", "push", "done", "outcomes"),
     *("next_state", "next_state, after", "reward", "reward, after"),
@@ -161,7 +162,8 @@ class TaskEnv:
         world, obs, reward, done = self._step(
             state.pipeline_state, _vector("the action", action, self.action_size)
         )
-        return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done)
+        info = self._with_fresh_start(state.info, world.key) if _FIRST[0] in state.info else state.info
+        return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done, info=info)
 
     def on_mujoco(self) -> Env:
         """The same task on MuJoCo C, with its model as it was written."""
@@ -171,6 +173,17 @@ class TaskEnv:
         """How often in this episode the solver has stopped at its cap, and a list of contacts filled."""
         data = state.pipeline_state.data
         return {"solver_capped": data.unsolved, "contacts_full": data.overflowed}
+
+    @jax.default_matmul_precision("highest")
+    def _with_fresh_start(self, info: dict[str, Any], key: jax.Array) -> dict[str, Any]:
+        """Brax's `AutoResetWrapper` starts each episode from a state in `info`. This gives it new draws."""
+        (first, seen), key = (info[name] for name in _FIRST), _folded(key, _NEXT_EPISODE)
+        fresh, kept = self._state_at(first.qpos, first.qvel, key, {}), (first._replace(key=key), seen)
+        # Another wrapper may have changed the observation. It must then still describe the state.
+        is_ours = _are_close(seen, self._observation(first))
+        if is_ours is not None:
+            kept = jax.tree.map(functools.partial(jnp.where, is_ours), fresh, kept)
+        return info | dict(zip(_FIRST, kept, strict=True))
 
     def _compiled(self, move: Callable[..., Any]) -> Callable[..., Any]:
         """`move` with the new world's observation as its second result, in a kernel as far as that pays."""
@@ -271,6 +284,18 @@ def _at_rest(model: Any, keyframe: str | None) -> _Rest:
     mocap = model.body_mocapid >= 0
     model.body_pos[mocap], model.body_quat[mocap] = data.mocap_pos, data.mocap_quat
     return _Rest(*(getattr(data, name).astype(np.float32) for name in _Rest._fields))
+
+
+def _are_close(a: PyTree, b: PyTree) -> jax.Array | None:
+    """Whether two observations differ by rounding alone, or None if they differ in form."""
+    pairs = list(zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=False))
+    if jax.tree.structure(a) != jax.tree.structure(b) or any(jnp.shape(x) != jnp.shape(y) for x, y in pairs):
+        return None
+    x, y = (
+        jnp.hstack([jnp.ravel(leaf).astype(jnp.float32) for leaf in side])
+        for side in zip(*pairs, strict=True)
+    )
+    return jnp.abs(x - y).max() <= 1e-4 * jnp.abs(y).max()
 
 
 def _pushed(data: Data, change: jax.Array) -> Data:
