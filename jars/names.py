@@ -12,7 +12,7 @@ from jars.envs import task_options as option_forms
 from jars.envs.robot.task import Task
 from jars.envs.spec import Amended
 from jars.envs.user_code import SUITES
-from jars.errors import JarsError, letters, unknown, warn
+from jars.errors import JarsError, NotSimulated, letters, unknown, warn
 from jars.types import Env
 
 GYMNASIUM_TASKS = (
@@ -34,18 +34,16 @@ _MOST_BITS = 1000
 
 MUJOCO_PHYSICS = ("native", "mjx", "mujoco")
 BRAX_PHYSICS = ("spring", "positional", "generalized")
-# To a suite "native" means its own physics, so for Playground's tasks ours needs another name.
-OURS = "jars"
-PHYSICS = (*MUJOCO_PHYSICS, *BRAX_PHYSICS, OURS)
+PHYSICS = (*MUJOCO_PHYSICS, *BRAX_PHYSICS)
 
-# What a suite takes besides the default, which there means "your own".
-_SUITE_PHYSICS = {"brax": (*BRAX_PHYSICS, "mjx"), "playground": (OURS, "mjx", "mujoco")}
+# What each suite can run on, with its default first. The other suites have no choice.
+_SUITE_PHYSICS = {"brax": ("generalized", "spring", "positional", "mjx"), "playground": MUJOCO_PHYSICS}
 
 
 def make(
     task: str | os.PathLike[str] | Task | Env,
     *,
-    physics: str = "native",
+    physics: str | None = None,
     lanes: bool = True,
     randomize: Mapping[str, tuple[float, float]] | None = None,
     simplify: str | Sequence[str] = (),
@@ -59,9 +57,8 @@ def make(
             "gymnax:NAME", "brax:NAME", "playground:NAME" or "pgx:NAME"; your own `Task`, environment or
             game, which is checked; or its name as "module:Class" or "file.py:Class", which runs that
             code. A game is played against the random opponent.
-        physics: "native", "mjx" or "mujoco" run the same task. "spring", "positional" and
-            "generalized" run Brax's own environment of that name. A Playground task runs on MJX, unless
-            this is "jars", for the native physics, or "mujoco".
+        physics: "native" is jars' own, and the default for all that it can simulate. "mjx" and "mujoco"
+            run the same task. "spring", "positional" and "generalized" run Brax's environment of that name.
         lanes: False runs batches by plain `vmap`, as a TPU does.
         randomize: for properties of the model, a range that each episode draws from anew. Native physics
             and "mujoco" only.
@@ -70,18 +67,26 @@ def make(
         task_options: Gymnasium's keyword arguments for its tasks and for "gym:ID", such as
             `ctrl_cost_weight`; the arguments of your own class; or a walking robot's, as in docs/walking.md.
     """
-    physics = physics_name(physics)
+    chosen = physics and physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
     changes = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
     if not isinstance(task, str):
         _refuse_options(type(task).__name__, task_options)
-        return _environment(task, None, physics, lanes, changes, {})
+        return _environment(task, None, chosen, lanes, changes, {})
 
     task = task_name(task)
+    physics = chosen or default_physics(task)
     check_pair(task, physics)
     task_options = lasting_options(task, task_options)
     found = _definition(task, physics, task_options)
-    env = _environment(found, task, physics, lanes, changes, task_options)
+    try:
+        env = _environment(found, task, physics, lanes, changes, task_options)
+    except NotSimulated as error:
+        # Playground's tasks are published on MJX, so there they are just as right.
+        if chosen or family(task) != "playground":
+            raise
+        warn(f"{task} runs on MJX, for {str(error).partition('; use')[0]}")
+        env = _environment(found, task, physics := "mjx", lanes, changes, task_options)
     origin.mark(env, task, physics, simplify, task_options)
     return env
 
@@ -110,7 +115,7 @@ def lasting_options(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _definition(task: str, physics: str, options: Mapping[str, Any]) -> Any:
+def _definition(task: str, physics: str | None, options: Mapping[str, Any]) -> Any:
     """A `Task`, a user's own object, or else the name of something to adapt."""
     if walks(task):
         from jars.envs.walking.robots import walk
@@ -126,8 +131,14 @@ def _definition(task: str, physics: str, options: Mapping[str, Any]) -> Any:
 
 
 def _environment(
-    found: Any, task: str | None, physics: str, lanes: bool, changes: dict[str, Any], options: dict[str, Any]
+    found: Any,
+    task: str | None,
+    chosen: str | None,
+    lanes: bool,
+    changes: dict[str, Any],
+    options: dict[str, Any],
 ) -> Env:
+    physics = chosen or "native"
     for name, engines in (("randomize", ("native", "mujoco")), ("simplify", ("native",))):
         if name in changes and not (isinstance(found, Task) and physics in engines):
             raise JarsError(
@@ -212,10 +223,10 @@ def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> E
     if suite == "playground":
         from jars.envs.adapters.playground import playground_env
 
-        return playground_env(name, "mjx" if physics == "native" else physics, lanes=lanes)
+        return playground_env(name, physics, lanes=lanes)
     from jars.envs.adapters.brax import brax_env
 
-    return brax_env(name or task, "generalized" if physics == "native" else physics, lanes=lanes)
+    return brax_env(name or task, physics, lanes=lanes)
 
 
 def built_in(name: str, options: Mapping[str, Any] | None = None) -> Task:
@@ -289,28 +300,31 @@ def runs_code(task: str) -> bool:
 
 def physics_name(typed: str) -> str:
     """The usual spelling of a physics, or an error with the nearest names."""
-    if str(typed).strip().lower() not in PHYSICS:
+    spellings = {name: name for name in PHYSICS} | {"jars": "native"}
+    if (name := spellings.get(str(typed).strip().lower())) is None:
         raise unknown("physics", typed, PHYSICS)
-    return typed.strip().lower()
+    return name
 
 
-def physics_of_flag(task: str, typed: str, stored: str | None) -> str:
-    """What `--physics` means. For Playground "native" is ours, but a run that stored it ran on MJX."""
-    physics = physics_name(typed)
-    return OURS if (family(task), physics) == ("playground", "native") and stored != physics else physics
+def default_physics(task: str) -> str | None:
+    """None for a suite whose environments bring their own."""
+    suite = family(task)
+    return _SUITE_PHYSICS.get(suite, [None])[0] if suite in SUITES else "native"
 
 
-def check_pair(task: str, physics: str) -> None:
+def check_pair(task: str, physics: str | None) -> None:
     """Refuses a task that this physics does not have."""
     if physics in BRAX_PHYSICS and task in V4_TASKS + PAPER_TASKS:
         raise JarsError(f"Brax has no {task}; use {task.partition('-')[0]}, or native physics")
     if task == "swimmer" and physics in ("spring", "positional"):
         raise JarsError(f"Brax has no swimmer on {physics} physics; use native physics")
     suite = family(task)
-    if physics == OURS and suite != "playground":
-        raise JarsError(f"the physics {OURS} is for playground:NAME; for {task}, leave physics out")
-    if suite in SUITES + OTHER_TASKS and physics not in ("native", *_SUITE_PHYSICS.get(suite, ())):
+    if physics is None or physics == default_physics(task) or suite not in SUITES + OTHER_TASKS:
+        return
+    if suite not in _SUITE_PHYSICS:
         raise _has_its_own_physics(task, physics)
+    if physics not in _SUITE_PHYSICS[suite]:
+        raise JarsError(f"{task} runs on {', '.join(_SUITE_PHYSICS[suite])} physics, and not on {physics}")
 
 
 def _has_its_own_physics(task: str, physics: str) -> JarsError:

@@ -54,7 +54,7 @@ class Scorer:
         else:
             unscaled = normalizer.scaling(normalizer.init(controller.num_features))
             actor = Actor(controller, controller.init(keys.threefry(jnp.zeros(2, jnp.uint32))), unscaled)
-        repeat = actor.origin.action_repeat
+        repeat = policy.origin.action_repeat if isinstance(policy, Actor) else spec_of(env).action_repeat
         self._actor = dataclasses.replace(actor, origin=origin.of(env, horizon=limit, action_repeat=repeat))
         flat, self._unflatten = ravel_pytree(actor.params)
         self.start, run = np.array(flat), evaluator_for(env, actor.controller, action_repeat=repeat)

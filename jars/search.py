@@ -84,7 +84,7 @@ def policy_search(
     reward_clip: float | None = 10.0,
     episodes: int = 1,
     starts: str = "independent",
-    action_repeat: int = 1,
+    action_repeat: int | None = None,
     mesh: Mesh | None = None,
     axis_name: str | None = None,
     strict: bool = False,
@@ -105,7 +105,7 @@ def policy_search(
         reward_clip: a bound on scaled rewards.
         episodes: how many episodes make up a member's return.
         starts: who shares start states in a generation: "independent", "paired" (twins) or "shared" (all).
-        action_repeat: for how many steps an action is held.
+        action_repeat: for how many steps an action is held. Default: the task's own, or 1.
         mesh: devices to spread the population over.
         axis_name: the axis of an enclosing `pmap` or `shard_map` to spread the population over.
         strict: raise where the lane compiler would fall back to `vmap`.
@@ -121,6 +121,7 @@ def policy_search(
     check_strategy(strategy)
     limit = spec.horizon if horizon is None else horizon
     shift = spec.reward_shift if reward_shift is None else reward_shift
+    action_repeat = spec.action_repeat if action_repeat is None else action_repeat
     size = strategy.population_size
     scored = limit if eval_horizon is None else eval_horizon
     numbers = {"horizon": limit, "eval_horizon": scored, "episodes": episodes, "action_repeat": action_repeat}

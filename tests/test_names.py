@@ -47,7 +47,7 @@ print(own, *{"mujoco", "brax", "gymnasium", "gymnax", "mujoco_playground"} & sys
         ("absent_package.envs:Env", {}, "there is no module absent_package.envs"),
         ("lqr", {"physics": "mjx"}, "its own physics"),
         ("gym:CartPole-v1", {"physics": "spring"}, "its own physics"),
-        ("brax:ant", {"physics": "mujoco"}, "its own physics"),
+        ("brax:ant", {"physics": "mujoco"}, "and not on mujoco"),
         ("lqr", {"randomize": {"mass": (0.5, 2)}}, "randomize needs"),
         ("hopper", {"physics": "mjx", "randomize": {"mass": (0.5, 2)}}, "randomize needs"),
         ("hopper", {"physics": "spring", "randomize": {"mass": (0.5, 2)}}, "randomize needs"),

@@ -1,5 +1,4 @@
 # For Playground's control suite on the native physics. With its start, a run takes about two minutes.
-physics: jars
 iterations: 10000
 max_seconds: 85
 training_episode_seconds: 10

@@ -1,5 +1,4 @@
 # For Playground's locomotion and manipulation tasks on the native physics.
-physics: jars
 iterations: 10000
 max_seconds: 240
 training_episode_seconds: 4

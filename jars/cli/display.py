@@ -28,15 +28,14 @@ __all__ = ["compiling", "figure", "say", "scored", "sum_up", "warn", "watching",
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
 
 
-def world(task: str, physics: str) -> str:
-    """For a task that brings its own physics, the default says nothing."""
+def world(task: str, physics: str | None) -> str:
+    """The task, and its physics where there is a choice."""
     has_choice = (
         task in names.TASKS + names.GOAL_ROBOTS + names.FETCH_TASKS
         or names.walks(task)
-        or physics == names.OURS
+        or names.family(task) == "playground"
     )
-    physics = "native" if physics == names.OURS else physics
-    return f"{task} on {physics} physics" if has_choice or physics != "native" else task
+    return f"{task} on {physics} physics" if has_choice or physics not in ("native", None) else task
 
 
 def scored(result: dict[str, Any]) -> str:

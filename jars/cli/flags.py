@@ -5,7 +5,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jars import names
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
@@ -52,16 +51,10 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
         typed.append(sources.long_preset(best))
     elif source:
         entries.insert(0, ("task", source, "TASK"))
-    typed.append(flagged := sources.from_entries(entries))
+    typed.append(sources.from_entries(entries))
 
     group.check_same({"--resume": arguments.resume})
     saved = _saved_settings(out, group) if arguments.resume else None
-    if "physics" in flagged.settings:
-        stored = saved.settings if saved else {}
-        task = {**stored, **typed[0].settings, **flagged.settings}.get("task", "")
-        flagged.settings["physics"] = names.physics_of_flag(
-            task, flagged.settings["physics"], stored.get("physics")
-        )
     notes = ("--n_workers is not needed: jars uses every core.",) if arguments.n_workers else ()
     found = saved.settings if saved else None
     return Request(

@@ -45,6 +45,7 @@ class Spec:
     observed: list[PyTree]  # some real observations of an environment on the host
     horizon: int
     reward_shift: float
+    action_repeat: int
     outcomes: Callable[[Any], dict[str, jax.Array]] | None
     shortfalls: Callable[[Any], dict[str, jax.Array]] | None  # state -> how often its physics fell short
     goal: Goal
@@ -122,6 +123,7 @@ def spec_of(env: Env) -> Spec:
         observed=host.observed if host else [],
         horizon=int(horizon),
         reward_shift=shift,
+        action_repeat=optional("jars_action_repeat", 1),
         outcomes=optional("outcomes"),
         shortfalls=optional("shortfalls") if optional("backend") == "native" else None,
         goal=Goal(optional("is_success"), optional("compute_reward"), optional("ends_on_success", False)),

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jars.envs.fingerprint import Fingerprint
-from jars.files import archive
+from jars.files import archive, upgrade
 from jars.normalizer import Scaling
 from jars.space_maps import OutputMap
 from jars.types import PyTree
 
-VERSION = 2
+VERSION = 3
 
 Settings = dict[str, Any]  # a config, as JSON's types
 Line = dict[str, Any]  # of metrics.jsonl
@@ -67,7 +67,7 @@ def load(
     """Restores a run whose settings pass `check`, and whose state and scaling have these `shapes`."""
     header, arrays = archive.read(path, "checkpoint", VERSION, content)
     with archive.damage(path):
-        check(header["config"])
+        check(header["config"] if header["version"] > 2 else upgrade.first_config(header["config"]))
         line = {
             **header["metrics"],
             **{k: type(v)(header["metrics"][k]) for k, v in _BEFORE_TRAINING.items()},

@@ -17,7 +17,7 @@ import yaml
 from jars import names
 from jars.actor import Actor
 from jars.errors import JarsError
-from jars.files import archive, checkpoint, logs, policy_file
+from jars.files import archive, checkpoint, logs, policy_file, upgrade
 from jars.files.checkpoint import Line, Progress, Settings
 from jars.space_maps import OutputMap
 
@@ -197,7 +197,7 @@ _Dumper.add_representer(
 
 def _write_settings(path: Path, settings: Settings) -> None:
     options = jax.tree.map(lambda x: _Text(x) if isinstance(x, str) else x, settings["task_options"])
-    settings = settings | {"task_options": options}
+    settings = {"format": upgrade.CONFIG_VERSION} | settings | {"task_options": options}
     text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
     archive.replace_file(path, text.encode())
 

@@ -13,13 +13,13 @@ from jars import policies, spaces
 from jars.actor import Actor, Controller
 from jars.envs.origin import Origin
 from jars.errors import JarsError, warn
-from jars.files import archive, ars_file, network, pretrained
+from jars.files import archive, ars_file, network, pretrained, upgrade
 from jars.normalizer import Scaling
 from jars.policies import Policy
 from jars.space_maps import EnvSpaces, OutputMap
 
 FILE_NAME, GROUP_FILE = "policy.npz", "group.yaml"
-VERSION = 2
+VERSION = 3
 _OF_THE_ORIGIN = (
     "task",
     "physics",
@@ -109,6 +109,7 @@ def load(path: str | os.PathLike[str], policy: Any = None) -> Actor:
         vector = jax.ShapeDtypeStruct((controller.num_features,), np.float32)
         scaling = Scaling(*(archive.unflatten(name, arrays, vector, path) for name in ("mean", "scale")))
         task, physics = (None if header[name] is None else str(header[name]) for name in ("task", "physics"))
+        physics = physics if header["version"] > 2 else upgrade.physics(task, physics)
         horizon, action_repeat = header["horizon"], header["action_repeat"]
         simplify = tuple(map(str, header.get("simplify", ())))
         options, wiring = (header.get(name) and dict(header[name]) for name in ("task_options", "wiring"))

@@ -13,8 +13,9 @@ from jax.sharding import Mesh
 
 from jars import names
 from jars.actor import Actor, Controller
+from jars.envs.origin import Origin
 from jars.envs.spec import spec_of
-from jars.errors import JarsError, NotSimulated, warn
+from jars.errors import JarsError, warn
 from jars.files import checkpoint, policy_file
 from jars.files.checkpoint import Progress
 from jars.games import self_play
@@ -27,7 +28,6 @@ from jars.search import Search, policy_search
 from jars.settings import factories, methods, resolve
 from jars.settings.config import SETTINGS, Config
 from jars.settings.opponents import POOL
-from jars.settings.sources import BY_DEFAULT
 from jars.space_maps import OutputMap
 from jars.types import Env, PyTree
 
@@ -89,6 +89,7 @@ def job(config: Config, *, resume: bool = False) -> Job:
     spec = spec_of(env)
     shift = spec.reward_shift if config.reward_shift is None else config.reward_shift
     config = dataclasses.replace(config, horizon=config.horizon or spec.horizon, reward_shift=float(shift))
+    config = dataclasses.replace(config, action_repeat=config.action_repeat or spec.action_repeat)
 
     if config.task_options.get("max_episode_steps") and config.horizon != spec.horizon:
         warn(f"episodes have the horizon of {config.horizon:,} steps, and not max_episode_steps")
@@ -138,13 +139,15 @@ def job(config: Config, *, resume: bool = False) -> Job:
 
 def _environment(config: Config) -> tuple[Config, Env]:
     options: dict[str, Any] = {name: x for name in ("randomize", "simplify") if (x := getattr(config, name))}
+    is_default = "physics" not in config.origins and config.physics == names.default_physics(config.task)
     try:
-        return config, names.make_with(config.task, config.task_options, physics=config.physics, **options)
+        env = names.make_with(
+            config.task, config.task_options, physics=None if is_default else config.physics, **options
+        )
     except JarsError as error:
-        if not (isinstance(error, NotSimulated) and config.origins.get("physics") == BY_DEFAULT):
-            raise config.blame(error, *options, "task_options") from None
-        warn(f"{config.task} runs on MJX, for {str(error).partition('; use')[0]}")
-        return _environment(dataclasses.replace(config, physics="mjx"))
+        raise config.blame(error, *options, "task_options") from None
+    made = Origin(*spec_of(env).made)
+    return dataclasses.replace(config, physics=made.physics or config.physics), env
 
 
 def _with_strategy(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
@@ -172,8 +175,9 @@ def _whole_search(config: Config, env: Any, controller: Controller, mesh: Mesh |
     options = _search_settings(config, method.factory)
     if _horizons(config, env):
         raise config.blame(f"training_episode_seconds does not apply to {config.strategy}")
+    plain = dataclasses.replace(Config(), reward_shift=0, action_repeat=1)
     for name, value in _search_settings(config, policy_search).items():
-        if name not in options and value != (getattr(Config, name) or 0):
+        if name not in options and value != getattr(plain, name):
             raise config.blame(f"{name} does not apply to {config.strategy}", name)
     arguments = factories.strategy_arguments(config)
     try:

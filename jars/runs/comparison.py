@@ -185,6 +185,6 @@ def _has_diverged(run: Run) -> bool:
 
 def _yardstick(group: Group) -> tuple[Any, ...]:
     settings = group.settings
-    physics = "native" if settings["physics"] in ("mjx", "mujoco", "jars") else settings["physics"]
+    physics = "native" if settings["physics"] in ("mjx", "mujoco") else settings["physics"]
     others = [f"{name} {x}" for name, x in settings.items() if name.startswith(("randomize", "opponent"))]
     return grouping.task_of(group), settings["task"], settings["horizon"], physics, *sorted(others)

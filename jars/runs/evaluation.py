@@ -35,7 +35,7 @@ class Trial(NamedTuple):
     actor: Actor
     env: Env
     task: str
-    physics: str
+    physics: str | None
     horizon: int
     action_repeat: int
     model_change: str | None = None  # how the task's model differs from that of training
@@ -68,9 +68,8 @@ def _trial(
     same_task = task == saved.task
     same_suite = names.family(task) == names.family(saved.task or "") == "playground"
     stored = saved.physics if same_task or same_suite else None
-    physics = (
-        names.physics_of_flag(task, physics, stored) if physics else names.physics_name(stored or "native")
-    )
+    physics = physics or stored
+    physics = names.physics_name(physics) if physics else names.default_physics(task)
     options = saved.task_options if _shares_options(task, saved.task or "") else None
     if saved.task_options and options is None and not task_options:
         warn(f"{task} runs without the task_options of training ({', '.join(saved.task_options)})")
@@ -87,7 +86,7 @@ def _trial(
     check_count("action_repeat", saved.action_repeat)
     change = None
     # A project's folder may have moved since. Brax's pipelines have models of their own.
-    same_physics = physics == saved.physics or {physics, saved.physics} <= {*names.MUJOCO_PHYSICS, names.OURS}
+    same_physics = physics == saved.physics or {physics, saved.physics} <= {*names.MUJOCO_PHYSICS}
     if Path(task).name == Path(saved.task or "").name and same_physics:
         then = saved.model
         if path and not then:
@@ -124,7 +123,7 @@ def on_mujoco(config: Config, env: Env, actor: Actor) -> dict[str, Any] | None:
     episodes = min(config.eval_episodes, 32 if spec.outcomes else 4)
     horizon = config.horizon or spec.horizon
     try:
-        trial = Trial(actor, spec.on_mujoco(), config.task, "mujoco", horizon, config.action_repeat)
+        trial = Trial(actor, spec.on_mujoco(), config.task, "mujoco", horizon, actor.origin.action_repeat)
         return score(trial, episodes, config.seed)
     except JarsError as error:
         warn(f"there is no score on MuJoCo C: {error}")

@@ -65,8 +65,11 @@ class Config:
     task: str = _setting(
         "task", lambda typed: names.task_name(text(typed)), "", "the same as TASK", "env_name"
     )
-    physics: str = _setting(
-        "task", lambda typed: names.physics_name(text(typed)), "native", ", ".join(names.PHYSICS)
+    physics: str | None = _setting(
+        "task",
+        optional(lambda typed: names.physics_name(text(typed))),
+        None,
+        f"{', '.join(names.PHYSICS)} (default: native, unless the task brings its own)",
     )
     task_options: Mapping[str, Any] = _setting(
         "task", values.arguments, {}, "the task's arguments, such as '{ctrl_cost_weight: 0.2}'"
@@ -95,7 +98,9 @@ class Config:
         "independent",
         f"who shares start states: {', '.join(START_GROUPS)}",
     )
-    action_repeat: int = _setting("task", count(), 1, "steps for which an action is held")
+    action_repeat: int | None = _setting(
+        "task", optional(count()), None, "steps for which an action is held (default: the task's)"
+    )
     randomize: Mapping[str, Any] = _setting(
         "task", values.ranges, {}, "ranges drawn anew for each episode, such as '{mass: [0.8, 1.2]}'"
     )
@@ -158,6 +163,9 @@ class Config:
     )
     observation_clip: float | None = _setting(
         "policy", optional(positive), None, "a bound on normalized observations"
+    )
+    raw_units: bool = _setting(
+        "policy", switch, False, "take actions and observations in their own units, as the ARS paper does"
     )
     init_from: str | None = _setting("policy", optional(text), None, "a policy file or run to start from")
 

@@ -109,6 +109,7 @@ def task_options(task: str, typed: Mapping[str, Any]) -> dict[str, Any]:
 
 def _completed(config: Config, variant: str | None) -> Config:
     changes: dict[str, Any] = {"task_options": task_options(config.task, config.task_options)}
+    changes["physics"] = config.physics or names.default_physics(config.task)
     if config.init_from:
         changes["init_from"] = pretrained.lasting_name(config.init_from)
     if config.opponent:

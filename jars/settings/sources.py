@@ -8,7 +8,7 @@ from typing import Any
 
 from jars import names
 from jars.errors import JarsError, letters, unknown
-from jars.files import archive
+from jars.files import archive, upgrade
 from jars.settings import values, yaml_text
 from jars.settings.config import SETTINGS, SPELLINGS
 
@@ -87,7 +87,17 @@ def stored(path: Path) -> dict[str, Any]:
 def _entries(path: Path, content: bytes) -> list[tuple[str, Any, str]]:
     # It knows UTF-8, 16 and 32, with or without a BOM. A stray byte in a comment does no harm.
     text = content.decode(json.detect_encoding(content), errors="replace")
-    return yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key)))
+    entries = yaml_text.entries(text, str(path), lambda key: SPELLINGS.get(values.key(key)))
+    typed, places = ({entry[0]: entry[part] for entry in entries} for part in (1, 2))
+    if str(version := typed.get("format", upgrade.CONFIG_VERSION)) != str(upgrade.CONFIG_VERSION):
+        raise JarsError(
+            f"{places['format']}: this jars reads config format {upgrade.CONFIG_VERSION}, not {version}; "
+            "upgrade jars"
+        )
+    if upgrade.is_first_config(typed) and len(typed) == len(entries):
+        today = upgrade.first_config(typed)
+        return [(key, "none" if x is None else x, places.get(key, str(path))) for key, x in today.items()]
+    return [entry for entry in entries if entry[0] != "format"]
 
 
 def long_preset(task: str) -> Source:
@@ -116,14 +126,12 @@ def preset(task: str, physics: str | None = None, strategy: str | None = None) -
         path = games.get(letters(task), games["pgx:connectfour"])
     if names.family(task) == "scene":
         path = folder / "general" / "scene.yaml"
-    if names.family(task) == "playground" and physics in (None, names.OURS):
+    if names.family(task) == "playground" and physics in (None, "native"):
         is_control = letters(task.partition(":")[2]).startswith(_CONTROL_SUITE)
         path = folder / "general" / ("playground.yaml" if is_control else "playground_robot.yaml")
     if (names.family(task), strategy) == ("gym", "hindsight"):
         path = folder / "general" / "gym_hindsight.yaml"
     source = from_file(path) if path else Source()
-    if "physics" in source.settings:
-        source.origins["physics"] = BY_DEFAULT
     if task in papers:
         del source.settings["target_return"]
     return dataclasses.replace(source, is_preset=True)

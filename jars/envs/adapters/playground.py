@@ -30,7 +30,7 @@ class _State(NamedTuple):
 
 
 def playground_env(name: str, physics: str, *, lanes: bool = True) -> Env:
-    """The environment of this name, on "mjx", "jars" or "mujoco"."""
+    """The environment of this name, on "native", "mjx" or "mujoco"."""
     with models.quiet():
         try:
             from mujoco_playground import dm_control_suite, registry
@@ -41,20 +41,22 @@ def playground_env(name: str, physics: str, *, lanes: bool = True) -> Env:
         name = among("environment of Playground", name, registry.ALL_ENVS)
         config = registry.get_default_config(name)
         # The default is Warp, which is made for NVIDIA's GPUs and sizes its buffers for one population.
-        config.impl = "jax" if physics == "mjx" else physics
+        config.impl = {"native": "jars", "mjx": "jax"}.get(physics, physics)
         if physics != "mjx":
             playground_swap.install()
         env = _control(name, config) if name in dm_control_suite.ALL_ENVS else _robot(name, config)
-    env.horizon, env.use_lanes = int(config.episode_length), lanes and physics == "jars"
+    env.horizon, env.use_lanes = int(config.episode_length), lanes and physics == "native"
+    # Playground leaves this to its training wrapper.
+    env.jars_action_repeat = int(config.get("action_repeat", 1))
     if physics != "mjx":
         if not isinstance(env.mjx_model, interface.Model):
             raise NotSimulated(f"the code of {name} chooses its own physics; use --physics mjx")
-        env.backend = "native" if physics == "jars" else physics
+        env.backend = physics
         env.shortfalls = lambda state: {
             "solver_capped": state.data.unsolved,
             "contacts_full": state.data.overflowed,
         }
-    if physics == "jars":
+    if physics == "native":
         env.on_mujoco = functools.partial(playground_env, name, "mujoco")
     if name in dm_control_suite.ALL_ENVS:
         return env

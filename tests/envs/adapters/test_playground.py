@@ -3,10 +3,11 @@
 import jax
 import numpy as np
 import pytest
-import yaml
 
 import jars
+import jars.physics
 from jars.cli import flags
+from jars.runs import build
 from jars.settings.sources import preset
 
 
@@ -19,10 +20,10 @@ def observations(env, steps=5):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "other"), [("ReacherHard", "mujoco"), ("CartpoleSwingup", "native")])
+@pytest.mark.parametrize(("name", "other"), [("ReacherHard", "mujoco"), ("CartpoleSwingup", "mjx")])
 def test_an_episode_is_the_same(name, other):
-    ours, theirs = (jars.make(f"playground:{name}", physics=physics) for physics in ("jars", other))
-    assert ("mujoco.mjx" in type(theirs.mjx_model).__module__) == (other == "native")
+    ours, theirs = (jars.make(f"playground:{name}", physics=physics) for physics in ("native", other))
+    assert ("mujoco.mjx" in type(theirs.mjx_model).__module__) == (other == "mjx")
     np.testing.assert_allclose(observations(ours), observations(theirs), atol=1e-3)
 
 
@@ -35,17 +36,21 @@ def test_the_command_trains_in_a_kernel_and_scores_on_mujoco(jars_command, tmp_p
     assert float(said.partition("MuJoCo C: return ")[2].split()[0]) > 900
 
 
-def test_a_stored_run_keeps_its_physics(tmp_path):
-    def physics(*arguments):
-        return flags.read(list(map(str, arguments))).config.physics
+def test_the_native_physics_is_the_default_and_the_task_repeats_actions_as_published(monkeypatch):
+    from mujoco_playground import registry
 
-    task = "playground:CheetahRun"
-    assert physics(task) == physics(task, "--physics", "native") == "jars"
-    assert flags.read([task, "--physics", "mjx"]).config.policy == "linear"
-    # The first release wrote this, and ran on MJX.
-    (tmp_path / "config.yaml").write_text(yaml.safe_dump({"task": task, "physics": "native"}))
-    assert physics(tmp_path, "--resume") == physics(tmp_path, "--resume", "--physics", "native") == "native"
-    assert physics(tmp_path / "config.yaml") == "native"
+    assert flags.read(["playground:CheetahRun"]).config.physics == "native"
+    assert flags.read(["playground:CheetahRun", "--physics", "mjx"]).config.policy == "linear"
+    published = registry.get_default_config("PendulumSwingup")
+    published.action_repeat = 3
+    monkeypatch.setattr(registry, "get_default_config", lambda name: published)
+    job = build.job(flags.read(["playground:PendulumSwingup"]).config)
+    assert job.config.action_repeat == 3
+    for env in (job.env, jars.make("playground:PendulumSwingup")):
+        assert isinstance(env.mjx_model, jars.physics.Model)
+    search, score = jars.policy_search(env, jars.linear(), jars.ars()), jars.Scorer(env, jars.linear())
+    for policy in (search.policy(search.init(jax.random.key(0))), score.policy(score.start)):
+        assert policy.origin.action_repeat == 3
 
 
 @pytest.mark.slow

@@ -1,0 +1,34 @@
+"""What earlier releases stored, in today's terms. docs/formats.md lists the versions."""
+
+from collections.abc import Collection, Mapping
+from typing import Any
+
+from jars import names
+
+# The key `format` of a stored config. The first version had none.
+CONFIG_VERSION = 2
+
+# A person would not type all of these, and the first version always has them.
+_ALWAYS_STORED = {
+    *("task", "physics", "horizon", "reward_shift", "reward_discount", "reward_clip", "strategy_options"),
+    *("optimizer_options", "policy_options", "init_from", "checkpoint_seconds", "tensorboard", "strict"),
+}
+
+
+def is_first_config(keys: Collection[str]) -> bool:
+    """Whether a file with these keys is a config that a run stored in the first version."""
+    return "format" not in keys and set(keys) >= _ALWAYS_STORED
+
+
+def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """The settings that repeat a run of the first version."""
+    return {"raw_units": True, **settings, "physics": physics(settings["task"], settings["physics"])}
+
+
+def physics(task: str | None, stored: str | None) -> str | None:
+    """Up to version 2 of policies and checkpoints, "native" meant a suite's own physics."""
+    if stored == "jars":
+        return "native"
+    if stored != "native" or task is None:
+        return stored
+    return "mjx" if names.family(task) == "playground" else names.default_physics(task)
