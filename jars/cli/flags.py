@@ -8,7 +8,7 @@ from typing import Any
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
-from jars.files import pretrained
+from jars.files import folder, pretrained
 from jars.files.folder import CONFIG, GROUP
 from jars.machines.process_group import ProcessGroup
 from jars.runs.loop import Request
@@ -45,6 +45,9 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
     is_folder = path.is_dir() or not (group.leads or is_file)
     if source and arguments.resume and out is None and (is_folder or path.name in (CONFIG, GROUP)):
         out = path if is_folder else path.parent
+        # Beside a group's own file, a config is the user's.
+        if path.name == CONFIG and (out / GROUP).is_file():
+            typed.append(sources.from_file(path))
     elif is_file:
         typed.append(sources.from_file(path))
     elif source and (best := pretrained.best_of(source)):
@@ -57,9 +60,11 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
     saved = _saved_settings(out, group) if arguments.resume else None
     notes = ("--n_workers is not needed: jars uses every core.",) if arguments.n_workers else ()
     found = saved.settings if saved else None
-    return Request(
-        resolve.resolve(typed, saved), out, arguments.resume, arguments.overwrite, notes, saved=found
-    )
+    config = resolve.resolve(typed, saved)
+    for setting in ("init_from", "opponent") if arguments.overwrite and out else ():
+        if policy := getattr(config, setting):
+            folder.check_outlives(setting, policy, out)
+    return Request(config, out, arguments.resume, arguments.overwrite, notes, saved=found)
 
 
 def _saved_settings(out: Path | None, group: ProcessGroup) -> sources.Source:

@@ -85,6 +85,14 @@ def read(path: Path, kind: str, newest: int, content: bytes | None = None) -> tu
         return header, {name: np.asarray(file[name]) for name in file if name != "header"}
 
 
+def header_of(path: Path) -> Header:
+    """A file's header, without reading its arrays. It is empty for a file that is no sound archive."""
+    with contextlib.suppress(JarsError), damage(path), open(path, "rb") as raw, np.load(raw) as file:
+        check_unpacked_size(path, file.zip)
+        return dict(json.loads(str(file["header"])))
+    return {}
+
+
 def check_unpacked_size(path: Path, file: zipfile.ZipFile) -> None:
     """Refuses a small file that unpacks to a huge one. jars compresses nothing, so its own always pass."""
     members = file.infolist()

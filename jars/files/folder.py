@@ -7,17 +7,15 @@ import json
 import os
 import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 import filelock
-import jax
-import yaml
 
 from jars import names
 from jars.actor import Actor
 from jars.errors import JarsError
-from jars.files import archive, checkpoint, logs, policy_file, upgrade
+from jars.files import archive, checkpoint, logs, ownership, policy_file, pretrained
 from jars.files.checkpoint import Line, Progress, Settings
 from jars.space_maps import OutputMap
 
@@ -31,8 +29,14 @@ TENSORBOARD = "tensorboard"
 GROUP = policy_file.GROUP_FILE
 _LOCK = ".lock"
 
-# The config goes last when a run is removed, so that what an interruption leaves is still known as a run.
-_FILES = (REPORT, POLICY, METRICS, CHECKPOINT, VERSIONS, CONFIG)
+# A run's files besides its config, each with the test of whether jars wrote it.
+_FILES = {
+    REPORT: ownership.is_report,
+    POLICY: ownership.is_archive("policy"),
+    METRICS: ownership.is_log,
+    CHECKPOINT: ownership.is_archive("checkpoint"),
+    VERSIONS: ownership.is_versions,
+}
 
 
 class RunFolder:
@@ -41,9 +45,10 @@ class RunFolder:
     def __init__(self, path: Path, settings: Settings) -> None:
         self.path, self._settings = path, settings
         self._board = logs.TensorBoard(path / TENSORBOARD) if settings["tensorboard"] else None
+        self._config, self._has_kept_log = ownership.StoredConfig(path / CONFIG, [path / CHECKPOINT]), False
 
     def holds_run(self) -> bool:
-        """Whether any file of a run is there."""
+        """Whether a run has been here."""
         return _holds_run(self.path)
 
     def checkpoint_to_resume(self) -> Path | None:
@@ -58,17 +63,21 @@ class RunFolder:
         """Removes a run's own files, and no others."""
         logs.clear_events(self.path / TENSORBOARD)
         for name in _FILES:
+            self._keep_if_users(name)
             (self.path / name).unlink(missing_ok=True)
+        # It goes last, so that what an interruption leaves is still known as a run.
+        self._config.remove()
 
     def write_config(self) -> None:
         """Writes every setting, so that the file repeats the run."""
-        _write_settings(self.path / CONFIG, self._settings)
+        self._config.write(self._settings)
 
     def write_versions(self, versions: dict[str, str | None]) -> list[str]:
         """Records them, unless the run began with others: then it returns what has changed."""
         with contextlib.suppress(OSError, ValueError, AttributeError):
             first = json.loads((self.path / VERSIONS).read_bytes())
             return [f"{name} was {old}" for name, old in first.items() if versions.get(name, old) != old]
+        self._keep_if_users(VERSIONS)
         archive.replace_file(self.path / VERSIONS, json.dumps(versions, indent=2).encode() + b"\n")
         return []
 
@@ -82,15 +91,21 @@ class RunFolder:
         content = archive.content_of(log)
         copy = self.path / f"{METRICS}.damaged-{hashlib.sha256(content).hexdigest()[:8]}"
         archive.replace_file(copy, content)
+        self._has_kept_log = True
         return (
             f"{log} is damaged: {damage}. The run goes on with its sound lines, and {copy} has it as it was"
         )
 
     def begin(self, progress: Progress, output_map: OutputMap) -> None:
         """Brings the logs back to where `progress` stands."""
+        self._keep_if_users(POLICY)
+        if not self._has_kept_log:
+            self._keep_if_users(METRICS)
         checkpoint.save(self.path / CHECKPOINT, self._settings, progress, output_map)
         logs.rewind(self.path / METRICS, progress.line)
-        (self.path / REPORT).unlink(missing_ok=True)
+        if self._settings["report"] or not self._is_users(REPORT):
+            self._keep_if_users(REPORT)
+            (self.path / REPORT).unlink(missing_ok=True)
         if self._board:
             self._board.begin(logs.read(self.path / METRICS))
 
@@ -117,12 +132,20 @@ class RunFolder:
         kept = ("task", "physics", "simplify", "task_options")
         policy_file.save(self.path / POLICY, actor, **{name: self._settings[name] for name in kept})
 
+    def _is_users(self, name: str) -> bool:
+        return (self.path / name).exists() and not _FILES[name](self.path / name)
+
+    def _keep_if_users(self, name: str) -> None:
+        if self._is_users(name):
+            ownership.keep_copy(self.path / name)
+
 
 class GroupFolder:
     """Holds a run's folder for each seed, and the settings that they share."""
 
     def __init__(self, path: Path) -> None:
         self.path = path
+        self._config = ownership.StoredConfig(path / GROUP, (run / CHECKPOINT for run in self._runs()))
 
     def folder_of(self, seed: int) -> Path:
         """Where a seed's run goes."""
@@ -130,7 +153,7 @@ class GroupFolder:
 
     def holds_runs(self) -> bool:
         """Whether a group has been here."""
-        return (self.path / GROUP).exists() or bool(self._runs())
+        return self._config.is_whole() or bool(self._runs())
 
     def write(self, settings: Settings, keep: Sequence[int] | None = None) -> None:
         """Writes the settings. With `keep`, it first removes the runs of all other seeds."""
@@ -138,11 +161,11 @@ class GroupFolder:
             with _lock(path):
                 RunFolder(path, {"tensorboard": False}).clear()
             _remove_if_empty(path)
-        _write_settings(self.path / GROUP, {name: x for name, x in settings.items() if name != "seed"})
+        self._config.write({name: x for name, x in settings.items() if name != "seed"})
 
     def remove(self) -> None:
         """Takes back `write`, for a group that could not start."""
-        (self.path / GROUP).unlink()
+        self._config.remove()
 
     def _runs(self) -> list[Path]:
         return [path for path in self.path.glob("seed-*") if path.name[5:].isdigit() and _holds_run(path)]
@@ -152,9 +175,15 @@ class GroupFolder:
 def claim(out: Path | None, settings: Settings, *, may_be_used: bool) -> Iterator[RunFolder]:
     """Holds the folder against other runs. With no `out`, it is a new one under runs/."""
     with _held(out, settings["task"]) as path:
-        if (path / GROUP).exists():
+        if (path / GROUP).exists() and GroupFolder(path).holds_runs():
             raise JarsError(f"{path} holds a group of seeds: give --seeds, or another --out")
-        _check_free(path, "a run", _holds_run(path) and not may_be_used)
+        # With a file of this name, the folder would pass for a group.
+        _check_absent([path / GROUP])
+        if not _holds_run(path):
+            _check_absent([path / name for name in (CONFIG, *_FILES)])
+            _check_absent((path / TENSORBOARD).glob("events.out.tfevents.*.jars"))
+        elif not may_be_used:
+            raise _taken(path, "a run")
         yield RunFolder(path, settings)
 
 
@@ -166,40 +195,46 @@ def claim_group(out: Path | None, settings: Settings, *, may_be_used: bool) -> I
             raise JarsError(
                 f"{path} holds a single run, and seeds need a folder of their own: give another --out"
             )
-        _check_free(path, "a group of seeds", GroupFolder(path).holds_runs() and not may_be_used)
-        yield GroupFolder(path)
+        if not (group := GroupFolder(path)).holds_runs():
+            _check_absent([path / GROUP])
+        elif not may_be_used:
+            raise _taken(path, "a group of seeds")
+        yield group
 
 
-def _holds_run(path: Path) -> bool:
-    return any((path / name).exists() for name in _FILES)
-
-
-def _check_free(path: Path, what: str, is_taken: bool) -> None:
-    if is_taken:
+def check_outlives(setting: str, source: str, out: Path) -> None:
+    """Refuses a policy that a run is to read, if overwriting `out` would remove it."""
+    file = pretrained.locate(source)
+    file = (file / POLICY if file.is_dir() else file).resolve()
+    if file.exists() and file in {run.resolve() / POLICY for run in (out, *out.glob("seed-*"))}:
         raise JarsError(
-            f"{path} already holds {what}: give --resume to go on, --overwrite to replace it, "
-            "or another --out"
+            f"{setting} is {file}, which --overwrite would remove: give another --out, or name a copy of it"
         )
 
 
-class _Text(str):
-    """Goes in quotes, so that it is not read back as the number or the "none" that it may look like."""
+def is_part_of_a_run(path: Path) -> bool:
+    """Whether a run has, or will have, a file at this path."""
+    return path.name in (CONFIG, *_FILES) and _holds_run(path.parent)
 
 
-class _Dumper(yaml.SafeDumper):
-    pass
+def _holds_run(path: Path) -> bool:
+    """A policy, a log or a report alone may be anyone's."""
+    has_begun = any((path / name).exists() and _FILES[name](path / name) for name in (VERSIONS, CHECKPOINT))
+    return has_begun or ownership.StoredConfig(path / CONFIG, ()).is_whole()
 
 
-_Dumper.add_representer(
-    _Text, lambda dumper, x: dumper.represent_scalar("tag:yaml.org,2002:str", str(x), "'")
-)
+def _check_absent(paths: Iterable[Path]) -> None:
+    for path in filter(os.path.lexists, paths):
+        raise JarsError(
+            f"{path} belongs to no run there, and a run needs that name for itself: "
+            "give another --out, or rename the file"
+        )
 
 
-def _write_settings(path: Path, settings: Settings) -> None:
-    options = jax.tree.map(lambda x: _Text(x) if isinstance(x, str) else x, settings["task_options"])
-    settings = {"format": upgrade.CONFIG_VERSION} | settings | {"task_options": options}
-    text = yaml.dump(settings, Dumper=_Dumper, sort_keys=False, default_flow_style=None, allow_unicode=True)
-    archive.replace_file(path, text.encode())
+def _taken(path: Path, what: str) -> JarsError:
+    return JarsError(
+        f"{path} already holds {what}: give --resume to go on, --overwrite to replace it, or another --out"
+    )
 
 
 def _remove_if_empty(path: Path) -> None:

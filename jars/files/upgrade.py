@@ -15,9 +15,14 @@ _ALWAYS_STORED = {
 }
 
 
+def has_every_setting(keys: Collection[str]) -> bool:
+    """Whether a file with these keys is a config that a run stored, in any version."""
+    return set(keys) >= _ALWAYS_STORED
+
+
 def is_first_config(keys: Collection[str]) -> bool:
     """Whether a file with these keys is a config that a run stored in the first version."""
-    return "format" not in keys and set(keys) >= _ALWAYS_STORED
+    return "format" not in keys and has_every_setting(keys)
 
 
 def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
