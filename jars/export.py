@@ -18,8 +18,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     parser.add_argument("out", metavar="FILE", help="NAME.onnx, or NAME.npz for the ARS authors' format")
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     arguments = parser.read(argv)
-    for warning in export.export(arguments.policy, arguments.out, overwrite=arguments.overwrite):
-        terminal.warn(warning)
+    export.export(arguments.policy, arguments.out, overwrite=arguments.overwrite)
     terminal.say(f"wrote {arguments.out}")
     return 0
 

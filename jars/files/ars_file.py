@@ -23,7 +23,7 @@ from jars.policies import linear
 _MEMBER = "arr_0.npy"
 
 # Inputs that were constant in training were zeroed then, but are saved with a deviation near 1e-8.
-_CONSTANT_STD = 1.1e-7
+CONSTANT_STD = 1.1e-7
 
 
 def is_ars_file(path: Path) -> bool:
@@ -52,7 +52,7 @@ def read(path: Path) -> Actor:
         shapes = f"{weights.shape}, {mean.shape} and {std.shape}"
         raise JarsError(f"{path} is not a policy: M, mean and std have the shapes {shapes}")
     actions, features = weights.shape
-    scale = np.where(std < _CONSTANT_STD, 0.0, 1.0 / np.maximum(std, _CONSTANT_STD))
+    scale = np.where(std < CONSTANT_STD, 0.0, 1.0 / np.maximum(std, CONSTANT_STD))
     unbounded = spaces.Box((-np.inf,) * actions, (np.inf,) * actions)
     controller = Controller(linear(clip=False), (spaces.Field((), (features,)),), unbounded)
     scaling = Scaling(*(jax.device_put(np.full(features, x, np.float32)) for x in (mean, scale)))

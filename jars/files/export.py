@@ -5,11 +5,11 @@ from pathlib import Path
 
 from jars.actor import Actor
 from jars.errors import JarsError
-from jars.files import archive, export_ars, export_onnx, policy_file, pretrained
+from jars.files import archive, export_ars, export_onnx, folder, policy_file, pretrained
 
 
 def save(path: str | os.PathLike[str], policy: Actor) -> None:
-    """Saves a trained policy, with its task and that task's options. It replaces any file of that name.
+    """Saves a trained policy, with its task and that task's options. It replaces a file of that name.
 
     Args:
         path: the file, which `jars.load`, `jars eval` and `jars export` read. A name that ends in .onnx
@@ -20,6 +20,8 @@ def save(path: str | os.PathLike[str], policy: Actor) -> None:
     path = Path(path).expanduser()
     if path.is_dir():
         raise JarsError(f"{path} is a folder: name a file, such as {path / policy_file.FILE_NAME}")
+    if path.name != policy_file.FILE_NAME:
+        _check_spares_runs(path)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -38,26 +40,20 @@ def check_policy(policy: object) -> None:
         raise JarsError("this is a batch of policies: take one state out of the batch first")
 
 
-def export(source: str | os.PathLike[str], out: str | os.PathLike[str], *, overwrite: bool) -> list[str]:
-    """Writes `out` in the format that its name ends in, and returns what that format could not keep."""
+def export(source: str | os.PathLike[str], out: str | os.PathLike[str], *, overwrite: bool) -> None:
+    """Writes `out` in the format that its name ends in, or refuses a policy that this cannot hold."""
     source, out = pretrained.locate(source), Path(out).expanduser()
     if out.suffix.lower() not in (".onnx", ".npz"):
         raise JarsError(f"an export's name ends in .onnx or .npz (the ARS authors' format), unlike {out}")
     actor = policy_file.load(source)
-    if out.exists():
-        if out.samefile(source / policy_file.FILE_NAME if source.is_dir() else source):
-            raise JarsError(f"{out} is the policy itself; export it under another name")
-        if not overwrite:
-            raise JarsError(f"{out} exists; choose another name, or pass --overwrite")
+    if out.exists() and out.samefile(source / policy_file.FILE_NAME if source.is_dir() else source):
+        raise JarsError(f"{out} is the policy itself; export it under another name")
+    _check_spares_runs(out)
+    if out.exists() and not overwrite:
+        raise JarsError(f"{out} exists; choose another name, or pass --overwrite to replace it")
+    archive.replace_file(out, (export_onnx if out.suffix.lower() == ".onnx" else export_ars).encode(actor))
 
-    losses: list[str] = []
-    if out.suffix.lower() == ".onnx":
-        content = export_onnx.encode(actor)
-    else:
-        content, losses = export_ars.encode(actor)
-    if actor.origin.action_repeat > 1:
-        losses.append(
-            f"the file does not record that each action is held for {actor.origin.action_repeat} steps"
-        )
-    archive.replace_file(out, content)
-    return losses
+
+def _check_spares_runs(path: Path) -> None:
+    if folder.is_part_of_a_run(path):
+        raise JarsError(f"{path} belongs to the run in that folder; choose another name")

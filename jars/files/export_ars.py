@@ -10,22 +10,27 @@ import numpy as np
 from jars import spaces
 from jars.actor import Actor
 from jars.errors import JarsError
+from jars.files import ars_file, policy_file
 
 
-def encode(actor: Actor) -> tuple[bytes, list[str]]:
-    """The file, and what it could not keep."""
+def encode(actor: Actor) -> bytes:
+    """The bytes of a file that acts as the policy does."""
     controller, actions = actor.controller, actor.controller.actions
     if obstacle := _obstacle(actor):
-        raise JarsError(f"the ARS authors' format cannot hold {obstacle}; export to .onnx instead")
+        raise _cannot_hold(obstacle)
     assert isinstance(actions, spaces.Box)
+    if controller.policy.clip and np.isfinite([actions.low, actions.high]).any():
+        raise _cannot_hold("the clipping of actions", ", or train with --policy-options '{clip: false}'")
 
     weights, mean, scale = (np.array(x, np.float64) for x in (actor.params["weights"], *actor.scaling))
-    # Readers differ on a constant input. With no weights and a deviation of 1 it is ignored by all of them.
-    constant = scale == 0
-    weights, std = np.where(constant, 0.0, weights), 1.0 / np.where(constant, 1.0, scale)
-    if controller.output_map.centre:
-        weights = np.array(controller.output_map.scale)[:, None] * weights
-        mean = mean - std * _features_that_give(np.array(controller.output_map.centre), weights)
+    # Readers differ on a constant input, and take a tiny deviation for one. Both go into the weights.
+    folded = (scale == 0) | (scale > 0.5 / ars_file.CONSTANT_STD)
+    std = 1.0 / np.where(folded, 1.0, scale)
+    if stretch := controller.output_map.scale:
+        centre = np.array(controller.output_map.centre) / stretch
+        mean = mean - _features_that_give(centre, weights * (scale != 0)) / np.where(scale, scale, 1.0)
+        weights = np.array(stretch)[:, None] * weights
+    weights = weights * np.where(folded, scale, 1.0)
     parts = np.empty(3, object)
     parts[:] = [weights, mean, std]
 
@@ -33,21 +38,20 @@ def encode(actor: Actor) -> tuple[bytes, list[str]]:
     with zipfile.ZipFile(content, "w") as file, file.open("arr_0.npy", "w") as member:
         np.lib.format.write_array_header_1_0(member, {"descr": "|O", "fortran_order": False, "shape": (3,)})
         member.write(_for_any_numpy(parts))
-    clips = controller.policy.clip and np.isfinite([actions.low, actions.high]).any()
-    dropped = "this format drops the policy's clipping: clip its actions to the task's bounds yourself"
-    losses = [dropped] if clips else []
-    if controller.env_spaces and len(controller.env_spaces.shape) != 1:
-        losses.append(
-            f"this format's actions are flat: reshape them to {controller.env_spaces.shape} yourself"
-        )
-    return content.getvalue(), losses
+    return content.getvalue()
+
+
+def _cannot_hold(what: str, other_way: str = "") -> JarsError:
+    return JarsError(f"the ARS authors' format cannot hold {what}; export to .onnx instead{other_way}")
 
 
 def _features_that_give(centre: np.ndarray, weights: np.ndarray) -> np.ndarray:
     """The format has no bias, but a moved mean can stand in for one."""
     features = np.linalg.lstsq(weights, centre)[0]
-    if not np.allclose(weights @ features, centre):
-        raise JarsError("the ARS authors' format cannot hold this policy's centred actions; export to .onnx")
+    # A reader in float32 loses the policy among large terms that cancel.
+    error = np.abs(weights @ features - centre) + 1e-7 * np.abs(weights) @ np.abs(features)
+    if (error > 1e-5 * (1 + np.abs(centre))).any():
+        raise _cannot_hold("this policy's centred actions")
     return features
 
 
@@ -56,6 +60,8 @@ def _obstacle(actor: Actor) -> str | None:
     (field, *others), name = controller.layout, controller.policy.recipe["name"]
     if name != "linear":
         return f"a policy that is not linear ({name})"
+    if not policy_file.is_built_in(controller.policy):
+        return "a network of your own"
     if "bias" in actor.params:
         return "a bias"
     if not isinstance(controller.actions, spaces.Box) or controller.output_map.rounds:
@@ -66,6 +72,12 @@ def _obstacle(actor: Actor) -> str | None:
         return "an observation that is not one vector"
     if controller.observation_clip is not None:
         return "the clipping of observations"
+    if controller.env_spaces and len(controller.env_spaces.shape) != 1:
+        return f"actions of shape {controller.env_spaces.shape}"
+    if actor.origin.action_repeat > 1:
+        return f"an action_repeat of {actor.origin.action_repeat}"
+    if actor.origin.wiring:
+        return "a walking robot's controller"
     return None
 
 

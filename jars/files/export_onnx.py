@@ -1,13 +1,14 @@
-"""A policy as an ONNX graph: `Controller.act`, stage by stage, with a leading batch axis."""
+"""A policy as an ONNX graph: `Actor.predict`, stage by stage, with a leading batch axis."""
 
 import json
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from numpy.typing import DTypeLike
 
 from jars import spaces
-from jars.actor import Actor
+from jars.actor import Actor, Controller
 from jars.errors import JarsError, missing_extra
 from jars.files import archive, network, onnx_network
 from jars.files.onnx_network import Batch
@@ -36,11 +37,21 @@ class _Graph:
         nodes.append(self._onnx.helper.make_node(operator, inputs, [output], **attributes))
         return output
 
-    def input(self, name: str, kind: type, shape: Sequence[int]) -> str:
+    def input(self, name: str, kind: DTypeLike, shape: Sequence[int]) -> str:
         self._parts["inputs"].append(self._declared(name, kind, shape))
         return name
 
-    def output(self, name: str, value: str, kind: type, shape: Sequence[int]) -> None:
+    def optional_input(self, name: str, default: np.ndarray) -> str:
+        self._parts["initializer"].append(self._onnx.numpy_helper.from_array(default[None], name))
+        return self.input(name, default.dtype, default.shape)
+
+    def cast(self, value: Any, kind: DTypeLike) -> str:
+        return self("Cast", value, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
+
+    def doubles(self, values: Any) -> str:
+        return self._constant(np.array(values, np.float64))
+
+    def output(self, name: str, value: str, kind: DTypeLike, shape: Sequence[int]) -> None:
         self._parts["outputs"].append(self._declared(self("Identity", value, output=name), kind, shape))
 
     def columns(self, value: str, start: int, stop: int) -> str:
@@ -57,15 +68,18 @@ class _Graph:
         helper.set_model_props(model, {name: json.dumps(value) for name, value in metadata.items()})
         return model.SerializeToString()
 
-    def _declared(self, name: str, kind: type, shape: Sequence[int]) -> Any:
+    def _declared(self, name: str, kind: DTypeLike, shape: Sequence[int]) -> Any:
         element = self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind))
         return self._onnx.helper.make_tensor_value_info(name, element, ["batch", *shape])
 
     def _name(self, value: Any) -> str:
         if isinstance(value, str):
             return value
-        constants, array = self._parts["initializer"], np.asarray(value)
-        array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
+        array = np.asarray(value)
+        return self._constant(array.astype(np.int64 if array.dtype.kind == "i" else np.float32))
+
+    def _constant(self, array: np.ndarray) -> str:
+        constants = self._parts["initializer"]
         constants.append(self._onnx.numpy_helper.from_array(array, f"constant_{len(constants)}"))
         return constants[-1].name
 
@@ -77,8 +91,9 @@ def encode(actor: Actor) -> bytes:
         found = network.record(actor)
     except JarsError as error:
         raise JarsError(f"this policy cannot be exported, for {error}") from None
-    graph = _Graph()
-    features = graph("Concat", *(_field(graph, field) for field in controller.layout), axis=1)
+    graph, actions = _Graph(), controller.actions
+    own = controller.env_spaces or EnvSpaces.of(actions)
+    features = graph("Concat", *(_field(graph, field, own) for field in controller.layout), axis=1)
     features = graph("Mul", graph("Sub", features, actor.scaling.mean), actor.scaling.scale)
     if controller.observation_clip is not None:
         bound = float(controller.observation_clip)
@@ -93,54 +108,64 @@ def encode(actor: Actor) -> bytes:
     )
     memory, outputs = onnx_network.translate(graph, found, inputs)
 
-    actions = controller.actions
     if isinstance(actions, spaces.Discrete):
-        # A policy file of version 1 does not say whether its dictionary observation held a mask.
-        may_have_mask = any(field.path and isinstance(field.path[0], str) for field in controller.layout)
-        takes_mask = may_have_mask or controller.mask
-        _choose(graph, actions, _masked(graph, outputs, actions.outputs) if takes_mask else outputs)
+        action = _chosen(graph, actions, _masked(graph, controller, outputs))
+        action = graph("Add", action, own.start) if own.start else action
     else:
-        stretch = controller.output_map
-        outputs = graph("Tanh", outputs) if stretch.squashes else outputs
-        if stretch.centre:
-            outputs = graph("Add", graph("Mul", outputs, stretch.scale), stretch.centre)
-        outputs = graph("Round", outputs) if stretch.rounds else outputs
-        if controller.policy.clip or stretch.rounds:
-            outputs = graph(
-                "Min", graph("Max", outputs, np.array(actions.low, float)), np.array(actions.high, float)
-            )
-        graph.output("action", outputs, np.float32, [actions.outputs])
+        action = _continuous(graph, controller, actions, outputs, own)
+    action = graph("Reshape", graph.cast(action, own.dtype), [-1, *own.shape])
+    graph.output("action", action, own.dtype, own.shape)
     if first.size:
         graph.output("next_state", memory, np.float32, first.shape)
-    own = controller.env_spaces or EnvSpaces.of(actions)
-    starts = {_input_name(path): start for path, start in own.observation_starts}
-    metadata: dict[str, Any] = {"action_space": own.describe(actions), "observation_start": starts}
+
+    space = own.describe(actions)
+    # `start` and `observation_start` say what is left for a caller to add and to take off: nothing.
+    if "start" in space:
+        space |= {"low": space["start"], "start": np.zeros_like(space["start"]).tolist()}
+    metadata = {"action_space": space, "observation_start": {}, "action_repeat": actor.origin.action_repeat}
     extras = {"wiring": actor.origin.wiring, "initial_state": first.tolist()}
     return graph.encode(metadata | {name: value for name, value in extras.items() if value})
 
 
-def _input_name(path: spaces.Path) -> str:
-    return ".".join(map(str, ("observation", *path)))
-
-
-def _field(graph: _Graph, field: spaces.Field) -> str:
-    value = graph.input(_input_name(field.path), np.int64 if field.classes else np.float32, field.shape)
+def _field(graph: _Graph, field: spaces.Field, own: EnvSpaces) -> str:
+    name = ".".join(map(str, ("observation", *field.path)))
+    value = graph.input(name, np.int64 if field.classes else np.float32, field.shape)
+    if start := dict(own.observation_starts).get(field.path):
+        value = graph("Sub", value, np.reshape(start, field.shape))
     if field.classes:
         matches = graph("Equal", graph("Unsqueeze", value, [-1]), np.arange(field.classes))
         value = graph("Where", matches, 1.0, 0.0)
     return graph("Reshape", value, [-1, field.size])
 
 
-def _masked(graph: _Graph, outputs: str, size: int) -> str:
-    legal = graph.input(f"observation.{spaces.ACTION_MASK}", np.bool_, [size])
+def _masked(graph: _Graph, controller: Controller, outputs: str) -> str:
+    name, size = f"observation.{spaces.ACTION_MASK}", controller.actions.outputs
+    if controller.mask:
+        legal = graph.input(name, np.bool_, [size])
+    # A policy file of version 1 does not say whether its dictionary observation held a mask.
+    elif any(field.path and isinstance(field.path[0], str) for field in controller.layout):
+        legal = graph.optional_input(name, np.ones(size, bool))
+    else:
+        return outputs
     return graph("Where", legal, graph("Max", outputs, _LOWEST), -np.inf)
 
 
-def _choose(graph: _Graph, actions: spaces.Discrete, outputs: str) -> None:
-    if not isinstance(actions.choices, tuple):
-        graph.output("action", graph("ArgMax", outputs, axis=1, keepdims=0), np.int64, [])
-        return
+def _chosen(graph: _Graph, actions: spaces.Discrete, outputs: str) -> str:
     stops = np.cumsum(actions.choices).tolist()
     parts = [graph.columns(outputs, start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
-    choices = graph("Concat", *(graph("ArgMax", part, axis=1) for part in parts), axis=1)
-    graph.output("action", choices, np.int64, [len(parts)])
+    return graph("Concat", *(graph("ArgMax", part, axis=1) for part in parts), axis=1)
+
+
+def _continuous(graph: _Graph, controller: Controller, box: spaces.Box, outputs: str, own: EnvSpaces) -> str:
+    stretch = controller.output_map
+    outputs = graph("Tanh", outputs) if stretch.squashes else outputs
+    if stretch.centre:
+        outputs = graph("Add", graph("Mul", outputs, stretch.scale), stretch.centre)
+    outputs = graph("Round", outputs) if stretch.rounds else outputs
+    if not (controller.policy.clip or stretch.rounds):
+        return outputs
+    low, high = np.array([box.low, box.high], float)
+    # In float32 a bound such as 0.1 lies just outside its own range. Not every runtime has doubles.
+    if own.dtype != "float32":
+        outputs, low, high = graph.cast(outputs, np.float64), graph.doubles(low), graph.doubles(high)
+    return graph("Min", graph("Max", outputs, low), high)

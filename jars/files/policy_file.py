@@ -1,5 +1,6 @@
 """`policy.npz`: a trained policy with its statistics, as plain arrays. docs/formats.md has the format."""
 
+import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -17,9 +18,11 @@ from jars.files import archive, ars_file, network, pretrained, upgrade
 from jars.normalizer import Scaling
 from jars.policies import Policy
 from jars.space_maps import EnvSpaces, OutputMap
+from jars.types import PyTree
 
 FILE_NAME, GROUP_FILE = "policy.npz", "group.yaml"
 VERSION = 3
+_SAMPLE = "sample"
 _OF_THE_ORIGIN = (
     "task",
     "physics",
@@ -52,7 +55,8 @@ def save(path: str | os.PathLike[str], actor: Actor, **origin: Any) -> None:
         "mask": controller.mask,
         **{name: getattr(actor.origin._replace(**origin), name) for name in _OF_THE_ORIGIN},
     }
-    if not _is_built_in(controller.policy.apply, controller.policy.recipe["name"]):
+    if not is_built_in(controller.policy):
+        header["clip"], arrays[_SAMPLE] = controller.policy.clip, _sample(controller, actor.params)
         try:
             nodes, outputs, constants = network.record(actor)
             header["network"] = {"nodes": nodes, "outputs": outputs, "clip": controller.policy.clip}
@@ -95,12 +99,14 @@ def load(path: str | os.PathLike[str], policy: Any = None) -> Actor:
         bound = None if header["observation_clip"] is None else float(header["observation_clip"])
         # A factory that the user has registered is their own code too.
         factory = policies.POLICIES.get(recipe["name"])
-        if "network" in header and policy is None and (not factory or _is_built_in(factory, recipe["name"])):
+        is_recorded = "network" in header and policy is None and (not factory or _is_ours(factory))
+        if is_recorded:
             rebuilt = _from_network(
                 header, arrays, recipe, sum(field.size for field in layout), actions.outputs
             )
         else:
             rebuilt = _rebuild(recipe, policy, path)
+        rebuilt = rebuilt._replace(clip=bool(header.get("clip", rebuilt.clip)))
         controller = Controller(rebuilt, layout, actions, bound)
         if header["version"] > 1:
             controller = _with_maps(controller, header)
@@ -116,11 +122,54 @@ def load(path: str | os.PathLike[str], policy: Any = None) -> Actor:
 
     shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
     origin = Origin(task, physics, simplify, options, horizon, action_repeat, model, wiring)
-    return Actor(controller, archive.unflatten("params", arrays, shapes, path), scaling, origin)
+    params = archive.unflatten("params", arrays, shapes, path)
+    if _SAMPLE in arrays and not is_recorded:
+        _check_acts_alike(arrays[_SAMPLE], _sample(controller, params), path)
+    return Actor(controller, params, scaling, origin)
 
 
-def _is_built_in(function: Any, name: str) -> bool:
-    return name in policies.POLICIES and getattr(function, "__module__", None) == policies.__name__
+def is_built_in(policy: Policy) -> bool:
+    """Whether its recipe alone gives this policy again. With `_replace`, any part may be another."""
+    recipe = dict(policy.recipe)
+    if _is_ours(factory := policies.POLICIES.get(recipe.pop("name"))):
+        with contextlib.suppress(TypeError, JarsError):
+            return _parts(factory(**recipe)) == _parts(policy)  # type: ignore[misc]
+    return False
+
+
+def _is_ours(function: Any) -> bool:
+    return getattr(function, "__module__", None) == policies.__name__
+
+
+def _parts(policy: Policy) -> list[Any]:
+    """What decides how a policy acts, in a form that is equal for two calls of a factory."""
+    functions: list[Any] = [policy.apply, policy.initial_state]
+    return [policy.clip] + [
+        (f.__code__, [cell.cell_contents for cell in f.__closure__ or ()]) if _is_ours(f) else f
+        for f in functions
+    ]
+
+
+def _sample(controller: Controller, params: PyTree) -> np.ndarray:
+    """The network's outputs for a few fixed inputs in a row."""
+    inputs = np.sin(np.arange(1, 1 + 3 * controller.num_features)).astype(np.float32).reshape(3, -1)
+    memory, found = controller.policy.initial_state(), []
+    with jax.default_matmul_precision("highest"):
+        for features in jax.device_put(inputs):
+            memory, outputs = controller.policy.apply(params, memory, features)
+            found.append(outputs)
+    return np.array(found, np.float32)
+
+
+def _check_acts_alike(then: np.ndarray, now: np.ndarray, path: Path) -> None:
+    """A file holds parameters alone, which fit other code too: another activation, or other statistics."""
+    with archive.damage(path):
+        tolerance = 1e-2 * np.abs(then[np.isfinite(then)]).max(initial=0)
+        if not np.allclose(now, then, 0, tolerance, equal_nan=True):
+            raise JarsError(
+                f"{path} was trained with another network than this one, which gives other outputs: "
+                "pass as policy= the very one that was trained"
+            )
 
 
 def _from_network(

@@ -1,5 +1,6 @@
+import dataclasses
+import json
 import pickletools
-import subprocess
 import sys
 import zipfile
 
@@ -10,8 +11,9 @@ import pytest
 import jars
 from jars import export, policies
 from jars.actor import Actor, Controller
-from jars.files import policy_file
+from jars.files import export_ars, policy_file
 from jars.normalizer import Scaling
+from jars.space_maps import EnvSpaces, OutputMap
 from jars.spaces import Box, Discrete, Field
 
 VECTOR = (Field((), (5,)),)
@@ -80,6 +82,11 @@ def test_onnx_reads_nested_observations_and_chooses_legal_actions(tmp_path, choi
     np.testing.assert_array_equal(actions, actor({"grid": grid, "pair": pair, "action_mask": mask}))
     assert len(np.unique(actions)) > 2
 
+    del inputs["action_mask"]
+    model = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "policy.onnx")
+    (actions,) = model.run(None, {f"observation.{name}": x for name, x in inputs.items()})
+    np.testing.assert_array_equal(actions, actor({"grid": grid, "pair": pair}))
+
 
 def test_onnx_chooses_from_a_plain_observation(tmp_path):
     actor = saved(tmp_path, policies.linear(), actions=Discrete(3))
@@ -102,11 +109,36 @@ def test_the_ars_file_acts_by_the_authors_formula_and_loads_again(tmp_path, caps
     assert names == {"numpy.core.multiarray _reconstruct", "numpy ndarray", "numpy dtype"}
 
 
-def test_the_command_warns_of_what_it_drops(tmp_path):
+def test_onnx_keeps_the_action_repeat(tmp_path):
     saved(tmp_path, policies.linear(), action_repeat=3)
-    command = [sys.executable, "-m", "jars.export", tmp_path, tmp_path / "ars.npz"]
-    warnings = subprocess.run(command, capture_output=True, text=True, check=True).stderr.splitlines()
-    assert len(warnings) == 2 and "clipping" in warnings[0] and "held for 3 steps" in warnings[1]
+    assert json.loads(session(tmp_path).get_modelmeta().custom_metadata_map["action_repeat"]) == 3
+
+
+def changed(actor, **fields):
+    return dataclasses.replace(actor, controller=dataclasses.replace(actor.controller, **fields))
+
+
+@pytest.mark.parametrize("action_unit", [1e-8, 1, 1e8])
+@pytest.mark.parametrize("observation_unit", [1e-8, 1, 1e8])
+def test_the_ars_file_is_the_same_policy_in_any_units(tmp_path, action_unit, observation_unit):
+    stretch = OutputMap(*(tuple(action_unit * np.array(x)) for x in ([20, 0, -3], [10, 2, 1])))
+    actor = changed(saved(tmp_path, policies.linear(clip=False)), output_map=stretch)
+    mean, scale = actor.scaling
+    actor = dataclasses.replace(actor, scaling=Scaling(mean * observation_unit, scale / observation_unit))
+    (tmp_path / "ars.npz").write_bytes(export_ars.encode(actor))
+
+    seen = vectors() * observation_unit
+    weights, mean, std = np.load(tmp_path / "ars.npz", allow_pickle=True)["arr_0"]
+    for found in ((seen - mean) / std) @ weights.T, jars.load(tmp_path / "ars.npz")(seen):
+        np.testing.assert_allclose(found, actor(seen), atol=1e-4 * action_unit)
+
+
+def test_the_ars_format_refuses_actions_that_it_would_move_or_flatten(tmp_path):
+    actor = saved(tmp_path, policies.linear(clip=False), (Field((), (2,)),))
+    with pytest.raises(jars.JarsError, match="centred actions"):
+        export_ars.encode(changed(actor, output_map=OutputMap((1e-9, 2e-9, 3e-9), (1e-9,) * 3)))
+    with pytest.raises(jars.JarsError, match=r"actions of shape \(3, 1\)"):
+        export_ars.encode(changed(actor, env_spaces=EnvSpaces("Box", (3, 1), "float32")))
 
 
 @pytest.mark.parametrize(
@@ -114,6 +146,10 @@ def test_the_command_warns_of_what_it_drops(tmp_path):
     [
         (policies.mlp(4), {}, "not linear (mlp)"),
         (policies.linear(bias=True), {}, "a bias"),
+        (policies.linear(), {}, "clipping of actions; export to .onnx instead, or train with"),
+        (policies.linear(clip=False), {"action_repeat": 3}, "action_repeat of 3"),
+        (policies.linear(clip=False), {"wiring": {"pose": [0]}}, "walking robot's controller"),
+        (policies.linear(clip=False)._replace(apply=lambda p, m, x: (m, -p["weights"] @ x)), {}, "your own"),
         (policies.linear(), {"actions": Discrete(3)}, "discrete actions"),
         (policies.linear(), {"layout": NESTED}, "not one vector"),
         (policies.linear(), {"observation_clip": 5}, "clipping of observations"),
@@ -141,7 +177,7 @@ def test_bad_commands_get_one_line_and_change_nothing(tmp_path, monkeypatch, cap
     monkeypatch.chdir(tmp_path)
     monkeypatch.setitem(sys.modules, "onnx", None)
     (tmp_path / "run").mkdir()
-    saved(tmp_path / "run", policies.linear())
+    saved(tmp_path / "run", policies.linear(clip=False))
     (tmp_path / "used.npz").write_text("mine")
     before = {path: path.read_bytes() for path in tmp_path.rglob("*.*")}
 

@@ -1,6 +1,7 @@
 """A Flax policy's file loads and exports without its module, and acts as Flax does."""
 
 import json
+import warnings
 
 import flax.linen as nn
 import jax
@@ -60,7 +61,10 @@ class Memory(nn.Module):
 
 
 def actor_of(module):
-    policy = jars.policies.flax(module, clip=False)
+    return actor_with(jars.policies.flax(module, clip=False))
+
+
+def actor_with(policy):
     controller, random = (
         Controller(policy, (spaces.Field((), (6,)),), spaces.Box((-1.0,) * 2, (1.0,) * 2)),
         np.random.default_rng(0),
@@ -116,6 +120,37 @@ def test_a_flax_network_that_cannot_be_recorded_is_still_saved(tmp_path):
         jars.load(tmp_path / "policy.npz")
     with pytest.raises(jars.JarsError, match="cannot be exported, for the network uses JAX's sort"):
         jars.save(tmp_path / "policy.onnx", actor)
+
+
+def test_other_code_that_fits_the_parameters_is_refused(tmp_path):
+    def with_statistics(mean):
+        norm = nnx.BatchNorm(6, use_running_average=True, rngs=nnx.Rngs(0))
+        norm.mean[...] += mean
+        return nnx.Sequential(norm, nnx.Linear(6, 2, rngs=nnx.Rngs(0)))
+
+    sorters = [nn.Sequential([nn.Dense(2), activation, jnp.sort]) for activation in (nn.tanh, nn.relu)]
+    for trained, other in sorters, (with_statistics(1), with_statistics(0)):
+        with warnings.catch_warnings(action="ignore"):
+            jars.save(tmp_path / "policy.npz", actor_of(trained))
+        jars.load(tmp_path, trained)
+        with pytest.raises(jars.JarsError, match="another network than this one"):
+            jars.load(tmp_path, other)
+
+
+@pytest.mark.parametrize(
+    "policy",
+    [
+        jars.linear()._replace(clip=False),
+        jars.mlp(3)._replace(apply=jars.mlp(3, activation="relu").apply),
+        jars.policies.recurrent(3)._replace(initial_state=lambda: jnp.ones(3)),
+    ],
+)
+def test_a_built_in_policy_with_a_part_replaced_loads_as_it_was(tmp_path, policy):
+    actor = actor_with(policy)
+    jars.save(tmp_path / "policy.npz", actor)
+    seen = np.float32(np.random.default_rng(1).normal(1, 1, (20, 6)))
+    found, expected = (x.step(x.initial_state(), seen)[1] for x in (jars.load(tmp_path), actor))
+    np.testing.assert_allclose(found, expected, atol=1e-5)
 
 
 def test_a_flax_policy_is_scored_from_the_command_line_but_trains_on_only_in_python(jars_command, tmp_path):

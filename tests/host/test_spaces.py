@@ -14,7 +14,7 @@ import jars
 from jars.actor import Actor, Controller
 from jars.envs.adapters.gym_spaces import World
 from jars.errors import JarsWarning
-from jars.files import export_ars, export_onnx, policy_file
+from jars.files import export_onnx, policy_file
 from jars.host.worker import Job, Player, episodes_of
 from jars.normalizer import Scaling
 
@@ -62,11 +62,11 @@ def from_record(record):
         )
         return Box(*(np.array(bound, dtype) for bound in bounds), shape, dtype)
     if kind == "Discrete":
-        return Discrete(record["n"], start=record["start"])
+        return Discrete(record["n"], start=record["low"])
     return (
         MultiBinary(list(shape))
         if kind == "MultiBinary"
-        else MultiDiscrete(record["nvec"], start=record["start"])
+        else MultiDiscrete(record["nvec"], start=record["low"])
     )
 
 
@@ -101,24 +101,17 @@ def test_a_saved_policy_and_its_export_act_as_in_training(kind, seed, tmp_path):
         from_record(json.loads(session.get_modelmeta().custom_metadata_map["action_space"]))
         == own.action_space
     )
-    values = [np.array([x], np.int64 if x.dtype.kind == "i" else "f") for x in jax.tree.leaves(from_zero)]
-    values.append(np.ones((1, actor.controller.actions.outputs), bool))
-    inputs = {entry.name: value for entry, value in zip(session.get_inputs(), values, strict=False)}
-    np.testing.assert_allclose(session.run(["action"], inputs)[0][0], flat, rtol=1e-5, atol=1e-6)
+    values = [np.array([x], np.int64 if x.dtype.kind == "i" else "f") for x in jax.tree.leaves(own.shown)]
+    inputs = {entry.name: value for entry, value in zip(session.get_inputs(), values, strict=True)}
+    exported = session.run(["action"], inputs)[0][0, ...]
+    assert own.action_space.contains(exported) and exported.dtype == own.action_space.dtype
+    np.testing.assert_allclose(exported, own.action, rtol=1e-5, atol=1e-6)
 
 
 def test_calling_a_policy_with_an_integer_that_does_not_count_from_zero_is_refused():
     actor = random_actor(jars.make(Bandit(Discrete(3, start=10), Discrete(2))))
     with pytest.raises(jars.JarsError, match="predict takes the environment's own"):
         actor(11)
-
-
-def test_the_ars_format_keeps_the_centre_of_a_range(tmp_path):
-    actor = random_actor(jars.make(Bandit(Box(-1, 1, (3,)), Box(10, 30, (2,)))), bias=False)
-    (tmp_path / "ars.npz").write_bytes(export_ars.encode(actor)[0])
-    weights, mean, std = np.load(tmp_path / "ars.npz", allow_pickle=True)["arr_0"]
-    observation = np.array([0.1, -0.2, 0.05])
-    np.testing.assert_allclose(weights @ ((observation - mean) / std), actor(observation), rtol=1e-5)
 
 
 def trained(own, generations, monkeypatch, **options):
@@ -192,6 +185,12 @@ def test_no_illegal_move_is_played_under_any_form_of_mask(space, where, tmp_path
             actor(seen)
         own.step(actor.predict(seen, action_masks=own.mask)[0])
 
+    session = pytest.importorskip("onnxruntime").InferenceSession(export_onnx.encode(actor))
+    seen, _ = own.reset(seed=2)
+    values = seen["x"] if where == "observation" else seen, actor.controller.actions.legal(own.mask, np)
+    inputs = {entry.name: value[None] for entry, value in zip(session.get_inputs(), values, strict=True)}
+    own.step(session.run(["action"], inputs)[0][0])
+
 
 def test_a_policy_from_before_masks_in_info_were_read_acts_without_them():
     own = gymnasium.make("Taxi-v4" if "Taxi-v4" in gymnasium.registry else "Taxi-v3")
@@ -202,6 +201,11 @@ def test_a_policy_from_before_masks_in_info_were_read_acts_without_them():
     assert totals[0] == [-3] * 8 and min(totals[1]) == -30
 
 
-def test_a_range_that_float32_cannot_resolve_gets_a_warning():
-    with pytest.warns(JarsWarning, match="float32 cannot resolve the range of observation"):
-        jars.make(Bandit(Box(1.7e9, 1.7e9 + 1, (1,), np.float64), Discrete(2)))
+def test_a_range_that_float32_cannot_resolve_is_refused():
+    dates = Box(1.7e9, 1.7e9 + 1, (1,), np.float64)
+    for own, what in (Bandit(dates, Discrete(2)), "observation"), (Bandit(Discrete(2), dates), "the action"):
+        with pytest.raises(jars.JarsError, match=f"float32 cannot resolve the range of {what}"):
+            jars.make(own)
+    for unit in 1e-8, 1e8:
+        space = Box(-unit, unit, (1,), np.float64)
+        assert jars.make(Bandit(space, space)).action_space.high == (unit,)
