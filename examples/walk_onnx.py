@@ -23,9 +23,12 @@ class Controller:
 
     def __init__(self, path: str) -> None:
         self.policy = onnxruntime.InferenceSession(path)
-        wiring = json.loads(self.policy.get_modelmeta().custom_metadata_map["wiring"])
+        metadata = self.policy.get_modelmeta().custom_metadata_map
+        if "wiring" not in metadata:
+            raise SystemExit(f"{path} has no wiring: its task was not one of jars' walking tasks, unchanged")
+        wiring, self.repeat = json.loads(metadata["wiring"]), int(metadata.get("action_repeat", 1))
         self.gait = SimpleNamespace(**{name: np.array(value) for name, value in wiring.items()})
-        self.phase, self.command = np.pi / 2, np.zeros(3)
+        self.phase, self.command, self.steps = np.pi / 2, np.zeros(3), 0
 
     def __call__(self, motion: np.ndarray, joystick: np.ndarray) -> np.ndarray:
         gait, sin, cos = self.gait, np.sin(self.phase), np.cos(self.phase)
@@ -34,7 +37,9 @@ class Controller:
         observation = np.append(
             np.outer([*error, *wish], [1, sin, cos]), np.outer(wish, [2 * sin * cos, cos**2 - sin**2])
         )
-        action = self.policy.run(["action"], {"observation": np.float32([observation])})[0][0]
+        if self.steps % self.repeat == 0:
+            self.action = self.policy.run(["action"], {"observation": np.float32([observation])})[0][0]
+        self.steps += 1
 
         sweep = gait.side * np.where(gait.side * sin > 0, -cos, 1 - 2 * abs(self.phase / np.pi - 1))
         targets = (
@@ -42,7 +47,7 @@ class Controller:
             + gait.lift * np.maximum(gait.side * sin, 0) ** 2
             + gait.load * np.clip(0.5 - gait.side * sin, 0, 1)
             + gait.stride @ self.command * sweep
-            + gait.actions @ (action + gait.reflexes @ observation)
+            + gait.actions @ (self.action + gait.reflexes @ observation)
         )
         self.command += np.clip(joystick - self.command, -gait.easing, gait.easing)
         self.phase = (self.phase + 2 * np.pi * gait.frequency * gait.seconds_a_step) % (2 * np.pi)

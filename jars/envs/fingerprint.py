@@ -33,14 +33,21 @@ def of(env: Env) -> Fingerprint | None:
     model = spec.host_model if spec.mj_model is None else spec.mj_model
     if not _is_model(model):
         return None
+    return of_model(model, spec.dt) | {
+        _VERSION: importlib.metadata.version("mujoco"),
+        _WHOLE: model_hash(env),
+    }
+
+
+def of_model(model: Any, dt: float | None = None) -> Fingerprint:
+    """The hashes of the fields alone."""
     names = [name for name in dir(model) if _PHYSICAL.fullmatch(name)]
     fields = {
         name: getattr(model, name) for name in names if name in _DESPITE or not _INCIDENTAL.fullmatch(name)
     }
     fields |= {f"opt.{name}": getattr(model.opt, name) for name in dir(model.opt) if not name.startswith("_")}
-    fields["seconds in a step"] = spec.dt or 0
-    hashes = {name: _hash(value) for name, value in fields.items() if not callable(value) and np.any(value)}
-    return hashes | {_VERSION: importlib.metadata.version("mujoco"), _WHOLE: model_hash(env)}
+    fields["seconds in a step"] = dt or 0
+    return {name: _hash(value) for name, value in fields.items() if not callable(value) and np.any(value)}
 
 
 def model_hash(env: Env) -> str | None:

@@ -9,6 +9,8 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars.envs import fingerprint
+from jars.envs.robot import models
 from jars.envs.robot.task import Task
 from jars.envs.walking import anatomy, gait, servos
 from jars.envs.walking.anatomy import Anatomy
@@ -23,6 +25,8 @@ _SECONDS_A_STEP, _SECONDS_AN_EPISODE = 0.02, 10.0
 _SECONDS_A_COMMAND, _SECONDS_A_PUSH = 10.0, 3.0
 # At `noise: 1`, the most that is added to the velocity, the angular velocity and the tilt.
 _NOISE = np.repeat(np.asarray([0.1, 0.2, 0.05], np.float32), [3, 3, 2])
+# The fields of a task that its `wiring` stands for, besides the model.
+_WIRED = ("observation", "control", "initial_state", "next_state", "frame_skip", "action_size", "wiring")
 
 
 class _Style(NamedTuple):
@@ -45,12 +49,15 @@ class Walk(Task):
         summary: lines that say what was chosen.
         wiring: the constants of its `gait.Gait`, its pose, its `servos.loops`, and its solver's caps.
         has_lowest_feet: whether its feet are those that `feet_only` would keep.
+        design: the model's fingerprint and the fields that `joystick` chose. After a `dataclasses.replace` of
+            any of them, the summary and the wiring no longer describe the task.
         look: gives the model with all that is only for show.
     """
 
     summary: tuple[str, ...]
     wiring: dict[str, Any]
     has_lowest_feet: bool
+    design: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     look: Callable[[], mujoco.MjModel] | None = None
 
     def environment(self, physics: str, **options: Any) -> Env:
@@ -61,10 +68,13 @@ class Walk(Task):
             raise JarsError(
                 "simplify feet_only would keep other geoms than these feet: use no_self_collision"
             )
-        first = np.array(self.wiring["pose"])
+        model = models.load(self.model)
+        has_its_model = fingerprint.of_model(model) == self.design["model"]
+        first = np.array(self.wiring["pose"]) if len(self.wiring["pose"]) == model.nu else None
         env: Any = super().environment(physics, follows_cap=True, first_ctrl=first, **options)
-        env.jars_summary, env.jars_wiring = self.summary, self.wiring
-        env.jars_look = self.look or (lambda: env.mj_model)
+        if has_its_model and all(getattr(self, name) == self.design[name] for name in _WIRED):
+            env.jars_summary, env.jars_wiring = self.summary, self.wiring
+        env.jars_look = self.look if self.look and has_its_model else lambda: env.mj_model
         return env
 
 
@@ -106,7 +116,7 @@ def joystick(model: mujoco.MjModel, options: Options) -> Walk:
     lowest = stance.feet(model, stance.pose(model))
     wiring = {"qpos": robot.qpos.tolist(), "loops": servos.loops(model, drive)}
     wiring["iterations"] = [int(model.opt.iterations), int(model.opt.ls_iterations)]
-    return Walk(
+    task = Walk(
         model=model,
         frame_skip=skip,
         horizon=int(np.ceil(_SECONDS_AN_EPISODE / seconds - 1e-6)),
@@ -118,6 +128,8 @@ def joystick(model: mujoco.MjModel, options: Options) -> Walk:
         has_lowest_feet=all(np.isin(leg.geoms, lowest).any() for leg in robot.legs),
         **{name: getattr(rules, name) for name in _Rules.FUNCTIONS},
     )
+    design = {name: getattr(task, name) for name in _WIRED} | {"model": fingerprint.of_model(model)}
+    return dataclasses.replace(task, design=design)
 
 
 class _Rules:

@@ -1,5 +1,7 @@
 """From a model file to a robot that follows a joystick, in jars and in plain MuJoCo."""
 
+import copy
+import dataclasses
 import json
 import re
 import runpy
@@ -12,6 +14,7 @@ import pytest
 from PIL import Image
 
 import jars
+from jars.envs import origin
 from jars.envs.spec import spec_of
 from jars.runs import evaluation
 
@@ -110,6 +113,27 @@ def test_a_servo_with_a_filter_starts_at_its_pose(tmp_path):
     env = jars.make(scene, physics="mujoco")
     act = jax.jit(env.reset)(jax.random.PRNGKey(0)).pipeline_state.data.act
     np.testing.assert_allclose(act, env.task.wiring["pose"], atol=1e-6)
+
+
+def test_a_changed_task_keeps_its_wiring_only_while_that_is_its_controller(tmp_path):
+    (scene := tmp_path / "dog.xml").write_text(legged.robot())
+    task = jars.make(scene, physics="mujoco").task
+    slower = copy.copy(task.model)
+    slower.opt.timestep *= 2
+
+    def wiring(**changes):
+        return origin.of(jars.make(dataclasses.replace(task, **changes), physics="mujoco")).wiring
+
+    assert wiring(reward=lambda *_: 1.0, horizon=7, model=copy.copy(task.model)) == task.wiring
+    for name, value in {
+        "observation": lambda data: -task.observation(data),
+        "control": lambda data, action: task.control(data, 2 * action),
+        "initial_state": lambda data: task.initial_state(data)._replace(phase=np.float32(0)),
+        "next_state": lambda before, action, after: before.state,
+        "frame_skip": task.frame_skip + 1,
+        "model": slower,
+    }.items():
+        assert wiring(**{name: value}) is None, name
 
 
 def test_a_wrapper_is_not_taken_for_the_task_inside():
