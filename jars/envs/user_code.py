@@ -94,9 +94,10 @@ def _from_file(path: Path) -> ModuleType:
     _search(str(path.parent))
     name = f"_jars_{hashlib.sha256(os.fsencode(path)).hexdigest()[:12]}"
     spec = importlib.util.spec_from_file_location(name, path)
-    assert spec is not None and spec.loader is not None
+    assert spec is not None
     sys.modules[name] = module = importlib.util.module_from_spec(spec)
-    spec.loader.exec_module(module)
+    # Not from bytecode, which misses an edit within one second that keeps the file's size.
+    exec(compile(path.read_bytes(), str(path), "exec"), vars(module))
     return module
 
 

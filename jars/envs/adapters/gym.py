@@ -128,7 +128,8 @@ class GymEnv(HostEnv):
         self.action_size = int(np.prod(example.action_space.shape or ()))
         self.observation_classes = gym_spaces.classes_of(example.observation_space)
         self.env_spaces = gym_spaces.env_spaces_of(example)
-        gym_spaces.check_precision(name, example.observation_space)
+        gym_spaces.check_precision(name, example)
+        gym_probe.check_wrappers(name, example)
         model = getattr(example.unwrapped, "model", None)
         self.host_model = copy.copy(model) if models.is_model(model) else None
 

@@ -11,10 +11,16 @@ from gymnasium.spaces import Dict
 from jars import spaces
 from jars.envs.adapters.gym_spaces import World, layers
 from jars.envs.spec import DEFAULT_HORIZON
-from jars.errors import warn
+from jars.errors import JarsError, warn
 from jars.types import PyTree
 
 _STEPS = 4
+# Where Gymnasium's normalizing wrappers and their copies keep their statistics, and what jars has instead.
+_NORMALIZERS = {
+    "obs_rms": "its statistics would be missing from the policy: remove it, for jars normalizes observations "
+    "and saves the statistics itself",
+    "return_rms": "scores would not be the environment's returns: remove it, and turn on scale_rewards",
+}
 
 
 class Trace(NamedTuple):
@@ -63,21 +69,16 @@ def _idle_step(world: World) -> tuple[PyTree, float, bool]:
     return world.step(world.actions.example(world.mask if mask is None else mask))
 
 
+def check_wrappers(name: str, env: gymnasium.Env) -> None:
+    """Refuses a wrapper that learns to normalize. With frozen statistics it is part of the environment."""
+    for layer in layers(env):
+        for statistics, fault in _NORMALIZERS.items():
+            if statistics in vars(layer) and getattr(layer, "update_running_mean", True):
+                raise JarsError(f"{name}: {type(layer).__name__} learns apart in each worker, so {fault}")
+
+
 def check_repeats(name: str, env: gymnasium.Env, first: Trace) -> bool:
     """Whether a seed decides an episode. If not it warns, for each worker's copy would go its own way."""
-    learning = [
-        type(layer).__name__
-        for layer in layers(env)
-        if isinstance(layer, wrappers.NormalizeObservation | wrappers.NormalizeReward)
-        and layer.update_running_mean
-    ]
-    if learning:
-        warn(
-            f"{name}: the wrapper {' and '.join(learning)} keeps state between episodes, so results depend "
-            "on the number of workers, and the saved policy lacks its statistics. Remove it: jars has "
-            "normalize and scale_rewards"
-        )
-        return False
     if not (repeats := first.matches(trace(env))):
         warn(
             f"{name} or a wrapper of it keeps state between episodes, or draws numbers that reset(seed=...) "

@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from jars import spaces
 from jars.envs import checker
 from jars.envs.spec import ABSURD
-from jars.errors import JarsError, warn
+from jars.errors import JarsError
 from jars.space_maps import EnvSpaces
 from jars.types import PyTree
 
@@ -102,16 +102,18 @@ def layers(env: Any) -> Iterator[Any]:
         yield (env := env.env)
 
 
-def check_precision(name: str, space: gymnasium.Space) -> None:
-    """Warns of an observation whose whole range is only a few steps of float32, as that of a date is."""
-    for path, part in _parts(space):
-        if isinstance(part, Box):
+def check_precision(name: str, env: gymnasium.Env) -> None:
+    """Refuses a whole range that is only a few steps of float32, as that of a date is."""
+    parts = [(spaces.name_of(path), part) for path, part in _parts(env.observation_space)]
+    for what, part in [*parts, ("the action", env.action_space)]:
+        # What is float32 already has nothing more to lose.
+        if isinstance(part, Box) and not np.can_cast(part.dtype, np.float32):
             low, high = np.float64(part.low), np.float64(part.high)
             with np.errstate(invalid="ignore", over="ignore"):
                 is_lost = (low < high) & (high - low < 1e-6 * np.abs(high))
             if is_lost.any():
-                warn(
-                    f"{name}: float32 cannot resolve the range of {spaces.name_of(path)}; take its offset off"
+                raise JarsError(
+                    f"{name}: float32 cannot resolve the range of {what}; let it count from its lower bound"
                 )
 
 

@@ -1,5 +1,6 @@
 """Environments as users write them for Gymnasium and gymnax."""
 
+import os
 import subprocess
 import sys
 import warnings
@@ -13,6 +14,7 @@ from gyms import Lamp
 from PIL import Image
 
 import jars
+from jars.envs import user_code
 from jars.errors import JarsWarning
 from jars.host.evaluator import seed_of
 from jars.viz.video import write_video
@@ -44,10 +46,30 @@ class Curriculum(gymnasium.RewardWrapper):
         return reward + self.steps
 
 
-@pytest.mark.parametrize("wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward, Curriculum])
-def test_state_between_episodes_gets_a_warning(wrapper):
+def test_state_between_episodes_gets_a_warning():
     with pytest.warns(JarsWarning, match="keeps state between episodes"):
-        jars.make(wrapper(Lamp()))
+        jars.make(Curriculum(Lamp()))
+
+
+@pytest.mark.parametrize("wrapper", [wrappers.NormalizeObservation, wrappers.NormalizeReward])
+def test_a_wrapper_that_learns_to_normalize_is_refused_in_every_way_in(wrapper, monkeypatch):
+    def make():
+        return wrappers.TimeLimit(wrapper(Lamp()), 5)
+
+    monkeypatch.setitem(gymnasium.registry, "Lamp-v0", gymnasium.envs.registration.EnvSpec("Lamp-v0", make))
+    monkeypatch.setattr("gyms.make", make, raising=False)
+    for task in make(), "gym:Lamp-v0", "gyms:make":
+        with pytest.raises(jars.JarsError, match=f"{wrapper.__name__} learns .* remove it"):
+            jars.make(task)
+
+
+def test_an_edit_within_the_same_second_is_seen(tmp_path, monkeypatch):
+    monkeypatch.setattr(sys, "path", sys.path[:])
+    monkeypatch.setattr(sys, "dont_write_bytecode", False)
+    for sign in "+-":
+        (file := tmp_path / "mine.py").write_text(f"reward = {sign}1")
+        os.utime(file, (1e9, 1e9))
+        assert user_code.find(f"{file}:reward") == int(f"{sign}1")
 
 
 def test_harmless_wrappers_get_none():
