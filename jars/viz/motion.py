@@ -38,7 +38,13 @@ class Simulator(NamedTuple):
 
 
 def record(
-    env: Env, actor: Actor, *, seed: int, horizon: int, action_repeat: int = 1, most_seconds: float = math.inf
+    env: Env,
+    actor: Actor,
+    *,
+    seed: int,
+    horizon: int,
+    action_repeat: int | None = None,
+    most_seconds: float = math.inf,
 ) -> Motion | None:
     """Plays `actor` until the episode ends or diverges. An environment with no geometry gives None."""
     # MuJoCo C runs the same task, and has nothing to compile.
@@ -72,16 +78,23 @@ def record(
 
 
 def play(
-    world: Simulator, actor: Actor, seed: int, horizon: int, action_repeat: int
+    world: Simulator, actor: Actor, seed: int, horizon: int, action_repeat: int | None
 ) -> Iterator[tuple[float, bool]]:
-    """Yields the return so far and whether the episode is over: at its start, and after each sound step."""
+    """Yields the return so far and whether the episode is over: at its start, and after each sound step.
+
+    An action is held for as long as in training, unless `action_repeat` is given.
+    """
+    # A simulator speaks the policy's flat spaces, as in training.
+    act, action_repeat = jax.jit(actor.controller.act), action_repeat or actor.origin.action_repeat
     observation, memory, total = world.reset(seed), actor.initial_state(), 0.0
     has_mask, action = actor.controller.mask == "apart", None
     yield total, False
     for step in range(horizon):
         mask = world.mask() if has_mask else None
         if step % action_repeat == 0 or actor.controller.must_let_go(action, observation, mask, np):
-            memory, action = actor.step(memory, observation, action_masks=mask)
+            memory, chosen = act(actor.params, actor.scaling, memory, observation, mask)
+            if not np.isfinite(action := np.asarray(chosen)).all():
+                return
         observation, reward, done = world.step(action)
         if not (abs(reward) < ABSURD and all(np.isfinite(x).all() for x in jax.tree.leaves(observation))):
             return

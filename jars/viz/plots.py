@@ -2,6 +2,7 @@
 
 import io
 import os
+import textwrap
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -22,6 +23,9 @@ _AXIS_NAMES = {"steps": "Environment steps", "seconds": "Seconds of training"}
 _METRIC_NAMES = {"eval_return": "Return", "mean_return": "The population's mean return"}
 # Publishers refuse Type 3 fonts. An SVG's text stays text, and its ids repeat.
 _STYLE: Any = {"pdf.fonttype": 42, "svg.fonttype": "none", "svg.hashsalt": "jars", "text.usetex": False}
+# For what users have named, whatever their matplotlibrc says.
+_AS_TYPED: Any = {"parse_math": False, "usetex": False}
+_TITLE_WIDTH = 48
 
 
 def plot(
@@ -50,7 +54,7 @@ def plot(
     drawn = {str(label): curves.curve(_runs(runs, metric), metric, against) for label, runs in groups.items()}
     if not drawn:
         raise JarsError("there is nothing to plot: the dictionary is empty")
-    figure = draw({title: drawn}, metric, against)
+    figure = draw({title or "": drawn}, metric, against)
     if path is not None:
         save(figure, Path(path))
     return figure
@@ -91,9 +95,13 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], metric: str, against: str) -
                 axes.fill_between(
                     curve.x, curve.low, curve.high, color=style["color"], alpha=0.18, linewidth=0
                 )
-        axes.set_title(printable(title), parse_math=False, fontsize="medium", wrap=True)
+        # Matplotlib's own wrapping reads $ as mathematics in spite of `parse_math`.
+        wrapped = textwrap.fill(
+            printable(str(title)), _TITLE_WIDTH, break_long_words=False, break_on_hyphens=False
+        )
+        axes.set_title(wrapped, fontsize="medium", **_AS_TYPED)
         axes.set_xlabel(_AXIS_NAMES.get(against, against.capitalize()))
-        axes.set_ylabel(_METRIC_NAMES.get(metric, printable(metric)), parse_math=False)
+        axes.set_ylabel(_METRIC_NAMES.get(metric, printable(metric)), **_AS_TYPED)
         axes.set_xlim(left=0)
         axes.locator_params(nbins=6)
         if against != "seconds":
@@ -108,7 +116,7 @@ def draw(panels: Mapping[str, Mapping[str, Curve]], metric: str, against: str) -
             lines.values(), ["-"] * len(lines), loc="outside lower center", ncols=across, frameon=False
         )
         for text, label in zip(legend.get_texts(), lines, strict=True):
-            text.set(text=printable(label), parse_math=False)
+            text.set(text=printable(label), **_AS_TYPED)
     return whole
 
 

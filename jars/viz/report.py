@@ -5,6 +5,7 @@ import html
 import json
 import math
 import os
+import re
 import string
 from collections.abc import Mapping, Sequence
 from importlib import resources
@@ -17,6 +18,7 @@ from jars.actor import Actor
 from jars.envs import checker
 from jars.envs.spec import spec_of
 from jars.files import archive, logs
+from jars.text import printable
 from jars.types import Env
 from jars.viz import motion, scenes
 from jars.viz.charts import Series, chart
@@ -117,7 +119,7 @@ def _outcome_chart(name: str, columns: Columns) -> str:
         Series("population mean", "mean", columns[f"population_{name}"]),
         Series("evaluation", "evaluation", columns[name]),
     ]
-    title = _escape(name.replace("_", " ").capitalize())
+    title = _escape(name.replace("_", " ").capitalize() if re.fullmatch(r"[a-z]+(_[a-z]+)*", name) else name)
     return chart(f"{title} against time", "seconds of training", columns["seconds"], curves)
 
 
@@ -128,7 +130,7 @@ def _player(config: Mapping[str, Any], env: Env, actor: Actor) -> str:
             actor,
             seed=0,
             horizon=min(config.get("horizon") or spec_of(env).horizon, _PLAYBACK_STEPS),
-            action_repeat=config.get("action_repeat") or 1,
+            action_repeat=config.get("action_repeat"),
             most_seconds=_PLAYBACK_SECONDS,
         )
     except Exception as error:
@@ -164,9 +166,8 @@ def _as_json(scene: scenes.Scene) -> str:
 
 
 def _escape(value: Any) -> str:
-    return html.escape(
-        value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
-    )
+    text = value if isinstance(value, str) else json.dumps(value, default=str, ensure_ascii=False)
+    return html.escape(printable(text))
 
 
 def _text(name: str) -> str:

@@ -48,7 +48,7 @@ def write_video(
     *,
     seed: int = 0,
     horizon: int | None = None,
-    action_repeat: int = 1,
+    action_repeat: int | None = None,
 ) -> None:
     """Writes one episode of `actor`, at the speed of real time, in the format that `path` ends in."""
     path = Path(path)

@@ -6,6 +6,7 @@ import jax
 import mujoco
 import numpy as np
 import pytest
+from gyms import Masked
 
 import jars
 from jars.viz import motion, scenes
@@ -35,8 +36,16 @@ def test_the_recording_ends_with_the_episode(ball, change, frames):
 def test_an_action_is_held_when_it_is_repeated(ball):
     env, actor = ball
     braking = dataclasses.replace(actor, params={**actor.params, "weights": actor.params["weights"] - 1})
-    held = motion.record(env, braking, seed=0, horizon=10, action_repeat=10)
+    braking = dataclasses.replace(braking, origin=braking.origin._replace(action_repeat=10))
+    held = motion.record(env, braking, seed=0, horizon=10)
     assert held.poses[-1, 1, 0] == pytest.approx(0.4**2 / 2, abs=1e-6)
+
+
+@pytest.mark.parametrize("where", ["observation", "info"])
+def test_a_playback_keeps_to_the_mask_and_to_the_environments_own_spaces(constant_actor, where):
+    own = Masked(gymnasium.spaces.Discrete(4, start=2), where)
+    steps = motion.play(motion.on_host(own), constant_actor(jars.make(own), 0), 0, 6, 3)
+    assert list(steps)[-1] == (6, True)
 
 
 def test_a_gymnasium_robot_is_recorded_as_gymnasium_steps_it(constant_actor):
