@@ -11,6 +11,9 @@ from typing import Any
 Reader = Callable[[Any], Any]
 
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d[\d_]*)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
+# In much of the world, this is a thousand or more.
+_GROUPED_BY_A_POINT = re.compile(r"\+?[1-9]\d{0,2}\.000")
+_WITH_COMMAS = re.compile(r"[-+]?[\d.]*\d(,\d[\d.]*)+(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _NOTHING = ("", "~", "null", "none")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
 
@@ -43,6 +46,11 @@ def is_number(typed: Any) -> bool:
     return isinstance(typed, str) and _NUMBER.fullmatch(typed.strip()) is not None
 
 
+def has_commas(typed: Any) -> bool:
+    """Whether text could be one number with commas in it, such as 1,024 or 0,5."""
+    return isinstance(typed, str) and _WITH_COMMAS.fullmatch(typed.strip()) is not None
+
+
 def is_nothing(typed: Any) -> bool:
     """Whether text means "no value", as "none", "null" and "~" do."""
     return isinstance(typed, str) and typed.strip().lower() in _NOTHING
@@ -58,6 +66,8 @@ def count(least: int = 1, most: int = _LARGEST_COUNT) -> Reader:
 
     def read(typed: Any) -> int:
         value = _float(typed)
+        if _GROUPED_BY_A_POINT.fullmatch(str(typed).strip()):
+            raise Unreadable(f"written without a point, as {value:.0f} or {1000 * value:.0f}")
         if not (least <= value <= most and value.is_integer()):
             raise Unreadable(f"a whole number from {least} to {most:,}")
         return int(value)
@@ -124,6 +134,8 @@ def seeds(typed: Any) -> tuple[int, ...]:
     if is_nothing(typed):
         return ()
     text = ",".join(map(str, typed)) if isinstance(typed, list) else str(typed).strip().strip("[]")
+    if re.search(r"(?<![0-9])[1-9][0-9]{0,2}[, ]0[0-9]{2}(?![0-9])", text):
+        raise Unreadable("numbers with no separator of thousands, such as 1000-1004")
     found: list[int] = []
     for part in re.findall(r"[^\s,]+", re.sub(r"\s*(-|\N{EN DASH}|\.\.)\s*", "-", text)) or [""]:
         ends = re.fullmatch(r"([0-9]{1,10})(?:-([0-9]{1,10}))?", part)
@@ -180,6 +192,8 @@ def ranges(typed: Any) -> dict[str, Any]:
 
 
 def _float(typed: Any) -> float:
+    if has_commas(typed):
+        raise Unreadable("a number with no comma, such as 1024 or 0.5")
     return float(typed.replace("_", "")) if is_number(typed) else math.nan
 
 
@@ -193,5 +207,8 @@ def _guess(typed: Any) -> Any:
     if not is_number(typed):
         return _TRUTHS.get(typed.strip().lower(), typed.strip())
     value = number(typed)
+    # A float would change its last digits.
+    if re.fullmatch(r"[-+]?[0-9]+", typed.strip()) and abs(value) >= 2**53:
+        return int(typed)
     whole = "." not in typed and value.is_integer() and abs(value) <= _LARGEST_COUNT
     return int(value) if whole else value

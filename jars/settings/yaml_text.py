@@ -3,6 +3,8 @@
 It is parsed only as far as nodes, which are inert: the stage of YAML that builds objects never runs.
 """
 
+import itertools
+import re
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -63,6 +65,48 @@ def _check_size(count: int, depth: int, place: str = "") -> None:
         raise JarsError(f"{place and f'{place}: with its aliases written out, '}the config {past}")
 
 
+def _check_items(items: list[yaml.Node], place: str, are_widths: bool = False) -> None:
+    """Refuses a list in which a comma may as well be part of a number. [64,128] is two numbers."""
+    joined = [_joined(*pair) for pair in itertools.pairwise(items)]
+    has_spaces = any(b.start_mark.index > a.end_mark.index + 1 for a, b in itertools.pairwise(items))
+    for text in filter(None, joined):
+        has_zero_first = re.fullmatch(r"[-+]?\d+,0\d.*", text)
+        is_among_spaces = has_spaces and re.fullmatch(r"[-+]?\d+,\d+(e.*)?|[-+]?\d{1,3},\d{3}\.\d*", text)
+        if has_zero_first or is_among_spaces or (are_widths and re.fullmatch(r"\d,\d{3}", text)):
+            raise _ambiguous(text, place, "put a space after the comma")
+
+
+def _check_keys(pairs: list[Pair], place: str) -> None:
+    """Refuses {a: 1,000}, in which 000 would be a key."""
+    for (_, before), (key, item) in itertools.pairwise(pairs):
+        if item.value == "" and (text := _joined(before, key)):
+            raise _ambiguous(text, place, "write a list in [brackets]")
+
+
+def _check_option(name: str, item: yaml.Node, place: str) -> None:
+    """Refuses `a: 1,000`, which would be text, and `hidden: [1,500]`, which would be two layers."""
+    if isinstance(item, yaml.ScalarNode) and not item.style and values.has_commas(item.value):
+        raise _ambiguous(item.value, place, "write a list in [brackets], or text in quotes")
+    if name == "hidden" and isinstance(item, yaml.SequenceNode):
+        _check_items(item.value, place, are_widths=True)
+
+
+def _joined(left: yaml.Node, right: yaml.Node) -> str | None:
+    """Two values as they were typed, if nothing but a comma parts them and they could be one number."""
+    if all(isinstance(node, yaml.ScalarNode) and not node.style for node in (left, right)):
+        text = f"{left.value},{right.value}"
+        if right.start_mark.index == left.end_mark.index + 1 and values.has_commas(text):
+            return text
+    return None
+
+
+def _ambiguous(text: str, place: str, for_several: str) -> JarsError:
+    return JarsError(
+        f"{place}: {text} is ambiguous: write one number with no comma, such as 1024 or 0.5; "
+        f"for several, {for_several}"
+    )
+
+
 class _Loader(yaml.BaseLoader):
     """Stops parsing as soon as a limit is passed."""
 
@@ -86,6 +130,7 @@ class _Reader:
         if isinstance(node, yaml.ScalarNode):
             return values.Quoted(node.value) if node.style else node.value
         if isinstance(node, yaml.SequenceNode):
+            _check_items(node.value, place)
             return [self.read(item, place, depth + 1) for item in node.value]
         mapping: dict[str, Any] = {}
         for key, item in self.pairs(node, place, depth, values.key):
@@ -93,6 +138,7 @@ class _Reader:
             name.typed = typed
             if name in mapping:
                 raise JarsError(f"{place}: {name} is repeated")
+            _check_option(name, item, place)
             mapping[name] = self.read(item, place, depth + 1)
         return mapping
 
@@ -104,6 +150,7 @@ class _Reader:
             return same(pair[0].value) if isinstance(pair[0], yaml.ScalarNode) else pair[0]
 
         own = [pair for pair in node.value if pair[0].value != "<<"]
+        _check_keys(own, place)
         yield from own
         taken = set(map(name, own))
         for merge in (item for key, item in node.value if key.value == "<<"):
