@@ -17,3 +17,5 @@ strategy_options:
   target_rate: 0.05
 eval_every: 25
 eval_episodes: 128
+# The settings above were tuned in this robot's own units.
+raw_units: true

@@ -7,3 +7,5 @@ observation_clip: 5
 num_directions: 4
 eval_every: 10
 eval_episodes: 64
+# The settings above were tuned in this robot's own units.
+raw_units: true

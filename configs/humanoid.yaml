@@ -7,3 +7,5 @@ max_seconds: 3600
 num_directions: 230
 step_size: 0.02
 noise_std: 0.0075
+# The settings above were tuned in this robot's own units.
+raw_units: true

@@ -5,3 +5,5 @@ num_top: 16
 step_size: 0.02
 noise_std: 0.02
 starts: paired
+# The settings above were tuned in this robot's own units.
+raw_units: true

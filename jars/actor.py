@@ -13,8 +13,8 @@ from jax.typing import ArrayLike
 from jars import normalizer, spaces
 from jars.envs.origin import Origin
 from jars.envs.spec import spec_of
-from jars.errors import JarsError, warn
-from jars.normalizer import Scaling, Statistics
+from jars.errors import JarsError
+from jars.normalizer import OffsetScaling, Scaling, Statistics
 from jars.policies import Policy
 from jars.space_maps import EnvSpaces, OutputMap
 from jars.types import Env, PyTree
@@ -34,9 +34,12 @@ class Controller:
     env_spaces: EnvSpaces | None = None
     mask: str | None = None  # where training had legal actions from: "observation" or "apart"
     units: np.ndarray | None = None  # in which the statistics count the features, if some are huge
+    raw_units: bool = False  # it is trained by the ARS paper's rules, under which units matter
 
     @classmethod
-    def for_env(cls, env: Env, policy: Policy, observation_clip: float | None = None) -> "Controller":
+    def for_env(
+        cls, env: Env, policy: Policy, observation_clip: float | None = None, *, raw_units: bool = False
+    ) -> "Controller":
         """Fits a policy to an environment's observations and actions."""
         if not all(hasattr(policy, name) for name in Policy._fields):
             raise JarsError(f"a policy is what a factory returns, such as jars.linear(), and not {policy!r}")
@@ -47,10 +50,12 @@ class Controller:
         if isinstance(actions, spaces.Discrete) and spaces.mask_in(observation) is not None:
             mask = "observation"
         output_map = OutputMap.fitted(
-            actions, integers=bool(spec.env_spaces and spec.env_spaces.has_integers)
+            actions, integers=bool(spec.env_spaces and spec.env_spaces.has_integers), raw_units=raw_units
         )
         units = normalizer.units_for(layout, spec.observed)
-        return cls(policy, layout, actions, observation_clip, output_map, spec.env_spaces, mask, units)
+        return cls(
+            policy, layout, actions, observation_clip, output_map, spec.env_spaces, mask, units, raw_units
+        )
 
     def map_kept_from(self, start: "Actor | None") -> OutputMap | None:
         """A starting policy's output map, where that is not this one. Its parameters mean nothing else."""
@@ -80,8 +85,13 @@ class Controller:
 
     def scaling(self, statistics: Statistics) -> Scaling:
         """Freezes a search's statistics into what the policy needs."""
-        mean, scale = normalizer.scaling(statistics)
+        mean, scale = normalizer.scaling(statistics, raw_units=self.raw_units)
         return Scaling(mean, scale) if self.units is None else Scaling(mean * self.units, scale / self.units)
+
+    def exploring(self, statistics: Statistics, normalize: bool) -> Scaling | OffsetScaling:
+        """The `scaling` of a generation's members."""
+        frozen = self.scaling(statistics)
+        return normalizer.blind_at_first(frozen, statistics) if normalize and not self.raw_units else frozen
 
     def statistics(self, scaling: Scaling, samples: int) -> Statistics:
         """The inverse of `scaling`, with the weight of `samples` observations."""
@@ -117,9 +127,10 @@ class Controller:
         """Flattens one observation into a vector, before normalization."""
         return spaces.features_of(self.layout, observation)
 
-    def normalized(self, scaling: Scaling, observation: PyTree) -> jax.Array:
+    def normalized(self, scaling: Scaling | OffsetScaling, observation: PyTree) -> jax.Array:
         """The vector that the network reads for one observation."""
         features, bound = (self.features(observation) - scaling.mean) * scaling.scale, self.observation_clip
+        features = features + scaling.offset if isinstance(scaling, OffsetScaling) else features
         return features if bound is None else jnp.clip(features, -bound, bound)
 
     def act(
@@ -164,8 +175,8 @@ class Actor:
     """A trained policy with its frozen statistics: `action = actor(observation)`.
 
     Observations may have leading batch axes. NumPy observations give NumPy actions, and JAX ones
-    give JAX actions, also under `jit` and `vmap`. A call and `step` give flat actions, and count all
-    integers from 0. `predict` takes and gives what the environment's own spaces hold.
+    give JAX actions, also under `jit` and `vmap`. Observations and actions are those of the
+    environment's own spaces.
     """
 
     controller: Controller
@@ -184,6 +195,17 @@ class Actor:
 
     def step(self, state: PyTree, observation: PyTree, *, action_masks: PyTree = None) -> tuple[PyTree, Any]:
         """The next memory and the action. `action_masks` is as for `predict`."""
+        controller = self.controller
+        if (own := controller.env_spaces) is None:
+            return self.step_flat(state, observation, action_masks=action_masks)
+        observation = own.observation(observation, controller.layout)
+        state, action = self.step_flat(state, observation, action_masks=action_masks)
+        return state, own.action(action, controller.actions)
+
+    def step_flat(
+        self, state: PyTree, observation: PyTree, *, action_masks: PyTree = None
+    ) -> tuple[PyTree, Any]:
+        """`step` as in training, where actions are flat and all integers count from 0."""
         field = self.controller.layout[0]
         if not field.path and isinstance(observation, list | tuple):
             observation = np.asarray(observation)
@@ -218,32 +240,27 @@ class Actor:
             deterministic: ignored, because these policies always are.
             action_masks: the legal actions, where the observation does not hold them.
         """
-        controller, start = self.controller, self.initial_state()
+        start = self.initial_state()
         if state is None or not jax.tree.leaves(start):
             state = start
         elif episode_start is not None:
             state = jax.tree.map(functools.partial(_restart, episode_start), state, start)
-        if own := controller.env_spaces:
-            observation = own.observation(observation, controller.layout)
         state, action = self.step(state, observation, action_masks=action_masks)
-        action = own.action(action, controller.actions) if own else action
         return action, state if jax.tree.leaves(start) else None
 
     def _check(self, observation: PyTree, mask: PyTree) -> None:
         """Notices a caller that would get other actions than those of training."""
         controller = self.controller
         if controller.mask == "apart" and mask is None and spaces.mask_in(observation) is None:
-            warn(
-                "this policy was trained with an action mask, and may play illegal moves without one: "
-                "use predict(observation, action_masks=...)"
+            raise JarsError(
+                "this policy was trained with an action mask, and would play illegal moves without one: "
+                "give action_masks= to predict or step"
             )
-        classes = {field.path: field.classes for field in controller.layout}
-        for path, _ in controller.env_spaces.observation_starts if controller.env_spaces else ():
-            value = spaces.select(observation, path)
-            if not isinstance(value, jax.Array) and not 0 <= np.min(value) <= np.max(value) < classes[path]:
+        for field in filter(lambda field: field.classes, controller.layout):
+            value = spaces.select(observation, field.path)
+            if not isinstance(value, jax.Array) and not 0 <= np.min(value) <= np.max(value) < field.classes:
                 raise JarsError(
-                    f"{spaces.name_of(path)} is out of range: calling a policy counts its integers from 0, "
-                    "and predict takes the environment's own"
+                    f"{spaces.name_of(field.path)} is outside the space that the policy was trained on"
                 )
 
 

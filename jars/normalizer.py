@@ -10,11 +10,13 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import counts, spaces
+from jars import counts, spaces, sums
 from jars.types import PyTree
 
-# A coordinate with a smaller deviation normalizes to zero, as in the ARS authors' code.
-CONSTANT_STD = 1e-7
+# Under `raw_units` a coordinate with a smaller deviation normalizes to zero, as in the ARS authors' code.
+RAW_CONSTANT_STD = 1e-7
+# Otherwise only rounding counts as constant: float64's about 0, or float32's about the mean.
+_CONSTANT_STD, _CONSTANT_SHARE = 1e-14, 2.0**-25
 
 _HUGE = 2.0**40
 
@@ -51,6 +53,14 @@ class Scaling(NamedTuple):
     scale: jax.Array  # [features]
 
 
+class OffsetScaling(NamedTuple):
+    """What an episode is given: a policy sees `(features - mean) * scale + offset`."""
+
+    mean: jax.Array  # [features]
+    scale: jax.Array  # [features]
+    offset: jax.Array  # []
+
+
 class RewardScaling(NamedTuple):
     """Frozen statistics: a strategy sees the sum of `(reward - shift) * scale`, each clipped to `bound`."""
 
@@ -63,7 +73,7 @@ class RewardScaling(NamedTuple):
 class ScaledReturn(NamedTuple):
     """An episode's scaled rewards so far."""
 
-    total: jax.Array  # []
+    total: sums.Sum  # []
     discounted: jax.Array  # [], the discounted sum of the shifted rewards
     moments: Moments  # of `discounted`, as one feature
 
@@ -85,10 +95,21 @@ def units_for(layout: spaces.Layout, observations: list[PyTree]) -> np.ndarray |
     return np.where(largest < _HUGE, 1, 2.0 ** (np.log2(largest) // 16 * 16)).astype(np.float32)
 
 
-def scaling(statistics: Statistics) -> Scaling:
+def scaling(statistics: Statistics, *, raw_units: bool = False) -> Scaling:
     """Freezes statistics into what a policy needs. A constant coordinate gets a scale of 0."""
     std = jnp.sqrt(statistics.variance)
-    return Scaling(statistics.mean, jnp.where(std < CONSTANT_STD, 0.0, 1.0 / jnp.maximum(std, CONSTANT_STD)))
+    least = jnp.maximum(_CONSTANT_STD, _CONSTANT_SHARE * jnp.abs(statistics.mean))
+    least = RAW_CONSTANT_STD if raw_units else least
+    return Scaling(statistics.mean, jnp.where(std < least, 0.0, 1.0 / jnp.maximum(std, least)))
+
+
+def blind_at_first(frozen: Scaling, statistics: Statistics) -> OffsetScaling:
+    """Until there are statistics, every feature reads 1.
+
+    Nothing is known of the units then. Members still act, each in its own way, and so gather the statistics.
+    """
+    is_empty = counts.to_float(statistics.samples) == 0
+    return OffsetScaling(frozen.mean, jnp.where(is_empty, 0, frozen.scale), is_empty.astype(jnp.float32))
 
 
 def from_scaling(scaling: Scaling, samples: int) -> Statistics:
@@ -107,14 +128,14 @@ def reward_scaling(returns: Statistics, shift: float, bound: float | None, disco
 
 def no_rewards() -> ScaledReturn:
     """The scaled return at the start of an episode."""
-    return ScaledReturn(jnp.float32(0), jnp.float32(0), no_moments(1))
+    return ScaledReturn(sums.Sum(jnp.float32(0), jnp.float32(0)), jnp.float32(0), no_moments(1))
 
 
 def add_reward(scaled: ScaledReturn, scaling: RewardScaling, reward: jax.Array) -> ScaledReturn:
     """Adds one step's reward to an episode's scaled return."""
     reward = reward - scaling.shift
     discounted = scaled.discounted * scaling.discount + reward
-    total = scaled.total + jnp.clip(reward * scaling.scale, -scaling.bound, scaling.bound)
+    total = sums.add(scaled.total, jnp.clip(reward * scaling.scale, -scaling.bound, scaling.bound))
     return ScaledReturn(total, discounted, observe(scaled.moments, discounted[None]))
 
 

@@ -1,18 +1,19 @@
 """Runs a population: each device draws its own members, plays their episodes, and shares the results."""
 
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from jars import devices, keys, normalizer, rollout
+from jars import devices, keys, normalizer, rollout, sums
 from jars.actor import Actor, Controller
 from jars.envs.spec import spec_of
 from jars.errors import check_count
-from jars.normalizer import Moments, Scaling, Statistics
+from jars.normalizer import Moments, OffsetScaling, Scaling, Statistics
 from jars.types import Env, PyTree
 
 # Members with the same number start their episodes from the same states.
@@ -35,27 +36,29 @@ class SearchInfo(NamedTuple):
     env_steps: jax.Array  # [] int32, in this generation, none after an episode's end
     diverged: jax.Array  # [] int32, how many members did
     metrics: dict[str, jax.Array]  # other numbers to log, such as the means of the environment's outcomes
+    remainders: jax.Array | None = None  # [population], what float32 leaves out of `returns`
 
 
-class Scores(NamedTuple):
-    """Of each episode of an evaluation, NaN where it diverged."""
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Scores:
+    """Of each episode of an evaluation, NaN where it diverged. It unpacks to `returns, outcomes`."""
 
     returns: jax.Array  # [episodes], unshifted
     outcomes: dict[str, jax.Array]  # [episodes] each; see `Env`
+    remainders: jax.Array | None = None  # [episodes], what float32 leaves out of `returns`
 
-    @classmethod
-    def of(cls, played: rollout.Episode) -> "Scores":
-        """The scores of a batch of episodes."""
-        scores = cls(played.total_reward, played.outcomes or {})
-        return jax.tree.map(lambda x: jnp.where(played.diverged, jnp.nan, x), scores)
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.returns, self.outcomes))
 
 
 class Results(NamedTuple):
     """How a population did. The moments have a row for each device, and the rest one for each member."""
 
     returns: jax.Array
+    remainders: jax.Array
     steps: jax.Array
-    fitness: Any  # what the strategy is told; until the devices have shared it, None if it is the return
+    fitness: Any  # a `Sum`, for the strategy; until the devices have shared it, None if it is the return
     outcomes: dict[str, jax.Array]
     recording: rollout.Recording | None
     moments: Moments
@@ -87,7 +90,7 @@ class Population(NamedTuple):
         draw: Callable,
         run: rollout.Evaluate,
         centre: PyTree,
-        scaling: Scaling,
+        scaling: Scaling | OffsetScaling,
         key: jax.Array,
         /,
         **options: PyTree,
@@ -114,15 +117,18 @@ class Population(NamedTuple):
             )
             return carried, self._summarize(played)
 
+        # In one form, so that training and evaluation share a kernel.
+        scaling = OffsetScaling(*scaling, jnp.float32(0)) if isinstance(scaling, Scaling) else scaling
         shared = centre, scaling, keys.words(key), options
         carried, results = devices.spread(
             on_device, self.size, shared, mesh=self.mesh, axis_name=self.axis_name
         )
-        by_member = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.size], results[:5])
-        results = Results._make((*by_member, *results[5:]))
+        by_member = jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:])[: self.size], results[:-2])
+        results = Results._make((*by_member, *results[-2:]))
         # A reward of -inf is reported as divergence, but to a strategy it is the worst there is.
         returns, worst = results.returns, jnp.isneginf(results.returns)
-        fitness = returns if results.fitness is None else jnp.where(worst, returns, results.fitness)
+        fitness = results.fitness or sums.Sum(returns, results.remainders)
+        fitness = fitness._replace(value=jnp.where(worst, returns, fitness.value))
         return carried, results._replace(returns=jnp.where(worst, jnp.nan, returns), fitness=fitness)
 
     def report(self, results: Results, **metrics: jax.Array) -> SearchInfo:
@@ -133,13 +139,15 @@ class Population(NamedTuple):
             metrics[name] = jnp.nansum(outcomes.pop(name)) * self.episodes
         means = {f"population_{name}": jnp.nanmean(values) for name, values in outcomes.items()}
         lengths, diverged = steps.astype(jnp.float32) / self.episodes, jnp.isnan(returns).sum(dtype=jnp.int32)
-        return SearchInfo(returns, lengths, steps.sum(dtype=jnp.int32), diverged, means | metrics)
+        return SearchInfo(
+            returns, lengths, steps.sum(dtype=jnp.int32), diverged, means | metrics, results.remainders
+        )
 
     @staticmethod
     def scores(results: Results, *, shortfalls: bool = False) -> Scores:
         """Each member's return and outcomes. `shortfalls` adds the physics' own to the outcomes."""
         kept = {k: v for k, v in results.outcomes.items() if shortfalls or k not in rollout.SHORTFALLS}
-        return Scores(results.returns, kept)
+        return Scores(results.returns, kept, results.remainders)
 
     def _summarize(self, played: rollout.Episode) -> Results:
         """From episodes to members. One episode that diverges takes its member's others with it."""
@@ -147,17 +155,33 @@ class Population(NamedTuple):
         rewards, steps, diverged = (x.reshape(-1, episodes) for x in played[:3])
         diverged = diverged.any(1)
         keep = ~jnp.repeat(diverged, episodes)
-        shifted = rewards - self.reward_shift * steps.astype(jnp.float32)
-        returns = jnp.where(diverged, jnp.nan, shifted.mean(1))
+
+        def by_member(totals: sums.Sum) -> sums.Sum:
+            totals = jax.tree.map(lambda x: x.reshape(-1, episodes), totals)
+            value, remainder = sums.mean(totals)
+            return sums.Sum(jnp.where(diverged, jnp.nan, value), jnp.where(diverged, 0, remainder))
+
+        totals = sums.Sum(
+            played.total_reward,
+            jnp.zeros_like(played.total_reward) if played.remainder is None else played.remainder,
+        )
+        if isinstance(self.reward_shift, jax.Array) or self.reward_shift:
+            totals = sums.add_product(totals, -self.reward_shift, played.steps)
+        returns, remainders = by_member(totals)
         fitness = return_moments = None
         if played.scaled is not None:
-            fitness = jnp.where(diverged, jnp.nan, played.scaled.total.reshape(-1, episodes).mean(1))
+            fitness = by_member(played.scaled.total)
             return_moments = normalizer.pool(played.scaled.moments, keep)
         returns = jnp.where(jnp.isneginf(rewards).any(1), -jnp.inf, returns)
         moments = normalizer.pool(played.moments, keep)
-        outcomes = jax.tree.map(lambda x: x.reshape(-1, episodes).mean(1), Scores.of(played).outcomes)
+        outcomes = {
+            name: jnp.where(diverged, jnp.nan, x.reshape(-1, episodes).mean(1))
+            for name, x in (played.outcomes or {}).items()
+        }
         steps = steps.sum(1, dtype=jnp.int32)
-        return Results(returns, steps, fitness, outcomes, played.recording, moments, return_moments)
+        return Results(
+            returns, remainders, steps, fitness, outcomes, played.recording, moments, return_moments
+        )
 
 
 def evaluator_for(env: Env, controller: Controller, **options: Any) -> rollout.Evaluate:

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import keys
+from jars import keys, sums
 from jars.actor import Actor
 from jars.errors import check_count
 from jars.population import Scores, SearchInfo
@@ -18,10 +18,11 @@ class RaceState(NamedTuple):
     """Every entrant's search, and how they stand."""
 
     entrants: PyTree  # the searches' states, stacked
-    scores: jax.Array  # [entrants], recent mean returns; -inf before the first turn and after dropping out
+    scores: jax.Array  # [entrants], recent mean returns less `level`; -inf before a turn and once out
     order: jax.Array  # [entrants] int32, from best to worst at the end of the last round
     generation: jax.Array  # [] int32, how many steps the race has taken
     params: PyTree  # the leader's
+    level: jax.Array  # [], the first generation's return, where that dwarfs what members differ by
 
 
 def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_side: bool = False) -> Search:
@@ -54,17 +55,23 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
     def init(key: jax.Array, start: Actor | None = None) -> RaceState:
         states = jax.vmap(lambda key: search.init(key, start))(keys.split(key, entrants))
         scores, order = jnp.full(entrants, -jnp.inf, jnp.float32), jnp.arange(entrants, dtype=jnp.int32)
-        return RaceState(states, scores, order, jnp.int32(0), _take(states, 0).params)
+        return RaceState(states, scores, order, jnp.int32(0), _take(states, 0).params, jnp.float32(0))
 
-    def recent_score(before: jax.Array, info: SearchInfo) -> jax.Array:
-        now = jnp.nanmean(info.returns).astype(jnp.float32)
+    def level_for(state: RaceState, info: SearchInfo) -> jax.Array:
+        return jnp.where(state.generation == 0, sums.level_of(info.returns), state.level).astype(jnp.float32)
+
+    def recent_score(before: jax.Array, info: SearchInfo, level: jax.Array) -> jax.Array:
+        returns = (info.returns - level) + (0 if info.remainders is None else info.remainders)
+        # A member that diverged counts as the worst, or blowing up would pay.
+        now = jnp.where(jnp.isnan(returns), jnp.nanmin(returns), returns).mean().astype(jnp.float32)
         recent = jnp.where(jnp.isfinite(before), before + rate * (now - before), now)
         return jnp.where(jnp.isnan(recent), -jnp.inf, recent)
 
     def step_all(state: RaceState) -> tuple[RaceState, SearchInfo]:
         states, infos = jax.vmap(search.step)(state.entrants)
-        scores = jax.vmap(recent_score)(state.scores, infos)
-        return _race_state(states, scores, state.order, state.generation + 1), infos
+        level = level_for(state, infos)
+        scores = jax.vmap(recent_score, (0, 0, None))(state.scores, infos, level)
+        return _race_state(states, scores, state.order, state.generation + 1, level), infos
 
     def step_one(state: RaceState) -> tuple[RaceState, SearchInfo]:
         turn = jnp.minimum(state.generation // turn_iterations, len(places) - 1)
@@ -72,13 +79,14 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
         stepped, info = search.step(_take(state.entrants, runner))
         states = jax.tree.map(lambda all_, one: all_.at[runner].set(one), state.entrants, stepped)
 
-        scores = state.scores.at[runner].set(recent_score(state.scores[runner], info))
+        level = level_for(state, info)
+        scores = state.scores.at[runner].set(recent_score(state.scores[runner], info, level))
 
         generation = state.generation + 1
         staying = jnp.where(generation % turn_iterations == 0, jnp.asarray(kept)[turn], 0)
         order = jnp.where(staying > 0, state.order[jnp.argsort(-scores[state.order])], state.order)
         scores = jnp.where((staying > 0) & (jnp.argsort(order) >= staying), -jnp.inf, scores)
-        return _race_state(states, scores, order, generation), info._replace(
+        return _race_state(states, scores, order, generation, level), info._replace(
             metrics={**info.metrics, "entrant": runner}
         )
 
@@ -103,8 +111,10 @@ def _take(states: PyTree, index: int | jax.Array) -> PyTree:
     return jax.tree.map(lambda x: x[index], states)
 
 
-def _race_state(entrants: PyTree, scores: jax.Array, order: jax.Array, generation: jax.Array) -> RaceState:
-    state = RaceState(entrants, scores, order, generation, None)
+def _race_state(
+    entrants: PyTree, scores: jax.Array, order: jax.Array, generation: jax.Array, level: jax.Array
+) -> RaceState:
+    state = RaceState(entrants, scores, order, generation, None, level)
     return state._replace(params=_leader(state).params)
 
 

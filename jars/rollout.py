@@ -8,12 +8,15 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars import factored, normalizer, varying
+from jars import factored, normalizer, sums, varying
 from jars.actor import Controller
-from jars.envs.spec import ABSURD, WIDEST_IN_A_KERNEL, spec_of
+from jars.envs.spec import ABSURD, LARGEST_OBSERVATION, WIDEST_IN_A_KERNEL, spec_of
 from jars.kernels import UnsupportedError, lanes, paths
 from jars.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
 from jars.types import Env, PyTree
+
+# An observation that has grown this many times over has blown up.
+_BLOWN_UP = 1e6
 
 # How often the physics fell short. These travel among an episode's outcomes, and a generation reports sums.
 SHORTFALLS = ("solver_capped", "contacts_full")
@@ -39,6 +42,7 @@ class Episode(NamedTuple):
     scaled: ScaledReturn | None = None  # only where rewards are scaled
     outcomes: dict[str, jax.Array] | None = None  # only where the environment has them
     recording: Recording | None = None  # only from `record_episode`
+    remainder: jax.Array | None = None  # [], what float32 leaves out of `total_reward`
 
 
 # (params [n, ...], scaling, keys [n, 2], horizons [n]) -> episodes [n]: the seam to the environment.
@@ -106,10 +110,10 @@ def _loop(
     horizon: jax.Array | int,
     reward_scaling: RewardScaling | None,
 ) -> _Loop:
-    world, limit = env.reset(key), spec_of(env).observation_limit
-    memory = controller.policy.initial_state()
+    world, memory = env.reset(key), controller.policy.initial_state()
     # Measured from the first observation, the moments keep their digits when the mean dwarfs the spread.
     origin = controller.features(world.obs)
+    limit = spec_of(env).observation_limit or _limit_for(origin, scaling)
 
     def running(progress: _Progress) -> jax.Array:
         episode = progress.episode
@@ -133,7 +137,8 @@ def _loop(
         scaled = episode.scaled
         if scaled is not None and reward_scaling is not None:
             scaled = normalizer.add_reward(scaled, reward_scaling, reward)
-        episode = Episode(episode.total_reward + reward, episode.steps + 1, diverged, moments, scaled)
+        total, remainder = sums.add(sums.Sum._make((episode.total_reward, episode.remainder)), reward)
+        episode = Episode(total, episode.steps + 1, diverged, moments, scaled, remainder=remainder)
         return varying.like(_Progress(world, memory, action, episode), progress)
 
     def finish(progress: _Progress) -> Episode:
@@ -148,6 +153,7 @@ def _loop(
 
     action = jnp.zeros_like(jax.eval_shape(controller.act, params, scaling, memory, world.obs)[1])
     start = Episode(jnp.float32(0), jnp.int32(0), _absurd(origin, limit), normalizer.no_moments(origin.size))
+    start = start._replace(remainder=jnp.float32(0))
     if reward_scaling is not None:
         start = start._replace(scaled=normalizer.no_rewards())
     first = varying.like(_Progress(world, memory, action, start), params, scaling, key, horizon)
@@ -198,7 +204,14 @@ def one_policy_evaluator(env: Env, controller: Controller, *, action_repeat: int
     return evaluate
 
 
-def _absurd(values: jax.Array, limit: float) -> jax.Array:
+def _limit_for(first: jax.Array, scaling: Scaling) -> jax.Array:
+    """The size at which an observation has blown up: far past its first, and past those of training."""
+    usual = jnp.abs(scaling.mean) + jnp.where(scaling.scale > 0, 1 / scaling.scale, 0)
+    size = jnp.maximum(jnp.abs(first), usual).max()
+    return jnp.where(size > 0, jnp.clip(_BLOWN_UP * size, ABSURD, LARGEST_OBSERVATION), LARGEST_OBSERVATION)
+
+
+def _absurd(values: jax.Array, limit: float | jax.Array) -> jax.Array:
     return ~jnp.all(jnp.abs(values) < limit)
 
 

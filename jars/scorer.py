@@ -1,6 +1,7 @@
 """Scores parameter vectors that come from outside, such as from another library's optimizer."""
 
 import dataclasses
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ import numpy as np
 from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
-from jars import keys, normalizer
+from jars import keys, normalizer, sums
 from jars.actor import Actor, Controller
 from jars.envs import origin
 from jars.envs.spec import spec_of
@@ -27,6 +28,7 @@ class Scorer:
             `jars.load`, whose network and frozen normalization every vector then has.
         horizon: the most steps in an episode. Default: the task's own.
         episodes: how many episodes each vector's scores are the mean of.
+        raw_units: a new policy's outputs are its actions, and are not scaled to their ranges.
 
     Attributes:
         start: the vector of the trained policy, or of a new one.
@@ -39,13 +41,19 @@ class Scorer:
     """
 
     def __init__(
-        self, env: Env, policy: Policy | Actor, *, horizon: int | None = None, episodes: int = 1
+        self,
+        env: Env,
+        policy: Policy | Actor,
+        *,
+        horizon: int | None = None,
+        episodes: int = 1,
+        raw_units: bool = False,
     ) -> None:
         limit = spec_of(env).horizon if horizon is None else horizon
         check_count("horizon", limit)
         check_count("episodes", episodes)
         controller = Controller.for_env(
-            env, policy.controller.policy if isinstance(policy, Actor) else policy
+            env, policy.controller.policy if isinstance(policy, Actor) else policy, raw_units=raw_units
         )
         controller.check_size()
         if isinstance(policy, Actor):
@@ -70,10 +78,13 @@ class Scorer:
 
     def __call__(self, vectors: ArrayLike, key: jax.Array) -> Scores:
         """The return and the outcomes of each row, or NaN if it diverged. `key` decides the start states,
-        which all rows share. NumPy's vectors give NumPy's arrays."""
+        which all rows share. NumPy's vectors give NumPy's arrays, with returns in float64."""
         scores = self._play(self._checked(vectors, ("batch",)), key)
         is_on_host = not isinstance(vectors, jax.Array) and not isinstance(scores.returns, jax.core.Tracer)
-        return jax.tree.map(np.array, scores) if is_on_host else scores
+        if not is_on_host:
+            return scores
+        returns: Any = sums.on_host(scores.returns, scores.remainders)
+        return Scores(returns, jax.tree.map(np.array, scores.outcomes))
 
     def policy(self, vector: ArrayLike) -> Actor:
         """One vector as a policy to call, save or film."""

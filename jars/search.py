@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
-from jars import counts, devices, keys, normalizer
+from jars import counts, devices, keys, normalizer, sums
 from jars.actor import Actor, Controller
 from jars.envs import origin
 from jars.envs.spec import check_shift, spec_of
@@ -79,6 +79,7 @@ def policy_search(
     reward_shift: float | None = None,
     normalize: bool = True,
     observation_clip: float | None = None,
+    raw_units: bool = False,
     scale_rewards: bool = False,
     reward_discount: float = 0.99,
     reward_clip: float | None = 10.0,
@@ -100,6 +101,8 @@ def policy_search(
         reward_shift: subtracted from each step's reward in training. Default: the task's own, or 0.
         normalize: scale observations by their running mean and deviation. With ARS, this is V2 and not V1.
         observation_clip: a bound on normalized observations.
+        raw_units: follow the ARS paper, where units matter. Outputs are actions, the first generation sees
+            raw observations, and a deviation below 1e-7 counts as constant.
         scale_rewards: in training, divide rewards by the running deviation of the discounted return.
         reward_discount: the discount of that return.
         reward_clip: a bound on scaled rewards.
@@ -140,7 +143,7 @@ def policy_search(
     if size * episodes * limit >= 2**31:
         raise JarsError(f"{size * episodes} episodes of {limit} steps pass the limit of 2^31 a generation")
 
-    controller = Controller.for_env(env, policy, observation_clip)
+    controller = Controller.for_env(env, policy, observation_clip, raw_units=raw_units)
     population = Population(size, limit, episodes, starts, shift, mesh, axis_name)
     controller.check_size()
     fitted = functools.cache(controller.with_map)
@@ -176,13 +179,15 @@ def policy_search(
         key, noise_key, start_key = keys.split(state.key, 3)
         with jax.named_scope("roll_out"):
             centre = keys.threefry(noise_key), state.strategy
-            scaling, options = controller.scaling(state.statistics), reward_options(state.return_statistics)
+            scaling = controller.exploring(state.statistics, normalize)
+            options = reward_options(state.return_statistics)
             options |= {"centre": state.params} if is_factored else {}
             asked, results = population.play(
                 draw, run(state.output_map), centre, scaling, start_key, **options
             )
         with jax.named_scope("update"):
-            told = strategy.tell(asked, results.fitness)
+            level = sums.level_of(results.fitness.value) if getattr(strategy, "is_relative", False) else 0
+            told = strategy.tell(asked, sums.less(results.fitness, level))
             statistics = _learn(state.statistics, results.moments if normalize else None)
             return_statistics = _learn(state.return_statistics, results.return_moments)
         info = population.report(results)

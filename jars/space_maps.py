@@ -10,8 +10,8 @@ import numpy as np
 from jars import spaces
 from jars.types import PyTree
 
-# A range wider than this is a way of writing "unbounded".
-_WIDEST = 1e7
+# A range that reaches further from its middle is a way of writing "unbounded".
+_WIDEST, _WIDEST_RAW = 1e15, 1e7
 # With this scale the usual noise of 0.03 reaches the next whole number.
 _INTEGER_SCALE = 16.0
 
@@ -27,15 +27,22 @@ class OutputMap:
     squashes: bool = False  # the outputs pass through tanh first
 
     @classmethod
-    def fitted(cls, actions: spaces.ActionSpace, *, integers: bool = False) -> "OutputMap":
-        """The map for a new policy, whose outputs start near 0 and would else be clipped or rounded away."""
+    def fitted(
+        cls, actions: spaces.ActionSpace, *, integers: bool = False, raw_units: bool = False
+    ) -> "OutputMap":
+        """The map for a new policy: outputs of -1 to 1 span each range, and 0 is rest or else its middle.
+
+        With `raw_units` the outputs are the actions, unless clipping or rounding would swallow them.
+        """
         if not isinstance(actions, spaces.Box):
             return cls()
         low, high = np.array(actions.low, float), np.array(actions.high, float)
         with np.errstate(invalid="ignore", over="ignore"):
             half = (high - low) / 2
-            stretched = (half > 0) & (half < _WIDEST) & (integers | (low >= 0) | (high <= 0))
-            centre = np.where(stretched, low + half, np.clip(0, low, high))
+            is_bounded = (half > 0) & (half < (_WIDEST_RAW if raw_units or integers else _WIDEST))
+            centred = is_bounded & (integers | (low >= 0) | (high <= 0))
+            centre = np.where(centred, low + half, np.clip(0, low, high))
+        stretched = centred if raw_units else is_bounded
         scale = np.maximum(np.where(stretched, half, 1), _INTEGER_SCALE * integers)
         if not centre.any() and (scale == 1).all():
             return cls()

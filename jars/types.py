@@ -13,7 +13,7 @@ class Env(Protocol):
         reward_shift: the default reward shift (else 0).
         action_space: a `jars.spaces.Box` or `Discrete` (else a box from -1 to 1).
         observation_classes: for integer observations, how many values each takes; see `spaces.layout_of`.
-        observation_limit: the size from which an observation counts as divergence (else 1e10).
+        observation_limit: the size from which an observation counts as divergence (else 1e10 or more).
         outcomes: `state -> {name: number}`, figures of an episode's last state, whose means are reported.
         use_lanes: False keeps the environment away from the lane compiler.
         evaluator: replaces `jars.rollout.evaluator`, for worlds that live outside JAX.

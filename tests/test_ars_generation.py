@@ -16,28 +16,37 @@ def roll_out(weights, mean, std, visited):
     position, velocity, total = 1.0, 0.0, 0.0
     for _ in range(HORIZON):
         visited.append([position, velocity])
-        velocity += 0.3 * (weights @ ((np.array(visited[-1]) - mean) / std))[0]
+        features = np.ones(2) if mean is None else (np.array(visited[-1]) - mean) / std
+        velocity += 0.3 * (weights @ features)[0]
         position += 0.3 * velocity
         total += -(position**2) - SHIFT
     return total
 
 
 @pytest.mark.parametrize(
-    ("top", "normalize"),
-    [(5, False), (2, False), (5, True), (2, True), (None, False)],
-    ids=["V1", "V1-t", "V2", "V2-t", "basic"],
+    ("top", "normalize", "raw_units"),
+    [
+        (5, False, False),
+        (2, False, True),
+        (5, True, True),
+        (2, True, True),
+        (None, False, True),
+        (2, True, False),
+    ],
+    ids=["V1", "V1-t", "V2", "V2-t", "basic", "V2-t with a blind first generation"],
 )
-def test_generations_follow_the_paper(top, normalize):
+def test_generations_follow_the_paper(top, normalize, raw_units):
     step_size = STEP if top else STEP / 10
     settings = {"num_directions": DIRECTIONS, "step_size": step_size, "noise_std": NOISE}
     strategy = jars.ars(num_top=top, **settings) if top else jars.basic_random_search(**settings)
     env, policy = Point(spread=0.0, start=1.0), jars.linear(clip=False)
     search = jars.policy_search(
-        env, policy, strategy, horizon=HORIZON, reward_shift=SHIFT, normalize=normalize
+        env, policy, strategy, horizon=HORIZON, reward_shift=SHIFT, normalize=normalize, raw_units=raw_units
     )
     state, step = search.init(jax.random.key(0)), jax.jit(search.step)
 
     weights, mean, std, visited = np.zeros((1, 2)), np.zeros(2), np.ones(2), []
+    mean = None if normalize and not raw_units else mean
     for _ in range(3):
         state, info = step(state)
         keys = [jax.random.fold_in(state.strategy.key, k) for k in range(DIRECTIONS)]

@@ -48,7 +48,7 @@ def sabotage():
             obs=lambda t, _, action: jnp.stack([1.0, spoil(0.0, t, action, ~in_reward)]),
             reward=lambda t, _, action: spoil(action, t, action, in_reward),
         )
-        search = jars.policy_search(env, jars.linear(clip=False), strategy, horizon=5)
+        search = jars.policy_search(env, jars.linear(clip=False), strategy, horizon=5, raw_units=True)
         return search.step(search.init(jax.random.key(0)))
 
     return generation
@@ -79,6 +79,14 @@ def test_a_generation_in_which_all_diverge_changes_nothing():
     [(state, info)] = first_generations(Script(obs=lambda *_: jnp.full(1, jnp.nan)))
     assert (info.diverged, info.env_steps) == (6, 0)
     assert (state.params["weights"], state.statistics.mean, state.statistics.variance) == (0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "diverges"), [(1, 1e12, True), (1e8, 1e12, False), (0, 1e12, False), (1e8, 1e16, True)]
+)
+def test_an_observation_has_blown_up_when_it_is_far_past_its_own_size(first, later, diverges):
+    [(_, info)] = first_generations(Script(obs=lambda t, *_: jnp.where(t > 2, float(later), first)[None]))
+    assert info.diverged == 6 * diverges
 
 
 def test_nothing_after_done_counts():
@@ -128,8 +136,8 @@ def test_one_diverged_episode_takes_its_members_others_along():
 
 def test_an_action_is_held_and_the_horizon_counts_steps_of_the_environment():
     env = Script(obs=lambda t, *_: (t + 1)[None])
-    [(_, every)] = first_generations(env, horizon=7)
-    [(state, held)] = first_generations(env, horizon=7, action_repeat=3)
+    [(_, every)] = first_generations(env, horizon=7, raw_units=True)
+    [(state, held)] = first_generations(env, horizon=7, action_repeat=3, raw_units=True)
     weights = every.returns / sum(range(1, 8))
     np.testing.assert_allclose(held.returns, weights * (1 + 1 + 1 + 4 + 4 + 4 + 7), rtol=1e-6)
     assert held.env_steps == 6 * 7

@@ -27,7 +27,7 @@ ROWS = [
     "physics",
     "kernels",
     "spaces space_maps keys errors types variables precision varying buffers streams text interpreter "
-    "jax_private",
+    "sums jax_private",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}

@@ -16,3 +16,5 @@ training_episode_seconds: 10
 starts: paired
 eval_every: 25
 eval_episodes: 128
+# The settings above were tuned in this robot's own units.
+raw_units: true

@@ -13,3 +13,5 @@ decay_iterations: 600
 starts: paired
 eval_every: 25
 eval_episodes: 128
+# The settings above were tuned in this robot's own units.
+raw_units: true

@@ -9,3 +9,5 @@ training_episode_seconds: 6
 starts: paired
 eval_every: 25
 eval_episodes: 64
+# The settings above were tuned in this robot's own units.
+raw_units: true

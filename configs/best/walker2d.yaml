@@ -15,3 +15,5 @@ turn_iterations: 80
 starts: paired
 eval_every: 25
 eval_episodes: 64
+# The settings above were tuned in this robot's own units.
+raw_units: true

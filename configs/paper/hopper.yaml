@@ -9,6 +9,7 @@ reward_shift: 1
 target_return: 3120
 iterations: 630
 starts: independent
+raw_units: true
 policy_options: {clip: false, bias: false}
 eval_every: 10
 eval_episodes: 100

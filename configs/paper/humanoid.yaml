@@ -9,6 +9,7 @@ reward_shift: 5
 target_return: 6000
 iterations: 900
 starts: independent
+raw_units: true
 policy_options: {clip: false, bias: false}
 eval_every: 10
 eval_episodes: 100

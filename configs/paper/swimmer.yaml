@@ -9,6 +9,7 @@ reward_shift: 0
 target_return: 325
 iterations: 2000
 starts: independent
+raw_units: true
 policy_options: {clip: false, bias: false}
 eval_every: 10
 eval_episodes: 100

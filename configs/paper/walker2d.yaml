@@ -9,6 +9,7 @@ reward_shift: 1
 target_return: 4390
 iterations: 1250
 starts: independent
+raw_units: true
 policy_options: {clip: false, bias: false}
 eval_every: 10
 eval_episodes: 100

@@ -110,9 +110,6 @@ def _place(error: BaseException) -> str:
 
 
 def _check_action_space(env: Any, name: str, space: spaces.ActionSpace) -> None:
-    # `spec_of` passes over another library's space, as a search on an unchecked environment always has.
-    if not isinstance(getattr(env, "action_space", None), spaces.ActionSpace | None):
-        raise JarsError(f"{name}.action_space must be a jars.spaces.Box or jars.spaces.Discrete")
     if isinstance(space, spaces.Discrete):
         for choices in space.choices if isinstance(space.choices, tuple) else [space.choices]:
             check_count(f"the number of choices in {name}.action_space", choices)

@@ -8,6 +8,7 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
+import numpy as np
 
 from jars import spaces
 from jars.errors import JarsError, check_count
@@ -39,7 +40,7 @@ class Spec:
     name: str  # for messages
     action_space: spaces.ActionSpace
     observation_classes: PyTree
-    observation_limit: float
+    observation_limit: float | None  # None leaves it to the observations' own size
     env_spaces: EnvSpaces | None  # where it adapts an environment with spaces of its own
     has_mask_apart: bool  # it gives its legal actions beside the observation, and not in it
     observed: list[PyTree]  # some real observations of an environment on the host
@@ -105,19 +106,19 @@ def spec_of(env: Env) -> Spec:
         raise JarsError(f"{name}.action_size is a method: make it a number or a property")
     check_count(f"{name}.action_size", action_size)
     spaces.check_size(f"an action of {name}", action_size)
-    limit = optional("observation_limit", ABSURD)
-    if not (isinstance(limit, numbers.Real) and 0 < float(limit) <= LARGEST_OBSERVATION):
+    limit = optional("observation_limit")
+    if limit is not None and not (
+        isinstance(limit, numbers.Real) and 0 < float(limit) <= LARGEST_OBSERVATION
+    ):
         raise JarsError(f"{name}.observation_limit must be a number above 0, up to {LARGEST_OBSERVATION:g}")
     host = env if isinstance(env, HostEnv) else None
     check_count(f"{name}.horizon", horizon := optional("horizon", DEFAULT_HORIZON))
     check_shift(f"{name}.reward_shift", shift := optional("reward_shift", 0.0))
-    if not isinstance(space := optional("action_space"), spaces.ActionSpace):
-        space = spaces.Box((-1.0,) * action_size, (1.0,) * action_size)
     return Spec(
         name=name,
-        action_space=space,
+        action_space=_action_space(name, optional("action_space"), action_size),
         observation_classes=optional("observation_classes"),
-        observation_limit=float(limit),
+        observation_limit=limit and float(limit),
         env_spaces=maps if isinstance(maps := optional("env_spaces"), EnvSpaces) else None,
         has_mask_apart=host.has_mask_apart if host else False,
         observed=host.observed if host else [],
@@ -141,6 +142,24 @@ def spec_of(env: Env) -> Spec:
         mj_model=getattr(optional("sys", env), "mj_model", None),
         dt=optional("dt"),
         host_model=host.host_model if host else None,
+    )
+
+
+def _action_space(name: str, space: Any, size: int) -> spaces.ActionSpace:
+    """Gymnasium's and gymnax's spaces serve too, where they mean what ours do."""
+    if space is None:
+        return spaces.Box((-1.0,) * size, (1.0,) * size)
+    if isinstance(space, spaces.ActionSpace):
+        return space
+    kind, counts_from_zero = type(space).__name__, not np.any(getattr(space, "start", 0))
+    if kind == "Box" and tuple(space.shape) == (size,) and np.dtype(space.dtype).kind == "f":
+        return spaces.Box(*(tuple(np.broadcast_to(x, size).tolist()) for x in (space.low, space.high)))
+    if kind == "Discrete" and counts_from_zero:
+        return spaces.Discrete(int(space.n))
+    if kind == "MultiDiscrete" and counts_from_zero and space.nvec.ndim == 1:
+        return spaces.Discrete(tuple(space.nvec.tolist()))
+    raise JarsError(
+        f"{name}.action_space must be a jars.spaces.Box or jars.spaces.Discrete, not {space!r:.80}"
     )
 
 

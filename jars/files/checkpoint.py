@@ -75,6 +75,7 @@ def load(
         scores = header["best"] and [header["best"][name] for name in Best._fields[:3]]
         output_map = OutputMap.from_json(header["output_map"]) if header["version"] > 1 else OutputMap()
         model = dict(header.get("model") or {}) or None
+    arrays = arrays if header["version"] > 2 else upgrade.state(arrays)
     state, scaling = shapes(output_map)
     best = None
     if scores:

@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from jars import names
 
 # The key `format` of a stored config. The first version had none.
@@ -23,6 +25,11 @@ def is_first_config(keys: Collection[str]) -> bool:
 def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that repeat a run of the first version."""
     return {"raw_units": True, **settings, "physics": physics(settings["task"], settings["physics"])}
+
+
+def state(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of a checkpoint up to version 2, in which a race's scores are measured from 0."""
+    return {**arrays, **({"state/level": np.zeros((), np.float32)} if "state/order" in arrays else {})}
 
 
 def physics(task: str | None, stored: str | None) -> str | None:

@@ -77,6 +77,7 @@ def hindsight_search(
     horizon: int | None = None,
     normalize: bool = True,
     observation_clip: float | None = None,
+    raw_units: bool = False,
     mesh: Mesh | None = None,
 ) -> Search:
     """Hindsight experience replay (Andrychowicz et al. 2017), with a perturbed population to explore.
@@ -112,7 +113,7 @@ def hindsight_search(
         target_rate: how far the target networks follow at each update.
         critic_hidden: the widths of the critic's layers.
         action_penalty: for DDPG, the weight of the actions' mean square in the policy's loss.
-        horizon, normalize, observation_clip: as for `policy_search`.
+        horizon, normalize, observation_clip, raw_units: as for `policy_search`.
         mesh: devices to spread the population over. Each holds the whole buffer and repeats the updates.
 
     Example:
@@ -152,7 +153,7 @@ def hindsight_search(
         raise JarsError("hindsight learns from single transitions, so it needs a policy without memory")
     trained, world = origin.of(env, horizon=limit), _source(env, limit, relabel)
     size = 2 * num_directions
-    controller = Controller.for_env(env, policy, observation_clip)
+    controller = Controller.for_env(env, policy, observation_clip, raw_units=raw_units)
     controller = learners.squashing(controller) if learner == "sac" else controller
     controller.check_size()
     population, fitted = Population(size, limit, mesh=mesh), functools.cache(controller.with_map)
@@ -189,7 +190,7 @@ def hindsight_search(
         return recorder_for(member)(plans, scaling, starts, horizons)
 
     def roll_out(
-        member: Controller, networks: PyTree, std: jax.Array, scaling: Scaling, *keys: jax.Array
+        member: Controller, networks: PyTree, std: jax.Array, scaling: PyTree, *keys: jax.Array
     ) -> Results:
         def draw(key: jax.Array, params: PyTree, std: jax.Array, members: jax.Array) -> tuple[PyTree, None]:
             return base.antithetic_population(key, params, std, members), None
@@ -244,7 +245,7 @@ def hindsight_search(
         key, noise_key, start_key, moments_key, picks_key = keys.threefry(keys.split(state.key, 5))
         member = fitted(state.output_map)
         with jax.named_scope("roll_out"):
-            scaling = controller.scaling(state.statistics)
+            scaling = controller.exploring(state.statistics, normalize)
             std = jnp.float32(base.value_at(noise_std, state.generation))
             results = roll_out(member, state.learning.networks, std, scaling, noise_key, start_key)
         with jax.named_scope("store"):

@@ -49,7 +49,9 @@ def evaluator(
         scaled = None if reward_scaling is None else normalizer.no_rewards()
         outcomes = {"success_rate": jnp.float32(0)} if env.reports_success else None
         like = recorder.like if recorder else None
-        one = Episode(jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled, outcomes, like)
+        one = Episode(
+            jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled, outcomes, like, jnp.float32(0)
+        )
         shapes = jax.tree.map(lambda x: jax.ShapeDtypeStruct((len(horizons), *x.shape), x.dtype), one)
         arguments = (params, scaling, words(keys), horizons, reward_scaling)
         play = functools.partial(_play, pool, shapes)

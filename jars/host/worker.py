@@ -5,6 +5,7 @@ It ends when its input closes, so it does not outlive its parent.
 """
 
 import contextlib
+import math
 import os
 import pickle
 import sys
@@ -17,6 +18,7 @@ import gymnasium
 import jax
 import numpy as np
 
+from jars import sums
 from jars.actor import Controller
 from jars.envs import checker
 from jars.envs.adapters import gym_spaces
@@ -92,10 +94,12 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
             rewards.append(0.0 if diverged else reward)
             notes += [player.recorder.note(world)] if player.recorder and not diverged else []
         scaled = None if job.reward_scaling is None else _scaled(rewards, job.reward_scaling)
-        total = reward if reward == -np.inf else sum(rewards)
+        total, remainder = (reward, 0.0) if reward == -np.inf else _sum(rewards)
         outcomes = {"success_rate": bool(world.last.is_success)} if player.reports_success else None
         recording = player.recorder and player.recorder.record(world, first, notes, job.seed)
-        return Episode(total, len(rewards), diverged, seen.moments(units), scaled, outcomes, recording)  # type: ignore[arg-type]
+        return Episode(
+            total, len(rewards), diverged, seen.moments(units), scaled, outcomes, recording, remainder
+        )  # type: ignore[arg-type]
 
     return play
 
@@ -150,10 +154,15 @@ class _Tally:
         return Moments(self.samples, mean, squares)  # type: ignore[arg-type]
 
 
+def _sum(terms: Any) -> sums.Sum:
+    total = math.fsum(terms)
+    return sums.Sum._make((rounded := float(np.float32(total)), total - rounded))
+
+
 def _scaled(rewards: list[float], scaling: RewardScaling) -> ScaledReturn:
     shift, scale, bound, discount = map(float, scaling)
     shifted, discounted, returns = np.array(rewards) - shift, 0.0, _Tally(1)
     for reward in shifted:
         discounted = discounted * discount + reward
         returns.add(discounted)
-    return ScaledReturn(np.clip(shifted * scale, -bound, bound).sum(), discounted, returns.moments())  # type: ignore[arg-type]
+    return ScaledReturn(_sum(np.clip(shifted * scale, -bound, bound)), discounted, returns.moments())  # type: ignore[arg-type]

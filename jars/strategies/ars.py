@@ -113,4 +113,4 @@ def _random_search(
         params, optimizer = base.ascend(descent, state.optimizer, state.params, gradient)
         return ArsState(params, optimizer, state.key, state.generation + 1)
 
-    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size)
+    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size, is_relative=True)

@@ -37,11 +37,12 @@ class Strategy(NamedTuple):
     ask: Ask
     tell: Callable[[PyTree, jax.Array], PyTree]  # (state, fitness [population]) -> state
     population_size: int
+    is_relative: bool = False  # only differences within a generation count, so a constant may be taken off
 
 
 def check_strategy(strategy: object) -> None:
     """Refuses anything but a strategy, such as its name or a factory that was not called."""
-    if not all(hasattr(strategy, name) for name in Strategy._fields):
+    if not all(hasattr(strategy, name) for name in Strategy._fields if name not in Strategy._field_defaults):
         found = (
             f"{strategy.__name__} without ()" if hasattr(strategy, "__name__") else type(strategy).__name__
         )

@@ -82,4 +82,4 @@ def cem(
         moved = state._replace(params=unflatten(centre + offset), std=std)
         return base.if_informative(fitness, usable, moved, state)._replace(generation=state.generation + 1)
 
-    return Strategy(init, ask, tell, population_size)
+    return Strategy(init, ask, tell, population_size, is_relative=True)

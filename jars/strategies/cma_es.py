@@ -154,7 +154,7 @@ def adapt_covariance(form: Form, size: int, noise_std: float | jax.Array) -> Str
         moved = CmaState(params, std, *matrices, std_path, path, state.key, state.updates + 1)
         return base.if_informative(fitness, usable, moved, state)
 
-    return Strategy(init, ask, tell, size)
+    return Strategy(init, ask, tell, size, is_relative=True)
 
 
 def _extend(path: jax.Array, rate: float, mu_eff: jax.Array, step: jax.Array) -> jax.Array:

@@ -78,4 +78,4 @@ def openai_es(
         told = base.if_informative(fitness, usable, OpenAiState(*moved, state.key, state.generation), state)
         return told._replace(generation=state.generation + 1)
 
-    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size)
+    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size, is_relative=True)

@@ -95,7 +95,7 @@ def pgpe(
         std = state.std * (1 + jnp.clip(change, -_MAX_STD_CHANGE, _MAX_STD_CHANGE))
         return base.if_informative(fitness, usable, PgpeState(params, std, optimizer, state.key), state)
 
-    return Strategy(init, ask, tell, size)
+    return Strategy(init, ask, tell, size, is_relative=True)
 
 
 def clip_up(

@@ -86,4 +86,4 @@ def snes(
         std = state.std * jnp.exp(rate / 2 * base.weighted_sum(utility, samples**2 - 1))
         return base.if_informative(fitness, usable, SnesState(params, std, optimizer, state.key), state)
 
-    return Strategy(init, ask, tell, population_size)
+    return Strategy(init, ask, tell, population_size, is_relative=True)

@@ -81,7 +81,7 @@ def play(
     for step in range(horizon):
         mask = world.mask() if has_mask else None
         if step % action_repeat == 0 or actor.controller.must_let_go(action, observation, mask, np):
-            memory, action = actor.step(memory, observation, action_masks=mask)
+            memory, action = actor.step_flat(memory, observation, action_masks=mask)
         observation, reward, done = world.step(action)
         if not (abs(reward) < ABSURD and all(np.isfinite(x).all() for x in jax.tree.leaves(observation))):
             return

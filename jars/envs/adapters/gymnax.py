@@ -64,13 +64,13 @@ class GymnaxEnv:
         else:
             raise JarsError(f"jars acts in gymnax's Box and Discrete, not {type(actions).__name__}")
         self.action_size = math.prod(self.env_spaces.shape)
-        self.observation_limit = ABSURD
+        self.observation_limit: float | None = None
         with contextlib.suppress(NotImplementedError), checker.blaming(self._name, NotImplementedError):
             seen = env.observation_space(self._params)
             # Policies for gymnax's own environments have always read integers as numbers.
             self.observation_classes = int(seen.n) if name is None and hasattr(seen, "n") else None
             declared = 2 * _largest_bound(seen)
-            self.observation_limit = min(max(declared, ABSURD), LARGEST_OBSERVATION)
+            self.observation_limit = min(declared, LARGEST_OBSERVATION) if declared > ABSURD else None
         checker.trace(self._name, self.reset, jax.random.PRNGKey(0))
 
     def reset(self, key: jax.Array) -> PlainState:
