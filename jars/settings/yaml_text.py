@@ -77,7 +77,10 @@ def _check_items(items: list[yaml.Node], place: str, are_widths: bool = False) -
 
 
 def _check_keys(pairs: list[Pair], place: str) -> None:
-    """Refuses {a: 1,000}, in which 000 would be a key."""
+    """Refuses {a: 1,000}, in which 000 would be a key, and {a:1}, which would be one key."""
+    for key, item in pairs:
+        if item.value == "" and isinstance(key, yaml.ScalarNode) and not key.style and ":" in key.value:
+            raise JarsError(f"{place}: {key.value} needs a space after its colon")
     for (_, before), (key, item) in itertools.pairwise(pairs):
         if item.value == "" and (text := _joined(before, key)):
             raise _ambiguous(text, place, "write a list in [brackets]")

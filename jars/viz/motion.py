@@ -84,16 +84,15 @@ def play(
 
     An action is held for as long as in training, unless `action_repeat` is given.
     """
-    # A simulator speaks the policy's flat spaces, as in training.
-    act, action_repeat = jax.jit(actor.controller.act), action_repeat or actor.origin.action_repeat
+    action_repeat = action_repeat or actor.origin.action_repeat
     observation, memory, total = world.reset(seed), actor.initial_state(), 0.0
     has_mask, action = actor.controller.mask == "apart", None
     yield total, False
     for step in range(horizon):
         mask = world.mask() if has_mask else None
         if step % action_repeat == 0 or actor.controller.must_let_go(action, observation, mask, np):
-            memory, chosen = act(actor.params, actor.scaling, memory, observation, mask)
-            if not np.isfinite(action := np.asarray(chosen)).all():
+            memory, action = actor.step_flat(memory, observation, action_masks=mask)
+            if not np.isfinite(action).all():
                 return
         observation, reward, done = world.step(action)
         if not (abs(reward) < ABSURD and all(np.isfinite(x).all() for x in jax.tree.leaves(observation))):

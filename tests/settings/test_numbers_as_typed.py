@@ -26,6 +26,7 @@ def read(request, tmp_path):
         ("task_options", "{a: [12,500, 3]}", "12,500 is ambiguous"),
         ("task_options", "{a: [0,5, 1,5]}", "0,5 is ambiguous"),
         ("task_options", "{a: {b: -0,5, c: 1}}", "-0,5 is ambiguous"),
+        ("task_options", "{a:0.5}", "a space after its colon"),
         ("randomize", "{mass: [0,05]}", "0,05 is ambiguous"),
         ("step_size", "0,5", "no comma"),
         ("iterations", "1,000", "no comma"),
