@@ -108,7 +108,10 @@ def lasting_options(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
     # To Gymnasium a bare name is one of its own files.
     is_theirs = not os.fspath(file).startswith((".", "~")) and models.gymnasium_file(str(file)).is_file()
     if is_theirs and not os.path.isabs(file) and os.path.isfile(file):
-        warn(f"xml_file {file} means Gymnasium's own; for the one in this folder, give ./{file}")
+        raise JarsError(
+            f"xml_file {file} could be Gymnasium's or the one in this folder: "
+            f"give ./{file} or {models.gymnasium_file(str(file))}"
+        )
     return {
         **options,
         "xml_file": os.fspath(file) if is_theirs else os.path.abspath(os.path.expanduser(file)),

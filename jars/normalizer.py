@@ -112,6 +112,12 @@ def blind_at_first(frozen: Scaling, statistics: Statistics) -> OffsetScaling:
     return OffsetScaling(frozen.mean, jnp.where(is_empty, 0, frozen.scale), is_empty.astype(jnp.float32))
 
 
+def about_zero(statistics: Statistics) -> Statistics:
+    """Statistics that divide each feature by its root mean square, and take no mean off."""
+    squares = statistics.variance + statistics.mean**2
+    return statistics._replace(mean=jnp.zeros_like(statistics.mean), variance=squares)
+
+
 def from_scaling(scaling: Scaling, samples: int) -> Statistics:
     """Statistics that normalize as `scaling` does, and weigh as much as `samples` observations."""
     mean, scale = (jnp.array(x, jnp.float32) for x in scaling)

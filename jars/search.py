@@ -173,13 +173,26 @@ def policy_search(
             return {}
         return {"reward_scaling": normalizer.reward_scaling(returns, shift, reward_clip, reward_discount)}
 
+    def for_members(state: SearchState) -> Statistics:
+        """The second generation stands in for the paper's first: it takes no mean off.
+
+        Blind twins mirror each other, so their mean may be the very start state. Centred on that, a policy
+        with no bias would never act.
+        """
+        if raw_units or not normalize:
+            return state.statistics
+        # A starting policy's statistics weigh more than one generation's.
+        is_new = counts.to_float(state.statistics.samples) <= size * episodes * limit
+        choose = functools.partial(jnp.where, is_new & (state.generation == 1))
+        return jax.tree.map(choose, normalizer.about_zero(state.statistics), state.statistics)
+
     def step(state: SearchState) -> tuple[SearchState, SearchInfo]:
         if state.statistics.mean.shape != (controller.num_features,):
             raise JarsError("the state is of another search, or a batch of states that needs jax.vmap")
         key, noise_key, start_key = keys.split(state.key, 3)
         with jax.named_scope("roll_out"):
             centre = keys.threefry(noise_key), state.strategy
-            scaling = controller.exploring(state.statistics, normalize)
+            scaling = controller.exploring(for_members(state), normalize)
             options = reward_options(state.return_statistics)
             options |= {"centre": state.params} if is_factored else {}
             asked, results = population.play(

@@ -33,7 +33,7 @@ def roll_out(weights, mean, std, visited):
         (None, False, True),
         (2, True, False),
     ],
-    ids=["V1", "V1-t", "V2", "V2-t", "basic", "V2-t with a blind first generation"],
+    ids=["V1", "V1-t", "V2", "V2-t", "basic", "V2-t in any units"],
 )
 def test_generations_follow_the_paper(top, normalize, raw_units):
     step_size = STEP if top else STEP / 10
@@ -47,7 +47,7 @@ def test_generations_follow_the_paper(top, normalize, raw_units):
 
     weights, mean, std, visited = np.zeros((1, 2)), np.zeros(2), np.ones(2), []
     mean = None if normalize and not raw_units else mean
-    for _ in range(3):
+    for generation in range(3):
         state, info = step(state)
         keys = [jax.random.fold_in(state.strategy.key, k) for k in range(DIRECTIONS)]
         deltas = np.array([jax.random.normal(key, (1, 2)) for key in keys], np.float64)
@@ -64,4 +64,6 @@ def test_generations_follow_the_paper(top, normalize, raw_units):
         np.testing.assert_allclose(state.params["weights"], weights, atol=2e-6)
         np.testing.assert_allclose(state.statistics.mean, mean, atol=2e-6)
         np.testing.assert_allclose(state.statistics.variance, std**2, rtol=2e-5)
+        if normalize and not raw_units and generation == 0:
+            mean, std = np.zeros(2), np.sqrt(np.mean(np.square(visited), 0))
     assert counts.to_int(state.env_steps) == len(visited) == 3 * 2 * DIRECTIONS * HORIZON

@@ -14,7 +14,9 @@ from jars import counts
 
 def first_generations(env, count=1, directions=3, **options):
     strategy = jars.ars(num_directions=directions, noise_std=1.0)
-    search = jars.policy_search(env, jars.linear(clip=False), strategy, **{"horizon": 6, **options})
+    search = jars.policy_search(
+        env, jars.linear(clip=False), strategy, **{"horizon": 6, "raw_units": True, **options}
+    )
     state, step, results = search.init(jax.random.key(0)), jax.jit(search.step), []
     for _ in range(count):
         state, info = step(state)
@@ -85,7 +87,8 @@ def test_a_generation_in_which_all_diverge_changes_nothing():
     ("first", "later", "diverges"), [(1, 1e12, True), (1e8, 1e12, False), (0, 1e12, False), (1e8, 1e16, True)]
 )
 def test_an_observation_has_blown_up_when_it_is_far_past_its_own_size(first, later, diverges):
-    [(_, info)] = first_generations(Script(obs=lambda t, *_: jnp.where(t > 2, float(later), first)[None]))
+    env = Script(obs=lambda t, *_: jnp.where(t > 2, float(later), first)[None])
+    [(_, info)] = first_generations(env, raw_units=False)
     assert info.diverged == 6 * diverges
 
 
@@ -136,8 +139,8 @@ def test_one_diverged_episode_takes_its_members_others_along():
 
 def test_an_action_is_held_and_the_horizon_counts_steps_of_the_environment():
     env = Script(obs=lambda t, *_: (t + 1)[None])
-    [(_, every)] = first_generations(env, horizon=7, raw_units=True)
-    [(state, held)] = first_generations(env, horizon=7, action_repeat=3, raw_units=True)
+    [(_, every)] = first_generations(env, horizon=7)
+    [(state, held)] = first_generations(env, horizon=7, action_repeat=3)
     weights = every.returns / sum(range(1, 8))
     np.testing.assert_allclose(held.returns, weights * (1 + 1 + 1 + 4 + 4 + 4 + 7), rtol=1e-6)
     assert held.env_steps == 6 * 7

@@ -1,5 +1,6 @@
 """A task learns the same in any units, and with any constant added to its reward."""
 
+import functools
 import math
 
 import gymnasium
@@ -8,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gym_units import Dial
-from toys import Script, State, fresh
+from toys import Point, Script, State, fresh
 
 import jars
 from jars import spaces, sums
@@ -43,13 +44,14 @@ class Plant:
         return State(self.observe(x), self.bonus - jnp.round(16 * x @ x) / 64, jnp.float32(0), x)
 
 
-def trained(search, generations=40):
-    @jax.jit
-    def run(first):
-        last = jax.lax.scan(lambda state, _: (search.step(state)[0], None), first, length=generations)[0]
-        return last, search.score(last, KEY, 64)
+@functools.partial(jax.jit, static_argnums=(0, 2))
+def run(search, first, generations):
+    last = jax.lax.scan(lambda state, _: (search.step(state)[0], None), first, length=generations)[0]
+    return last, search.score(last, KEY, 64)
 
-    state, scores = run(search.init(KEY))
+
+def trained(search, generations=40):
+    state, scores = run(search, search.init(KEY), generations)
     return state, sums.on_host(scores.returns, scores.remainders).mean()
 
 
@@ -134,6 +136,12 @@ def test_units_do_not_matter_to_hindsight():
     )
     assert np.abs(plain).max() > 1e-3
     np.testing.assert_allclose(other, plain, atol=1e-5)
+
+
+def test_a_policy_with_no_bias_leaves_a_fixed_start():
+    search = search_of(Point(spread=0.0, start=1.0))
+    scores = jax.vmap(lambda key: run(search, search.init(key), 150)[1].returns[0])(jax.random.split(KEY, 8))
+    assert scores.min() > -0.9 * Point.horizon and np.median(scores) > -0.5 * Point.horizon
 
 
 def test_raw_units_are_the_papers_rules():
