@@ -13,7 +13,6 @@ from gyms import Bandit, Masked
 import jars
 from jars.actor import Actor, Controller
 from jars.envs.adapters.gym_spaces import World
-from jars.errors import JarsWarning
 from jars.files import export_onnx, policy_file
 from jars.host.worker import Job, Player, episodes_of
 from jars.normalizer import Scaling
@@ -89,12 +88,7 @@ def test_a_saved_policy_and_its_export_act_as_in_training(kind, seed, tmp_path):
     batch, _ = loaded.predict(jax.tree.map(lambda x: np.stack([x, x]), own.shown))
     np.testing.assert_allclose(batch, [action, action], rtol=1e-5)
 
-    from_zero = World(own).reset(seed)
-    flat = loaded(from_zero)
-    np.testing.assert_allclose(
-        np.ravel(flat), np.ravel(action - getattr(own.action_space, "start", 0)), rtol=1e-6
-    )
-    assert flat.ndim == (kind != "discrete")
+    np.testing.assert_array_equal(loaded(own.shown), action, strict=True)
 
     session = onnxruntime.InferenceSession(export_onnx.encode(loaded))
     assert (
@@ -108,10 +102,10 @@ def test_a_saved_policy_and_its_export_act_as_in_training(kind, seed, tmp_path):
     np.testing.assert_allclose(exported, own.action, rtol=1e-5, atol=1e-6)
 
 
-def test_calling_a_policy_with_an_integer_that_does_not_count_from_zero_is_refused():
+def test_an_integer_outside_its_space_is_refused():
     actor = random_actor(jars.make(Bandit(Discrete(3, start=10), Discrete(2))))
-    with pytest.raises(jars.JarsError, match="predict takes the environment's own"):
-        actor(11)
+    with pytest.raises(jars.JarsError, match="outside the space"):
+        actor(1)
 
 
 def trained(own, generations, monkeypatch, **options):
@@ -181,7 +175,7 @@ def test_no_illegal_move_is_played_under_any_form_of_mask(space, where, tmp_path
             actor({"x": seen["x"]})
         own.step(actor.predict(seen)[0])
     else:
-        with pytest.warns(JarsWarning, match="trained with an action mask"):
+        with pytest.raises(jars.JarsError, match="trained with an action mask"):
             actor(seen)
         own.step(actor.predict(seen, action_masks=own.mask)[0])
 
