@@ -5,11 +5,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jars import names
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
-from jars.files import pretrained
+from jars.files import folder, pretrained
 from jars.files.folder import CONFIG, GROUP
 from jars.machines.process_group import ProcessGroup
 from jars.runs.loop import Request
@@ -46,27 +45,26 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
     is_folder = path.is_dir() or not (group.leads or is_file)
     if source and arguments.resume and out is None and (is_folder or path.name in (CONFIG, GROUP)):
         out = path if is_folder else path.parent
+        # Beside a group's own file, a config is the user's.
+        if path.name == CONFIG and (out / GROUP).is_file():
+            typed.append(sources.from_file(path))
     elif is_file:
         typed.append(sources.from_file(path))
     elif source and (best := pretrained.best_of(source)):
         typed.append(sources.long_preset(best))
     elif source:
         entries.insert(0, ("task", source, "TASK"))
-    typed.append(flagged := sources.from_entries(entries))
+    typed.append(sources.from_entries(entries))
 
     group.check_same({"--resume": arguments.resume})
     saved = _saved_settings(out, group) if arguments.resume else None
-    if "physics" in flagged.settings:
-        stored = saved.settings if saved else {}
-        task = {**stored, **typed[0].settings, **flagged.settings}.get("task", "")
-        flagged.settings["physics"] = names.physics_of_flag(
-            task, flagged.settings["physics"], stored.get("physics")
-        )
     notes = ("--n_workers is not needed: jars uses every core.",) if arguments.n_workers else ()
     found = saved.settings if saved else None
-    return Request(
-        resolve.resolve(typed, saved), out, arguments.resume, arguments.overwrite, notes, saved=found
-    )
+    config = resolve.resolve(typed, saved)
+    for setting in ("init_from", "opponent") if arguments.overwrite and out else ():
+        if policy := getattr(config, setting):
+            folder.check_outlives(setting, policy, out)
+    return Request(config, out, arguments.resume, arguments.overwrite, notes, saved=found)
 
 
 def _saved_settings(out: Path | None, group: ProcessGroup) -> sources.Source:

@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from jars.envs.fingerprint import Fingerprint
-from jars.files import archive
+from jars.files import archive, upgrade
 from jars.normalizer import Scaling
 from jars.space_maps import OutputMap
 from jars.types import PyTree
 
-VERSION = 2
+VERSION = 3
 
 Settings = dict[str, Any]  # a config, as JSON's types
 Line = dict[str, Any]  # of metrics.jsonl
@@ -67,7 +67,7 @@ def load(
     """Restores a run whose settings pass `check`, and whose state and scaling have these `shapes`."""
     header, arrays = archive.read(path, "checkpoint", VERSION, content)
     with archive.damage(path):
-        check(header["config"])
+        check(header["config"] if header["version"] > 2 else upgrade.first_config(header["config"]))
         line = {
             **header["metrics"],
             **{k: type(v)(header["metrics"][k]) for k, v in _BEFORE_TRAINING.items()},
@@ -75,6 +75,7 @@ def load(
         scores = header["best"] and [header["best"][name] for name in Best._fields[:3]]
         output_map = OutputMap.from_json(header["output_map"]) if header["version"] > 1 else OutputMap()
         model = dict(header.get("model") or {}) or None
+    arrays = arrays if header["version"] > 2 else upgrade.state(arrays)
     state, scaling = shapes(output_map)
     best = None
     if scores:
