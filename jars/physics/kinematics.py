@@ -89,6 +89,17 @@ def pose(model: Model, qpos: jax.Array, fine: jax.Array | None = None) -> Pose:
     )
 
 
+def geom_centres(model: Model, where: Pose) -> tuple[jax.Array, jax.Array]:
+    """For each geom a point in the world that float32 holds exactly, and its centre from there. [ngeom, 3]
+
+    That point is its tree's origin. The world has none that is near all its geoms, so each has its own.
+    """
+    geoms = model.geoms
+    own = geoms.position * (geoms.body[:, None] == 0) * model.options.minds_place
+    offset = spatial.rotate(where.rotation[geoms.body], geoms.position - own + geoms.remainder)
+    return where.origin[geoms.body] + own, where.position[geoms.body] + offset
+
+
 def quaternions(model: Model, qpos: jax.Array, bodies: np.ndarray | None = None) -> jax.Array:
     """`xquat`, of all bodies or of one with its ancestors. A rotation matrix would not give the sign."""
     found = {0: jnp.array([1, 0, 0, 0], qpos.dtype)}
