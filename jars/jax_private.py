@@ -35,6 +35,13 @@ def bind_cpu_collectives(address: str) -> None:
     xla_bridge.register_backend_factory("cpu", client, priority=0, fail_quietly=False)
 
 
+def store_compiled_code_in(store: Any) -> None:
+    """Gives JAX's persistent cache another store, with `get`, `put` and `_path`."""
+    from jax._src import compilation_cache
+
+    compilation_cache.get_file_cache = lambda path: (store, path)
+
+
 def is_argument(tracer: Any) -> bool:
     """Whether a traced value was passed to the function being compiled, and not computed within it."""
     return getattr(tracer, "parent", False) is None

@@ -67,7 +67,7 @@ def make(
         task_options: Gymnasium's keyword arguments for its tasks and for "gym:ID", such as
             `ctrl_cost_weight`; the arguments of your own class; or a walking robot's, as in docs/walking.md.
     """
-    chosen = physics and physics_name(physics)
+    chosen = None if physics is None else physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
     changes = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
     if not isinstance(task, str):

@@ -99,7 +99,7 @@ def scaling(statistics: Statistics, *, raw_units: bool = False) -> Scaling:
     """Freezes statistics into what a policy needs. A constant coordinate gets a scale of 0."""
     std = jnp.sqrt(statistics.variance)
     least = jnp.maximum(_CONSTANT_STD, _CONSTANT_SHARE * jnp.abs(statistics.mean))
-    least = RAW_CONSTANT_STD if raw_units else least
+    least = jnp.full_like(std, RAW_CONSTANT_STD) if raw_units else least
     return Scaling(statistics.mean, jnp.where(std < least, 0.0, 1.0 / jnp.maximum(std, least)))
 
 

@@ -24,25 +24,26 @@ def key(*parts: object) -> str:
     return hashlib.sha256(repr((_SOURCE, parts)).encode()).hexdigest()
 
 
-def read(name: str) -> bytes | None:
+def read(name: str, within: Path | None = None) -> bytes | None:
     """An entry's content, or None if it is missing or fails its checksum."""
     try:
-        entry = (folder() / name).read_bytes()
+        entry = ((within or folder()) / name).read_bytes()
     except OSError:
         return None
     checksum, content = entry[:32], entry[32:]
     return content if checksum == _checksum(name, content) else None
 
 
-def write(name: str, content: bytes) -> None:
+def write(name: str, content: bytes, within: Path | None = None) -> None:
     """Stores an entry atomically, or silently not at all."""
+    within = within or folder()
     with contextlib.suppress(OSError):
-        folder().mkdir(mode=0o700, parents=True, exist_ok=True)
-        handle, temporary = tempfile.mkstemp(dir=folder(), suffix=".partial")
+        within.mkdir(mode=0o700, parents=True, exist_ok=True)
+        handle, temporary = tempfile.mkstemp(dir=within, suffix=".partial")
         try:
             with os.fdopen(handle, "wb") as file:
                 file.write(_checksum(name, content) + content)
-            os.replace(temporary, folder() / name)
+            os.replace(temporary, within / name)
         finally:
             Path(temporary).unlink(missing_ok=True)
 

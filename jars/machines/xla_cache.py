@@ -2,21 +2,17 @@
 
 import contextlib
 import hashlib
-import re
-import sys
-import traceback
 import warnings
 from pathlib import Path
-from typing import Any
 
 import jax
 
+from jars import jax_private
 from jars.kernels import cache
 from jars.kernels.cpu import target
 
 # Each new step size or population adds entries, of about 100 kB.
 _MOST_ENTRIES = 500
-_UNREADABLE = "Error reading persistent compilation cache entry for '(.*?)'"
 
 
 def enable() -> None:
@@ -31,25 +27,18 @@ def enable() -> None:
             entry.unlink()
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        # A full disk only costs time.
-        warnings.filterwarnings("ignore", "Error writing persistent compilation cache")
-        _forget_damage_in(folder)
+        # JAX's own store has no checksums, and never replaces a damaged entry.
+        jax_private.store_compiled_code_in(_Store(folder))
+        # What XLA cannot store or load again only costs time.
+        warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
 
 
-def _forget_damage_in(folder: Path) -> None:
-    """JAX warns of a damaged entry and compiles, but stores the result only if the entry has gone by then."""
-    usual = warnings.showwarning
+class _Store:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder
 
-    def show(message: Any, *rest: Any, **named: Any) -> None:
-        if not (found := re.match(_UNREADABLE, str(message))):
-            return usual(message, *rest, **named)
-        # The warning names only the function. The entry's key is in the frames of the error that it reports.
-        seen = [x for frame, _ in traceback.walk_tb(sys.exc_info()[2]) for x in frame.f_locals.values()]
-        keys = tuple(x for x in seen if isinstance(x, str) and x.startswith(f"{found[1]}-"))
-        with contextlib.suppress(OSError):
-            for entry in folder.iterdir():
-                if entry.name.startswith(keys):
-                    entry.unlink()
+    def get(self, key: str) -> bytes | None:
+        return cache.read(key, self._path)
 
-    warnings.filterwarnings("always", _UNREADABLE)
-    warnings.showwarning = show
+    def put(self, key: str, content: bytes) -> None:
+        cache.write(key, content, self._path)

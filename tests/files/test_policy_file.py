@@ -116,7 +116,7 @@ def test_a_file_cut_off_anywhere_gets_a_clear_error(path):
 @pytest.mark.parametrize(
     ("change", "expected"),
     [
-        ({"header": {"version": 3}}, "format 3, and this jars reads up to 2: upgrade jars"),
+        ({"header": {"version": 4}}, "format 4, and this jars reads up to 3: upgrade jars"),
         ({"header": {"format": "jars-checkpoint"}}, "it is a jars checkpoint"),
         ({"header": {"policy": {"name": "os.system"}}}, "holds a 'os.system' policy"),
         ({"header": {"observation": 3}}, "damaged"),

@@ -164,6 +164,13 @@ def test_the_arguments_of_gymnasiums_make():
     assert jars.make("gym:Pendulum-v1", max_episode_steps=9).horizon == 9
 
 
+def test_a_model_file_that_could_be_gymnasiums_or_the_users_is_refused(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    shutil.copy(models.gymnasium_file("hopper.xml"), "hopper.xml")
+    with pytest.raises(jars.JarsError, match=r"give \./hopper\.xml or"):
+        jars.make("hopper", xml_file="hopper.xml")
+
+
 def test_a_run_and_its_policy_remember_their_options(jars_command, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     shutil.copy(models.gymnasium_file("ant.xml"), "mine.xml")
