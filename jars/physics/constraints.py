@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import buffers
-from jars.physics import active, softness, spatial
+from jars.physics import active, remainders, softness, spatial
 from jars.physics.cones import Cone
 from jars.physics.contacts import Contacts, directions
 from jars.physics.kinematics import Pose
@@ -145,13 +145,13 @@ def joint_force(groups: list[Group], qacc: jax.Array) -> jax.Array:
     return add_over(groups, lambda qacc, row: row.force(qacc) @ row.jacobian, jnp.zeros_like(qacc), qacc)
 
 
-def limits(model: Model, qpos: jax.Array, qvel: jax.Array) -> list[Group]:
-    """No group or one. Only a joint's nearer limit can be active."""
+def limits(model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array) -> list[Group]:
+    """No group or one. Only a joint's nearer limit can be active. `fine` is the remainder of `qpos`."""
     limited = model.limits
     if not limited.joints:
         return []
     found = [
-        _nearer_limit(joint, low, high, qpos, len(qvel))
+        _nearer_limit(joint, low, high, qpos, fine, len(qvel))
         for joint, (low, high) in zip(limited.joints, limited.range, strict=True)
     ]
     distance, jacobian = (jnp.stack(field) for field in zip(*found, strict=True))
@@ -229,7 +229,7 @@ def contacts(model: Model, where: Pose, qvel: jax.Array, pairs: Pairs, found: Co
 
 
 def _nearer_limit(
-    joint: Joint, low: float, high: float, qpos: jax.Array, dofs: int
+    joint: Joint, low: float, high: float, qpos: jax.Array, fine: jax.Array, dofs: int
 ) -> tuple[jax.Array, jax.Array]:
     """The distance to it, and the gradient of that distance."""
     basis = np.eye(dofs, dtype=np.float32)
@@ -237,6 +237,8 @@ def _nearer_limit(
         axis, angle = spatial.unit(spatial.rotation_vector(qpos[joint.qpos : joint.qpos + 4]))
         return max(low, high) - angle, -axis @ basis[joint.dof : joint.dof + 3]
     above, below = qpos[joint.qpos] - low, high - qpos[joint.qpos]
+    if max(-low, high) > remainders.FAR:
+        above, below = above + fine[joint.qpos], below - fine[joint.qpos]
     return jnp.where(above < below, above, below), jnp.where(
         above < below, basis[joint.dof], -basis[joint.dof]
     )

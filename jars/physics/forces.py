@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars.physics import kinematics, spatial
+from jars.physics import kinematics, remainders, spatial
 from jars.physics.inertia import Inertia
 from jars.physics.kinematics import Motion, Pose
 from jars.physics.model import Model
@@ -50,8 +50,10 @@ def fluid_damping(model: Model, where: Pose, moving: Motion) -> jax.Array:
     return ((jacobians * (viscous + 2 * quadratic)[:, None]) @ jacobians.mT).sum(0)
 
 
-def springs_and_dampers(model: Model, qpos: jax.Array, qvel: jax.Array) -> jax.Array:
-    """[nv]"""
+def springs_and_dampers(
+    model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array | float = 0.0
+) -> jax.Array:
+    """[nv]. `fine` is the remainder of `qpos`."""
     stiffness = np.zeros((len(qvel), len(qpos)), np.float32)
     force = -model.dofs.damping * qvel
     for joint in model.joints:
@@ -62,7 +64,9 @@ def springs_and_dampers(model: Model, qpos: jax.Array, qvel: jax.Array) -> jax.A
             back = model.qpos_spring[at] * np.array([1, -1, -1, -1], np.float32)
             twist = spatial.rotation_vector(spatial.quaternion_product(back, qpos[at]))
             force = force.at[dof : dof + 3].add(-joint.stiffness * twist)
-    return force - stiffness @ (qpos - model.qpos_spring)
+    return force - stiffness @ (
+        qpos - model.qpos_spring + fine * np.float32(np.abs(model.qpos_spring) > remainders.FAR)
+    )
 
 
 def _drag(model: Model, where: Pose, moving: Motion) -> tuple[jax.Array, ...]:

@@ -18,6 +18,7 @@ from jars.physics import (
     conditioning,
     equality_table,
     pairs,
+    remainders,
     sensor_table,
     softness,
     stance,
@@ -228,8 +229,10 @@ def _minds_place(model: mujoco.MjModel) -> bool:
 
 
 def _lost(positions: np.ndarray, in_the_world: np.ndarray) -> np.ndarray:
-    """What float32 drops of places in the world. Near the origin that is no more than any other rounding."""
-    return np.float32((positions - np.float32(positions)) * (np.abs(positions) > 4) * in_the_world[:, None])
+    """What float32 drops of places far out in the world."""
+    return np.float32(
+        (positions - np.float32(positions)) * (np.abs(positions) > remainders.FAR) * in_the_world[:, None]
+    )
 
 
 def _has_passive_forces(model: mujoco.MjModel) -> bool:

@@ -55,7 +55,9 @@ def assemble(model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array | N
         on_bodies = forces.fluid(model, where, moving)
         if model.bodies.lightening.any():
             on_bodies += forces.gravity_compensation(model, where)
-        force += forces.on_joints(model, where, on_bodies) + forces.springs_and_dampers(model, qpos, qvel)
+        force += forces.on_joints(model, where, on_bodies) + forces.springs_and_dampers(
+            model, qpos, qvel, fine
+        )
         if model.tendons.stiffness.any() or model.tendons.damping.any():
             force += tendons.springs_and_dampers(model, paths, qvel)
         if model.tendons.armature.any():
@@ -67,7 +69,7 @@ def assemble(model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array | N
         groups = [
             constraints.contacts(model, where, qvel, *x) for x in zip(model.pairs, contacts, strict=True)
         ]
-        limits = constraints.limits(model, qpos, qvel)
+        limits = constraints.limits(model, qpos, qvel, fine)
         pulls = tendons.limits(model, paths, qvel) + tendons.dry_friction(model, paths, qvel)
         pulls += equalities.of_tendons(model, paths, qvel)
         holds = [equalities.hold(model, link, where, moving, posed, qvel) for link in model.links]

@@ -15,6 +15,9 @@ import numpy as np
 
 from jars.physics.data import Data
 
+# Within this of the origin, a position's rounding is no worse than that of the lengths around it.
+FAR = 4
+
 
 class Fine(NamedTuple):
     """What each field of the state lacks of its true value."""

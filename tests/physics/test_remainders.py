@@ -84,6 +84,20 @@ def test_bodies_meet_far_from_the_origin_as_they_do_at_it(shape):
     np.testing.assert_allclose(ours.qpos, exact.qpos, rtol=0, atol=1e-5)
 
 
+def test_far_springs_limits_and_gears_feel_small_motions():
+    written = mujoco.MjModel.from_xml_string("""<mujoco><option gravity="0 0 0"/>
+    <default><geom size="0.1" contype="0"/></default><worldbody>
+    <body><joint type="slide" stiffness="100" springref="8192"/><geom/></body>
+    <body><joint type="slide" range="0 8192"/><geom/></body>
+    <body><joint name="a"/><geom/></body><body><joint name="b"/><geom/></body></worldbody>
+    <equality><joint joint1="a" joint2="b"/></equality></mujoco>""")
+    model, exact = physics.put_model(written), mujoco.MjData(written)
+    exact.qpos, exact.qvel = 8192 + np.array([2e-4, -1e-4, 1e-4, 0]), [0, 2e-3, 1e-3, 0]
+    ours = physics.step(model, physics.put_data(model, exact), 50)
+    mujoco.mj_step(written, exact, 50)
+    np.testing.assert_allclose(ours.qvel, exact.qvel, atol=1e-7)
+
+
 @pytest.mark.parametrize(("engine", "travel"), [("native", 0), ("native", 1), ("mujoco", 0)])
 def test_a_task_keeps_slow_motion_between_its_steps(engine, travel):
     task = jars.Task(

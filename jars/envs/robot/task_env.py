@@ -181,7 +181,7 @@ class TaskEnv:
         fresh, kept = self._state_at(first.qpos, first.qvel, key, {}), (first._replace(key=key), seen)
         # Another wrapper may have changed the observation. It must then still describe the state.
         is_ours = _are_close(seen, self._observation(first))
-        if is_ours is not None:
+        if is_ours is not None and jax.tree.structure(fresh) == jax.tree.structure(kept):
             kept = jax.tree.map(functools.partial(jnp.where, is_ours), fresh, kept)
         return info | dict(zip(_FIRST, kept, strict=True))
 
