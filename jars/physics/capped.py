@@ -64,6 +64,8 @@ def _solve(
     if cap.starts_warm:
         first = jnp.where(_is_better(*jax.lax.stop_gradient((mass, groups, guess, first))), guess, first)
     islands = _islands(cap.trees, jax.lax.stop_gradient(groups), force.dtype)
+    # Under `vmap`, a branch's operands come to vary as its condition does.
+    mass, force, groups, islands = varying.like((mass, force, groups, islands), guess)
     iterate = functools.partial(
         _newton if cap.solver == "newton" else _conjugate, cap, mass, force, groups, islands
     )

@@ -113,6 +113,19 @@ def test_a_gradient_is_that_of_the_capped_steps(text):
     np.testing.assert_allclose(ours, slopes, atol=2e-3 * np.abs(slopes).max())
 
 
+@slow
+def test_islands_run_by_vmap_on_several_devices():
+    text = TREES.format('iterations="2">').replace(
+        '<geom size="0.05"/>', '<geom type="box" size=".05 .05 .05"/>', 1
+    )
+    task = jars.Task(model=text, observation=lambda d: d.qvel, reward=lambda *_: 0.0, frame_skip=3)
+    env, ctrl = jars.make(task, lanes=False), np.float32([[0.5, -0.3, 0.2]] * 2)
+    step = jax.vmap(lambda u: env.step(env.state_at(np.zeros(4), np.zeros(4)), u).obs)
+    mesh, split = jax.sharding.Mesh(np.array(jax.devices()[:2]), "x"), jax.sharding.PartitionSpec("x")
+    ours = jax.jit(jax.shard_map(step, mesh=mesh, in_specs=split, out_specs=split))(ctrl)
+    np.testing.assert_allclose(ours, [played(env.mj_model, 3)] * 2, atol=1e-5)
+
+
 def test_gymnasiums_robots_converge():
     files = models.gymnasium_file("").glob("*.xml")
     assert [capped.applies(models.load(file)) for file in files].count(False) == 14
