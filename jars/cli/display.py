@@ -9,11 +9,14 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jars import names
 from jars.cli.terminal import say, warn
 from jars.envs.spec import spec_of
-from jars.files import folder
+from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
+from jars.files.scores import Evaluation
 from jars.kernels import paths
 from jars.machines import hardware
 from jars.runs import evaluation, status
@@ -43,11 +46,10 @@ def scored(result: dict[str, Any]) -> str:
     outcomes = "".join(
         f"; {name} {figure(value)}" for name, value in result.items() if name not in evaluation.KEYS
     )
-    diverged = f", of which {result['diverged']} diverged and are left out" if result["diverged"] else ""
-    return (
-        f"return {figure(result['mean_return'])} +/- {figure(result['std_return'])} "
-        f"over {len(result['returns'])} episodes{diverged}{outcomes}"
-    )
+    episodes = f"over {len(result['returns'])} episodes{outcomes}"
+    if result["diverged"]:
+        return f"return {status.score(Evaluation.of(np.array(result['returns'], float)))} {episodes}"
+    return f"return {figure(result['mean_return'])} +/- {figure(result['std_return'])} {episodes}"
 
 
 @contextlib.contextmanager
@@ -71,7 +73,7 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
 
 
 def sum_up(
-    job: Job, run: Path, progress: Progress, stop: Stop, fresh: float | None, in_mujoco: dict | None
+    job: Job, run: Path, progress: Progress, stop: Stop, fresh: Evaluation | None, in_mujoco: dict | None
 ) -> None:
     """Says how a run ended, where its files are, and what to do next."""
     line, best, path = progress.line, progress.best, shlex.quote(str(run))
@@ -82,9 +84,9 @@ def sum_up(
     if best is None:
         score = "no score"
     elif fresh is None:
-        score = f"best evaluation {figure(best.eval_return)}, at generation {best.iteration}"
+        score = f"best evaluation {status.score(best.evaluation)}, at generation {best.iteration}"
     else:
-        score = f"return {figure(fresh)} in fresh episodes, from generation {best.iteration}"
+        score = f"return {status.score(fresh)} in fresh episodes, from generation {best.iteration}"
     say(f"Policy:   {run / folder.POLICY} ({score})")
     if in_mujoco:
         say(f"MuJoCo C: {scored(in_mujoco)}")
@@ -111,10 +113,12 @@ def _plain_lines(limits: Limits, start: Line) -> Show:
 
     def show(progress: Progress) -> None:
         nonlocal shown
-        line = progress.line
+        line = logs.counted(progress.line)
         if line["seconds"] - shown >= (_LEAST_SECONDS if "eval_return" in line else _MOST_SECONDS):
             shown = line["seconds"]
             evaluation = f"  eval {figure(line['eval_return'])}" if "eval_return" in line else ""
-            say(f"generation {status.words(limits, start, progress)}{evaluation}{status.outcomes(line)}")
+            say(
+                f"generation {status.words(limits, start, progress)}{evaluation}{status.outcomes(progress.line)}"
+            )
 
     return show

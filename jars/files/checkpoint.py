@@ -5,8 +5,11 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
+
 from jars.envs.fingerprint import Fingerprint
 from jars.files import archive, upgrade
+from jars.files.scores import Evaluation
 from jars.normalizer import Scaling
 from jars.space_maps import OutputMap
 from jars.types import PyTree
@@ -16,16 +19,17 @@ VERSION = 3
 Settings = dict[str, Any]  # a config, as JSON's types
 Line = dict[str, Any]  # of metrics.jsonl
 _BEFORE_TRAINING: Line = {"iteration": 0, "episodes": 0, "env_steps": 0, "seconds": 0.0}
+_OF_THE_BEST = ("iteration", "eval_return", "eval_diverged")
 
 
 class Best(NamedTuple):
     """The policy with the best evaluation so far."""
 
     iteration: int
-    eval_return: float
-    eval_diverged: int
+    evaluation: Evaluation
     params: PyTree
     scaling: Scaling
+    scored: PyTree  # the search's state then, with None for each array that an evaluation does not read
 
 
 class Progress(NamedTuple):
@@ -53,7 +57,8 @@ def encode(settings: Settings, progress: Progress, output_map: OutputMap) -> byt
     header["output_map"] = dataclasses.asdict(output_map)
     arrays = archive.flatten("state", progress.state)
     if best := progress.best:
-        header["best"] = {name: getattr(best, name) for name in Best._fields[:3]}
+        header["best"] = dict(zip(_OF_THE_BEST, (best.iteration, *best.evaluation), strict=True))
+        arrays |= archive.flatten("scored", best.scored)
         arrays |= archive.flatten("best", {"params": best.params, "scaling": best.scaling})
     return archive.encode("checkpoint", VERSION, header, arrays)
 
@@ -72,12 +77,14 @@ def load(
             **header["metrics"],
             **{k: type(v)(header["metrics"][k]) for k, v in _BEFORE_TRAINING.items()},
         }
-        scores = header["best"] and [header["best"][name] for name in Best._fields[:3]]
+        scores = header["best"] and [header["best"][name] for name in _OF_THE_BEST]
         output_map = OutputMap.from_json(header["output_map"]) if header["version"] > 1 else OutputMap()
         model = dict(header.get("model") or {}) or None
     state, scaling = shapes(output_map)
     best = None
     if scores:
         policy = archive.unflatten("best", arrays, {"params": state.params, "scaling": scaling}, path)
-        best = Best._make([*scores, policy["params"], policy["scaling"]])
+        kept = [leaf if name in arrays else None for name, leaf in archive.named("scored", state).items()]
+        scored = archive.unflatten("scored", arrays, jax.tree.structure(state).unflatten(kept), path)
+        best = Best(scores[0], Evaluation(*scores[1:]), policy["params"], policy["scaling"], scored)
     return Progress(archive.unflatten("state", arrays, state, path), line, best, model)

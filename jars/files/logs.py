@@ -7,24 +7,24 @@ import os
 import time
 from pathlib import Path
 
-import numpy as np
-from numpy.typing import ArrayLike
-
 from jars.errors import missing_extra
 from jars.files import archive
 from jars.files.checkpoint import Line
 
 
-def finite_mean(values: ArrayLike) -> float | None:
-    """A mean that strict JSON can hold."""
-    numbers = np.asarray(values, np.float64)
-    kept = numbers[np.isfinite(numbers)]
-    return float(kept.mean()) if kept.size else None
-
-
 def outcome_names(line: Line) -> list[str]:
     """The environment's own figures, such as success_rate. An evaluated line has them under these names."""
     return [name.removeprefix("population_") for name in line if name.startswith("population_")]
+
+
+def counted(line: Line) -> Line:
+    """A line of a log, with minus infinity for each figure of an evaluation that divergence left unknown."""
+    if not line.get("eval_diverged") and line.get("eval_return", 0) is not None:
+        return line
+    # Older logs have the means of the episodes that were left.
+    is_older = "eval_finite_return" not in line
+    unknown = [name for name in outcome_names(line) if is_older or line.get(name) is None]
+    return {**line, **dict.fromkeys(("eval_return", *unknown), -math.inf)}
 
 
 def read(path: Path, before: float = math.inf) -> list[Line]:

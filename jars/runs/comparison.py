@@ -22,7 +22,7 @@ _UNEQUAL = 1.25
 
 
 class Row(NamedTuple):
-    """One group, by each run's last evaluation. The costs are medians, in which never is infinite."""
+    """One group, by each run's last evaluation. A cost is infinite where most runs never got there."""
 
     label: str
     task: str
@@ -81,7 +81,7 @@ def _doubts(group: Group, runs: Sequence[Run], metric: str, max_steps: int | Non
     if unfinished := sum(not run.is_finished for run in runs):
         yield f"{unfinished} of {len(runs)} runs are unfinished, and count as they stand"
     if diverged := sum(map(_has_diverged, runs)):
-        yield f"{diverged} of {len(runs)} runs diverged in their last evaluation, and count by what did not"
+        yield f"{diverged} of {len(runs)} runs diverged in their last evaluation, and count as the worst"
     if len(set(group.seeds)) < len(group.seeds):
         yield "some runs have the same seed, so they are not independent"
     if len(set(group.limits)) > 1 and max_steps is None:
@@ -105,13 +105,19 @@ def rows(groups: dict[str, Group], metric: str, threshold: float | None) -> list
         level = threshold
         if level is None:
             has_target = target is not None and not others and metric == "eval_return"
-            level = target if has_target else min(scores[name][0] for name in alike)
+            finite = [scores[name][0] for name in alike if math.isfinite(scores[name][0])]
+            level = target if has_target else min(finite, default=math.inf)
         totals = [statistics.median(run.lines[-1][name] for run in runs) for name in ("env_steps", "seconds")]
         costs = [[run.cost(metric, level, against) for run in runs] for against in ("steps", "seconds")]
         counts = len(runs), sum(not run.is_finished for run in runs)
-        reaching = level, sum(map(math.isfinite, costs[0])), *map(statistics.median, costs)
+        reaching = level, sum(map(math.isfinite, costs[0])), *map(_typical, costs)
         found.append(Row._make([label, task, *counts, *scores[label], *totals, *reaching]))
     return found
+
+
+def _typical(costs: Sequence[float]) -> float:
+    """The median. Where just half of the runs got there, that is the last of those."""
+    return median if math.isfinite(median := statistics.median(costs)) else statistics.median_low(costs)
 
 
 def table(found: Sequence[Row], metric: str) -> list[str]:
@@ -135,10 +141,10 @@ def table(found: Sequence[Row], metric: str) -> list[str]:
         [
             printable(row.label),
             str(row.runs),
-            figure(row.iqm),
+            figure(row.iqm) if math.isfinite(row.iqm) else "diverged",
             "-" if math.isnan(row.low) else f"[{figure(row.low)}, {figure(row.high)}]",
             f"{row.steps:,.0f}",
-            figure(row.threshold),
+            figure(row.threshold if math.isfinite(row.threshold) else None),
             f"{row.reached} of {row.runs}",
             "never" if math.isinf(row.steps_to_threshold) else f"{row.steps_to_threshold:,.0f}",
             "never" if math.isinf(row.seconds_to_threshold) else f"{row.seconds_to_threshold:,.2f}",
@@ -179,8 +185,7 @@ def _cut(run: Run, metric: str, max_steps: int | None) -> Run:
 
 
 def _has_diverged(run: Run) -> bool:
-    last = next((line for line in reversed(run.lines) if "eval_return" in line), {"eval_return": 0})
-    return last["eval_return"] is None or bool(last.get("eval_diverged"))
+    return any(line["eval_return"] == -math.inf for line in run.scored("eval_return")[-1:])
 
 
 def _yardstick(group: Group) -> tuple[Any, ...]:

@@ -13,8 +13,9 @@ from jars.envs import fingerprint
 from jars.envs.robot.task import Task
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, warn
-from jars.files import export, logs, policy_file
+from jars.files import export, policy_file
 from jars.files.folder import CONFIG
+from jars.files.scores import Evaluation, outcome_means
 from jars.machines import memory
 from jars.population import Scores, evaluator_for, scores_of
 from jars.runs import compatibility, failures, provenance
@@ -133,18 +134,18 @@ def on_mujoco(config: Config, env: Env, actor: Actor) -> dict[str, Any] | None:
 def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
     """The mean, the deviation and the outcomes of some episodes, as strict JSON's types."""
     returns = np.asarray(scores.returns, np.float64)
-    kept = returns[np.isfinite(returns)]
-    if not kept.size:
+    found = Evaluation.of(returns)
+    if found.finite_return is None:
         raise JarsError(f"every episode diverged (NaN, infinite or absurd values) on {trial.task}")
     outcomes = dict(scores.outcomes)
     counts = {name: int(np.nansum(outcomes.pop(name, 0))) for name in rollout.SHORTFALLS}
     return {
         "task": trial.task,
         "physics": trial.physics,
-        "mean_return": float(kept.mean()),
-        "std_return": float(kept.std()),
-        "diverged": returns.size - kept.size,
-        **{name: logs.finite_mean(values) for name, values in outcomes.items()},
+        "mean_return": None if found.diverged else found.score,
+        "std_return": None if found.diverged else float(returns.std()),
+        "diverged": found.diverged,
+        **outcome_means(returns, outcomes),
         **{name: count for name, count in counts.items() if count},
         "returns": [value if np.isfinite(value) else None for value in returns.tolist()],
     }

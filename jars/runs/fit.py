@@ -46,15 +46,18 @@ class Result:
         return self._progress.state
 
     @functools.cached_property
-    def score(self) -> float | None:
-        """The mean return of `policy` in episodes that did not help choose it, played on first use."""
-        return self._engine.fresh_score(self._shown)[0]
+    def score(self) -> float:
+        """The mean return of `policy` in episodes that did not help choose it, played on first use.
+
+        It is minus infinity if one of them diverged.
+        """
+        return self._engine.fresh_score(self._shown).score
 
     def __repr__(self) -> str:
         line, best = self._shown.line, self._shown.best
         return (
             f"<Result of {line['iteration']:,} generations and {line['env_steps']:,} steps, "
-            f"best evaluation {status.figure(best.eval_return if best else None)}>"
+            f"best evaluation {status.figure(best.evaluation.score if best else None)}>"
         )
 
 
@@ -82,7 +85,7 @@ def fit(
         iterations: a limit on generations.
         max_steps: a limit on steps of the environment in training. The last generation may pass it.
         max_seconds: a limit on time, compilation not counted.
-        target_return: stop when an evaluation reaches it.
+        target_return: stop when an evaluation reaches it. One in which an episode diverged never does.
         eval_every: generations between evaluations. They never change training, and one comes at the end.
         eval_episodes: episodes in an evaluation.
         start: a policy to start from, or an earlier result of this search and key to go on with. The
@@ -116,6 +119,7 @@ def fit(
     else:
         first, history = trainer.start(search, key, start), []
     engine = trainer.Trainer(trainer.Program(search, first.state, eval_episodes), first, key, eval_every)
+    first = engine.resumed(first)
     result, stopper = Result(engine, first, history), Stopper(limits, ProcessGroup())
     watch = stalls.Watch(warn, next(iter(history), None))
     showing = status.bar(limits, first.line) if progress else contextlib.nullcontext(lambda _: None)

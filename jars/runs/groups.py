@@ -43,7 +43,8 @@ def find(path: Path) -> list[Group]:
         )
     groups: dict[str, Group] = {}
     for owner, settings, lines in _runs(path, path, _DEEPEST):
-        scores = [line["eval_return"] for line in lines if isinstance(line.get("eval_return"), int | float)]
+        lines = list(map(logs.counted, lines))
+        scores = [line["eval_return"] for line in lines if "eval_return" in line]
         is_finished = bool(lines and Limits.of(settings).reached(lines[-1], max(scores, default=None)))
         same = json.dumps(
             [str(owner), {name: x for name, x in settings.items() if name not in _INCIDENTAL}], sort_keys=True

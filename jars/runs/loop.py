@@ -1,19 +1,23 @@
 """A run from start to end: prepare, train until something stops it, and close."""
 
 import contextlib
+import hashlib
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from jars.envs import fingerprint
 from jars.envs.spec import spec_of
-from jars.files import checkpoint, folder, logs
+from jars.files import archive, checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
+from jars.files.scores import Evaluation
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, evaluation, opponent, provenance, stalls, trainer
+from jars.runs import build, evaluation, opponent, provenance, stalls, status, trainer
 from jars.runs.build import Job
 from jars.runs.stopping import Limits, Stop, Stopper
 from jars.runs.trainer import Trainer
@@ -48,7 +52,13 @@ class Display(Protocol):
         """Lasts while the run trains, and gives a function that takes each generation."""
 
     def sum_up(
-        self, job: Job, run: Path, progress: Progress, stop: Stop, fresh: float | None, in_mujoco: dict | None
+        self,
+        job: Job,
+        run: Path,
+        progress: Progress,
+        stop: Stop,
+        fresh: Evaluation | None,
+        in_mujoco: dict | None,
     ) -> None:
         """Reports the end, with any return in fresh episodes, and any result on MuJoCo C."""
 
@@ -113,7 +123,7 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
         f"Training from generation {progress.iteration}: {path}. "
         "Process 0 shows the progress and writes the files."
     )
-    progress = engine.on_this_model(progress)
+    progress = engine.resumed(progress)
     with stopper.listening():
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
@@ -168,15 +178,36 @@ def _prepare(
     if changes:
         display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if not progress:
-        return engine, engine.on_this_model(first)
+        return engine, engine.resumed(first)
     display.say(f"Resuming {files.path} from generation {progress.iteration}.")
     if damage := files.keep_damaged_log(progress):
         display.warn(damage)
-    now = engine.on_this_model(progress)
-    if change := fingerprint.change(progress.model, now.model):
-        scores = [f"{x.best.eval_return:.6g}" if x.best else "nothing" for x in (now, progress)]
-        display.warn(f"{change}. The best policy now scores {scores[0]}, where it had {scores[1]}")
+    now = engine.resumed(progress)
+    news = [fingerprint.change(progress.model, now.model), _rescored(files, progress.best, now.best)]
+    if any(news):
+        display.warn("; ".join(filter(None, news)))
     return engine, now
+
+
+def _rescored(files: RunFolder, then: Best | None, now: Best | None) -> str | None:
+    """If the best score has changed, keeps a copy of the policy that had it, and returns a warning."""
+    if then is None or (now and now.evaluation == then.evaluation):
+        return None
+    scores = [status.score(best.evaluation) if best else "nothing" for best in (now, then)]
+    # Another processor, or an older checkpoint, moves the last digits.
+    if (
+        now
+        and not now.evaluation.diverged
+        and np.isclose(now.evaluation.score, then.evaluation.score, 1e-6, 0)
+    ):
+        return None
+    news = f"the best policy now scores {scores[0]}, where it had {scores[1]}"
+    if not (path := files.path / folder.POLICY).is_file():
+        return news
+    content = archive.content_of(path)
+    copy = path.with_stem(f"policy-before-{hashlib.sha256(content).hexdigest()[:8]}")
+    archive.replace_file(copy, content)
+    return f"{news}. {copy} keeps the policy from before this resume"
 
 
 def _describe(job: Job, files: RunFolder) -> list[str]:
@@ -217,14 +248,14 @@ def _train(
 
 def _close(
     job: Job, engine: Trainer, files: RunFolder, progress: Progress, group: ProcessGroup, in_haste: bool
-) -> tuple[Progress, float | None]:
+) -> tuple[Progress, Evaluation | None]:
     # This evaluation stays out of the checkpoint, so a resumed run equals one that never stopped.
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
         files.write_policy(engine.policy(progress))
     # The best of many noisy evaluations flatters its policy.
-    fresh = engine.fresh_score(progress)[0] if progress.best and not in_haste else None
+    fresh = engine.fresh_score(progress) if progress.best and not in_haste else None
     group.leave()
     if job.config.report:
         # It loads MuJoCo, which a run may not need.
@@ -234,10 +265,10 @@ def _close(
         write_report(
             files.path / folder.REPORT,
             config=job.config.as_dict(),
-            metrics=logs.read(files.path / folder.METRICS),
+            metrics=list(map(logs.counted, logs.read(files.path / folder.METRICS))),
             env=None if in_haste else job.env,
             actor=engine.policy(progress),
-            fresh_return=fresh,
+            fresh_return=fresh.score if fresh else None,
         )
     return progress, fresh
 

@@ -11,6 +11,7 @@ from jars.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, checkpoint, pretrained
 from jars.files.folder import CHECKPOINT
+from jars.files.scores import with_failures
 from jars.games import opponents, versus
 from jars.games.opponents import Opponent
 from jars.games.self_play import Pool
@@ -46,7 +47,8 @@ def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> di
     scores = jax.tree.map(lambda *seats: np.stack(seats, 1).ravel()[:episodes], *by_seat)
 
     def counts(games: slice) -> dict[str, int]:
-        return {word: int(np.nansum(scores.outcomes[rate][games])) for word, rate in _COUNTED.items()}
+        outcomes = with_failures(scores.returns, scores.outcomes)
+        return {word: int(outcomes[rate][games].sum()) for word, rate in _COUNTED.items()}
 
     seats = [counts(slice(seat, None, 2)) for seat in (0, 1)]
     return {"opponent": name, **counts(slice(None)), "seats": seats, **evaluation.summary(trial, scores)}
@@ -65,7 +67,7 @@ def table(result: dict[str, Any]) -> list[str]:
         if result[rate]:
             lines.append(f"The {who} lost {result[rate]:.1%} of the games by an illegal move.")
     if result["diverged"]:
-        lines.append(f"{result['diverged']:,} games diverged and are left out.")
+        lines.append(f"{result['diverged']:,} games diverged, and count as losses.")
     return lines
 
 

@@ -7,6 +7,7 @@ from collections.abc import Callable, Iterator
 
 from jars.files import logs
 from jars.files.checkpoint import Line, Progress
+from jars.files.scores import Evaluation
 from jars.runs.stopping import Limits
 from jars.text import plain
 
@@ -18,12 +19,19 @@ def figure(value: float | None) -> str:
     return "-" if value is None else f"{value:.1f}" if abs(value) >= 100 else f"{value:.4g}"
 
 
+def score(evaluation: Evaluation) -> str:
+    """Its figure, and where that is minus infinity, why."""
+    mean, diverged = evaluation
+    rest = "" if mean is None else f", and the rest average {figure(mean)}"
+    return figure(evaluation.score) + (f" ({diverged:,} diverged{rest})" if diverged else "")
+
+
 def words(limits: Limits, start: Line, progress: Progress) -> str:
     """The generation, its return, the best evaluation, and the speed since `start`."""
     line = progress.line
     count = f"{line['iteration']}/{limits.iterations}" if limits.iterations else line["iteration"]
     rate = (line["env_steps"] - start["env_steps"]) / max(line["seconds"] - start["seconds"], 1e-9)
-    best = figure(progress.best.eval_return if progress.best else None)
+    best = figure(progress.best.evaluation.score if progress.best else None)
     diverged = f"  {line['diverged']} diverged" if line["diverged"] else ""
     return f"{count}  return {figure(line['mean_return'])}  best {best}  {rate:,.0f} steps/s{diverged}"
 

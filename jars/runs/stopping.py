@@ -61,7 +61,7 @@ class Stopper:
 
     def check(self, progress: Progress) -> Stop | None:
         """The same answer in every process, though their clocks and signals differ."""
-        cause = self._own.reached(progress.line, progress.best.eval_return if progress.best else None)
+        cause = self._own.reached(progress.line, progress.best.evaluation.score if progress.best else None)
         cause = self._group.highest(
             _SIGNAL + self._signal if self._signal else _ASKED * self.is_asked or cause
         )

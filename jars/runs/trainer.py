@@ -12,10 +12,9 @@ from jax.sharding import Mesh
 
 from jars import devices, keys
 from jars.actor import Actor
-from jars.envs import fingerprint
 from jars.errors import JarsError
 from jars.files.checkpoint import Best, Line, Progress
-from jars.files.logs import finite_mean
+from jars.files.scores import Evaluation, finite_mean, outcome_means
 from jars.kernels import paths
 from jars.normalizer import Scaling
 from jars.population import SearchInfo
@@ -48,9 +47,9 @@ class Program:
         self.search, self.actor = search, search.policy(state)
         state, key = devices.on_all(state, mesh), np.zeros(2, np.uint32)
 
-        def prepare(state: PyTree, key: jax.Array) -> tuple[jax.Array, Scaling]:
+        def prepare(state: PyTree, key: jax.Array, generation: jax.Array) -> tuple[jax.Array, Scaling]:
             stream = jax.random.fold_in(keys.threefry(key), _EVALUATION_STREAM)
-            return keys.words(jax.random.fold_in(stream, state.generation)), search.policy(state).scaling
+            return keys.words(jax.random.fold_in(stream, generation)), search.policy(state).scaling
 
         # JAX knows the search's own functions again, so a second program of one search compiles neither.
         with paths.recorded() as record:
@@ -61,7 +60,12 @@ class Program:
             self.mesh = placed[0].mesh if placed and mesh is None else mesh
             state = devices.on_all(state, self.mesh)
             self.score = jax.jit(search.score, static_argnums=2).lower(state, key, eval_episodes).compile()
-        self.prepare = jax.jit(prepare).lower(state, key).compile()
+        self.prepare = jax.jit(prepare).lower(state, key, np.int32(0)).compile()
+
+    def scored_part(self, state: PyTree) -> PyTree:
+        """The state, with None for each array that an evaluation does not read, such as a replay buffer."""
+        (read, _), _ = self.score.input_shardings
+        return jax.tree.map(lambda leaf, sharding: None if sharding is None else leaf, state, read)
 
     @functools.cached_property
     def begun(self) -> Callable[[PyTree, Scaling], PyTree]:
@@ -127,30 +131,45 @@ class Trainer:
     @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
         """Scores the current policy, adds that to the generation's line, and keeps it if it is best."""
-        mean, diverged, outcomes, scaling = self._scored(progress.state)
-        best = progress.best
-        # The mean leaves out episodes that diverged, so a policy with fewer of them ranks higher.
-        if mean is not None and (best is None or (-diverged, mean) > (-best.eval_diverged, best.eval_return)):
-            best = Best(progress.iteration, mean, diverged, progress.state.params, scaling)
-        means = {name: finite_mean(values) for name, values in outcomes.items()}
-        line = {**progress.line, "eval_return": mean, "eval_diverged": diverged, **means}
-        return progress._replace(line=line, best=best)
+        evaluation, outcomes, scaling = self._scored(progress.state, progress.iteration)
+        best, state = progress.best, progress.state
+        if evaluation.finite_return is not None and (best is None or evaluation.rank > best.evaluation.rank):
+            best = Best(
+                progress.iteration, evaluation, state.params, scaling, self._program.scored_part(state)
+            )
+        return progress._replace(line={**progress.line, **evaluation.as_logged(), **outcomes}, best=best)
 
     @failures.explained()
-    def on_this_model(self, progress: Progress) -> Progress:
-        """A resumed run, whose best policy is scored afresh if the model has changed."""
-        best = progress.best
-        if best and fingerprint.change(progress.model, self.origin.model):
-            mean, diverged = self.fresh_score(progress)
-            best = None if mean is None else best._replace(eval_return=mean, eval_diverged=diverged)
-        return progress._replace(best=best, model=self.origin.model)
+    def resumed(self, progress: Progress) -> Progress:
+        """Scores the best policy again, since its task may have changed in ways that nothing records.
+
+        It replays the episodes that chose that policy, so where nothing has changed it changes nothing.
+        """
+        progress = progress._replace(model=self.origin.model)
+        if not (best := progress.best):
+            return progress
+        if jax.tree.structure(best.scored) == jax.tree.structure(self._program.scored_part(progress.state)):
+            state = jax.tree.map(lambda now, then: now if then is None else then, progress.state, best.scored)
+        else:
+            # An older checkpoint has only the policy, whose statistics come back to within rounding.
+            state = self._begun(progress)
+        evaluation = self._scored(state, best.iteration)[0]
+        if evaluation == best.evaluation:
+            return progress
+        best = None if evaluation.finite_return is None else best._replace(evaluation=evaluation)
+        progress = progress._replace(best=best)
+        # The latest policy lost by the old scores, and the run may have no generation left.
+        return (
+            progress._replace(best=self.evaluate(progress).best)
+            if "eval_return" in progress.line
+            else progress
+        )
 
     @failures.explained()
-    def fresh_score(self, progress: Progress) -> tuple[float | None, int]:
-        """The best policy's mean return in episodes that did not help choose it, and how many diverged."""
-        actor = self.policy(progress)
-        # As a search that has just begun, it gets the episodes of generation 0, which training never scores.
-        return self._scored(self._program.begun(actor.params, actor.scaling))[:2]
+    def fresh_score(self, progress: Progress) -> Evaluation:
+        """The best policy in episodes that did not help choose it."""
+        # Training never scores the episodes of generation 0.
+        return self._scored(self._begun(progress), 0)[0]
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
@@ -159,11 +178,15 @@ class Trainer:
         params, scaling = devices.on_one((progress.best.params, progress.best.scaling))
         return dataclasses.replace(self._program.actor, params=params, scaling=scaling)
 
-    def _scored(self, state: PyTree) -> tuple[float | None, int, dict[str, jax.Array], Scaling]:
+    def _begun(self, progress: Progress) -> PyTree:
+        actor = self.policy(progress)
+        return self._program.begun(actor.params, actor.scaling)
+
+    def _scored(self, state: PyTree, generation: int) -> tuple[Evaluation, dict[str, float | None], Scaling]:
         state = devices.on_all(state, self._program.mesh)
-        key, scaling = self._program.prepare(state, self._key)
-        returns, outcomes = self._program.score(state, np.asarray(key))
-        return finite_mean(returns), int((~np.isfinite(returns)).sum()), outcomes, scaling
+        key, scaling = self._program.prepare(state, self._key, np.int32(generation))
+        returns, outcomes = jax.device_get(self._program.score(state, np.asarray(key)))
+        return Evaluation.of(returns), outcome_means(returns, outcomes), scaling
 
     def _line(self, before: Line, info: SearchInfo) -> Line:
         returns = np.asarray(info.returns, float) + float(self.origin.reward_shift) * np.asarray(
