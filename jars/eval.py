@@ -41,8 +41,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _result(arguments: argparse.Namespace) -> dict[str, Any]:
     policy = Path(arguments.policy)
-    typed = [("task_options", yaml_text.value(arguments.task_options, "--task-options"), "--task-options")]
-    options = sources.from_entries(typed).settings["task_options"]
+    options, flag = None, "--task-options"
+    if arguments.task_options is not None:
+        typed = [("task_options", yaml_text.value(arguments.task_options, flag), flag)]
+        options = sources.from_entries(typed).settings["task_options"]
     trial = evaluation.prepare(policy, arguments.task, arguments.physics, arguments.horizon, options)
     if trial.model_change:
         warn(trial.model_change)
@@ -64,7 +66,6 @@ def _parser() -> Parser:
     add("--physics", metavar="NAME", help=f"{', '.join(names.PHYSICS)} (default: as in training)")
     add(
         "--task-options",
-        default="{}",
         metavar="YAML",
         help="such as '{command: [1, 0, 0]}' for a walking robot",
     )

@@ -117,8 +117,7 @@ def _plain_lines(limits: Limits, start: Line) -> Show:
         if line["seconds"] - shown >= (_LEAST_SECONDS if "eval_return" in line else _MOST_SECONDS):
             shown = line["seconds"]
             evaluation = f"  eval {figure(line['eval_return'])}" if "eval_return" in line else ""
-            say(
-                f"generation {status.words(limits, start, progress)}{evaluation}{status.outcomes(progress.line)}"
-            )
+            outcomes = status.outcomes(progress.line)
+            say(f"generation {status.words(limits, start, progress)}{evaluation}{outcomes}")
 
     return show

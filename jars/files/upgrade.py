@@ -22,7 +22,8 @@ def is_first_config(keys: Collection[str]) -> bool:
 
 def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that repeat a run of the first version."""
-    return {"raw_units": True, **settings, "physics": physics(settings["task"], settings["physics"])}
+    then = {"raw_units": True, "fit_to_budget": False}
+    return {**then, **settings, "physics": physics(settings["task"], settings["physics"])}
 
 
 def physics(task: str | None, stored: str | None) -> str | None:

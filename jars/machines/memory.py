@@ -1,4 +1,4 @@
-"""Refuses a population that cannot fit, before anything is allocated."""
+"""Refuses a population that cannot fit: by an estimate at first, and once it is compiled, by XLA's count."""
 
 import math
 import os
@@ -19,11 +19,23 @@ def size_of(shapes: PyTree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(shapes))
 
 
-def episode_bytes(controller: Controller, rank: int | None = None) -> int:
-    """A low estimate for one episode: its noise and parameters, its moments and their pooling."""
+def policy_bytes(controller: Controller, rank: int | None = None) -> int:
+    """For the parameters of one member, or with a rank, for its factors."""
     params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
-    own = size_of(params) if rank is None else 4 * directions.count(params, rank)
-    return 3 * own + 4 * 4 * controller.num_features + 64
+    return size_of(params) if rank is None else 4 * directions.count(params, rank)
+
+
+def episode_bytes(controller: Controller, rank: int | None = None) -> int:
+    """For one episode: its parameters, and seven vectors of features for its moments and their pooling."""
+    return policy_bytes(controller, rank) + 7 * 4 * controller.num_features + 64
+
+
+def peak_bytes(program: jax.stages.Compiled) -> int:
+    """What XLA will allocate for a compiled function in this process, or 0 if it does not tell."""
+    if not (found := program.memory_analysis()):
+        return 0
+    devices = max(len(x.addressable_devices) for x in jax.tree.leaves(program.output_shardings))
+    return devices * (found.argument_size_in_bytes + found.output_size_in_bytes + found.temp_size_in_bytes)
 
 
 def check(what: str, needed: int, advice: str) -> None:

@@ -20,13 +20,16 @@ from jars.files import checkpoint, policy_file
 from jars.files.checkpoint import Progress
 from jars.games import self_play
 from jars.machines import hardware, memory
+from jars.machines.process_group import ProcessGroup
 from jars.normalizer import Scaling
 from jars.race import race
-from jars.runs import compatibility, opponent, sizing
-from jars.runs.trainer import Program
+from jars.runs import compatibility, inputs, opponent, sizing
+from jars.runs.pace import Pace
+from jars.runs.trainer import Program, Trainer
 from jars.search import Search, policy_search
 from jars.settings import factories, methods, resolve
 from jars.settings.config import SETTINGS, Config
+from jars.settings.decay import Countdown
 from jars.settings.opponents import POOL
 from jars.space_maps import OutputMap
 from jars.types import Env, PyTree
@@ -42,7 +45,9 @@ class Job(NamedTuple):
     search: Search
     population_size: int  # of all the entrants that step at once
     mesh: Mesh | None  # None on one device
-    start: Callable[[], Actor | None]  # loads the policy that `init_from` names
+    start: Callable[..., Actor | None]  # loads, once, the policy that `init_from` names, or a copy of it
+    digests: dict[str, str]  # of the files that the config names, as they were read; `start` adds its own
+    countdown: Countdown | None  # where the schedules follow a budget
     compiled: list[Program]  # empty at first, and shared by the jobs of several seeds
 
     @property
@@ -50,15 +55,23 @@ class Job(NamedTuple):
         """The key of the run's seed."""
         return jax.random.key(np.uint32(self.config.seed))
 
-    def program(self, state: PyTree) -> Program:
-        """Compiles the search for states like this one, unless that has been done."""
+    def trainer(self, progress: Progress, group: ProcessGroup) -> Trainer:
+        """Compiles the search for states like this one, unless that has been done, and starts the clock."""
+        config, countdown = self.config, self.countdown
         if not self.compiled:
-            self.compiled.append(Program(self.search, state, self.config.eval_episodes, self.mesh))
-        return self.compiled[0]
+            program = Program(self.search, progress.state, config.eval_episodes, self.mesh, countdown)
+            # The estimates knew nothing of the environment's own state.
+            memory.check("a generation", memory.peak_bytes(program.step), _advice(config))
+            memory.check("an evaluation", memory.peak_bytes(program.score), "lower eval_episodes")
+            self.compiled.append(program)
+        # Compilation takes no seconds, in this process or in another.
+        group.wait()
+        pace = Pace(config, group) if countdown else None
+        return Trainer(self.compiled[0], progress, self.key, config.eval_every, pace)
 
-    def path(self, program: Program) -> str:
-        """The name of the way that a generation's episodes run."""
-        spec = spec_of(self.env)
+    def path(self) -> str:
+        """The name of the way that a generation's episodes run, once the search has been compiled."""
+        spec, program = spec_of(self.env), self.compiled[0]
         if not spec.is_jax:
             return "worker processes" if spec.build else "the environment's own evaluator"
         if not program.kernels:
@@ -91,8 +104,6 @@ def job(config: Config, *, resume: bool = False) -> Job:
     config = dataclasses.replace(config, horizon=config.horizon or spec.horizon, reward_shift=float(shift))
     config = dataclasses.replace(config, action_repeat=config.action_repeat or spec.action_repeat)
 
-    if config.task_options.get("max_episode_steps") and config.horizon != spec.horizon:
-        warn(f"episodes have the horizon of {config.horizon:,} steps, and not max_episode_steps")
     if (
         "healthy_reward" in config.task_options
         and config.task in names.TASKS
@@ -101,19 +112,22 @@ def job(config: Config, *, resume: bool = False) -> Job:
         warn(f"reward_shift ({shift:g}) is more than this task's survival bonus, so an early fall will pay")
 
     config, env = opponent.seated(config, env)
+    digests, countdown = inputs.of_the_task(config), Countdown() if config.fit_to_budget else None
 
     policy = factories.policy(config)
     controller = Controller.for_env(env, policy)
     controller.check_size()
     config = sizing.filled(config, env, controller, resume=resume)
     # First, because a strategy's factory may already allocate an entry for each member.
-    _check_population(config, sizing.member_bytes(config, env, controller))
+    _check_population(config, env, controller)
     method = methods.strategy(config.strategy)
     if method.scales_with_devices:
         mesh = hardware.mesh_for(env, strict=config.strict)
     else:
         mesh = hardware.one_a_process() if jax.process_count() > 1 else None
-    search, size = (_whole_search if method.is_search else _with_strategy)(config, env, controller, mesh)
+    search, size = (_whole_search if method.is_search else _with_strategy)(
+        config, env, controller, mesh, countdown
+    )
     if config.entrants > 1:
         search = race(
             search,
@@ -122,19 +136,21 @@ def job(config: Config, *, resume: bool = False) -> Job:
             side_by_side=config.side_by_side,
         )
 
-    @functools.cache
-    def start() -> Actor | None:
-        if not config.init_from:
-            return None
-        actor = policy_file.load(config.init_from)
-        compatibility.check(actor.controller, env, config.init_from, config.task)
-        jax.eval_shape(lambda: controller.adopt(actor))
-        return actor
+    loaded: list[Actor] = []
+
+    def start(copy: Path | None = None) -> Actor | None:
+        if config.init_from and not loaded:
+            actor = policy_file.load(source := str(copy or config.init_from))
+            compatibility.check(actor.controller, env, source, config.task)
+            jax.eval_shape(lambda: controller.adopt(actor))
+            digests.update(inputs.of_a_policy(inputs.START, source))
+            loaded.append(actor)
+        return loaded[0] if loaded else None
 
     # A run that has a checkpoint no longer needs that file.
     if not resume:
         start()
-    return Job(config, env, search, size * config.searches_at_once, mesh, start, [])
+    return Job(config, env, search, size * config.searches_at_once, mesh, start, digests, countdown, [])
 
 
 def _environment(config: Config) -> tuple[Config, Env]:
@@ -150,8 +166,10 @@ def _environment(config: Config) -> tuple[Config, Env]:
     return dataclasses.replace(config, physics=made.physics or config.physics), env
 
 
-def _with_strategy(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
-    strategy = factories.strategy(config)
+def _with_strategy(
+    config: Config, env: Any, controller: Controller, mesh: Mesh | None, countdown: Countdown | None
+) -> tuple[Search, int]:
+    strategy = factories.strategy(config, countdown)
     params = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
     _check_state(
         config, jax.eval_shape(strategy.init, params), methods.strategy(config.strategy).memory_advice
@@ -170,7 +188,9 @@ def _with_strategy(config: Config, env: Any, controller: Controller, mesh: Mesh 
     return search, strategy.population_size
 
 
-def _whole_search(config: Config, env: Any, controller: Controller, mesh: Mesh | None) -> tuple[Search, int]:
+def _whole_search(
+    config: Config, env: Any, controller: Controller, mesh: Mesh | None, countdown: Countdown | None
+) -> tuple[Search, int]:
     method = methods.strategy(config.strategy)
     options = _search_settings(config, method.factory)
     if _horizons(config, env):
@@ -179,7 +199,7 @@ def _whole_search(config: Config, env: Any, controller: Controller, mesh: Mesh |
     for name, value in _search_settings(config, policy_search).items():
         if name not in options and value != getattr(plain, name):
             raise config.blame(f"{name} does not apply to {config.strategy}", name)
-    arguments = factories.strategy_arguments(config)
+    arguments = factories.strategy_arguments(config, countdown)
     try:
         search = method.factory(env, controller.policy, mesh=mesh, **options, **arguments)
     except JarsError as error:
@@ -215,13 +235,17 @@ def _members(config: Config) -> int:
     return config.population_size or 2 * (config.num_directions or 0)
 
 
-def _check_population(config: Config, each: int) -> None:
+def _advice(config: Config) -> str:
+    size = "population_size" if config.population_size else "num_directions"
+    return f"lower {size}" + (" or episodes" if config.episodes > 1 else "")
+
+
+def _check_population(config: Config, env: Env, controller: Controller) -> None:
+    each, scored = (f(config, env, controller) for f in (sizing.training_bytes, sizing.evaluation_bytes))
     members = _members(config) * config.searches_at_once
     share = -(-members // jax.process_count())
-    size = "population_size" if config.population_size else "num_directions"
-    advice = f"lower {size}" + (" or episodes" if config.episodes > 1 else "")
     try:
-        memory.check(f"a population of {members:,}", share * config.episodes * each, advice)
-        memory.check("an evaluation", config.eval_episodes * each, "lower eval_episodes")
+        memory.check(f"a population of {members:,}", share * config.episodes * each, _advice(config))
+        memory.check("an evaluation", config.eval_episodes * scored, "lower eval_episodes")
     except JarsError as error:
         raise config.blame(error) from None

@@ -1,6 +1,9 @@
 """Runs a saved policy on a task."""
 
+import functools
+import math
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -8,7 +11,7 @@ import jax
 import numpy as np
 
 from jars import names, rollout
-from jars.actor import Actor
+from jars.actor import Actor, Controller
 from jars.envs import fingerprint
 from jars.envs.robot.task import Task
 from jars.envs.spec import spec_of
@@ -28,6 +31,9 @@ KEYS = ("task", "physics", "mean_return", "std_return", "diverged", "returns")
 
 # Past this, unrolling a policy into a kernel takes longer than the episodes of an evaluation do.
 _LARGE_POLICY_BYTES = 4 * 8192
+_BATCH_BYTES = 2**28
+# For an episode's return, in arrays, as Python's number and as text.
+_RESULT_BYTES = 100
 
 
 class Trial(NamedTuple):
@@ -65,18 +71,29 @@ def _trial(
     horizon: int | None,
     task_options: dict[str, Any] | None,
 ) -> Trial:
-    saved, task_options = actor.origin, resolve.task_options(task, task_options or {})
-    same_task = task == saved.task
+    saved, is_given = actor.origin, task_options is not None
+    task_options = resolve.task_options(task, task_options or {})
+    # A file of code may have moved.
+    same_task = task == saved.task or (
+        names.runs_code(task) and Path(task).name == Path(saved.task or "").name
+    )
     same_suite = names.family(task) == names.family(saved.task or "") == "playground"
     stored = saved.physics if same_task or same_suite else None
     physics = physics or stored
     physics = names.physics_name(physics) if physics else names.default_physics(task)
-    options = saved.task_options if _shares_options(task, saved.task or "") else None
-    if saved.task_options and options is None and not task_options:
-        warn(f"{task} runs without the task_options of training ({', '.join(saved.task_options)})")
+    is_alike = same_task or (names.walks(task) and names.walks(saved.task or ""))
+    options = saved.task_options if is_alike or not is_given else None
     # The other physics run the model as it was written.
     simplify = saved.simplify if same_task and physics == "native" else ()
-    env = names.make_with(task, {**(options or {}), **task_options}, physics=physics, simplify=simplify)
+    try:
+        env = names.make_with(task, {**(options or {}), **task_options}, physics=physics, simplify=simplify)
+    except JarsError as error:
+        if is_alike or not options:
+            raise
+        raise JarsError(
+            f"{error}. The policy was trained with the task_options {', '.join(options)}: "
+            "give --task-options in their place, or '{}' for none"
+        ) from None
     compatibility.check(actor.controller, env, str(path or "the policy"), task)
     horizon = (
         horizon
@@ -101,18 +118,38 @@ def _trial(
 def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     """The result as strict JSON's types. An episode that diverged has the return None."""
     controller = trial.actor.controller
-    memory.check(f"{episodes:,} episodes", episodes * memory.episode_bytes(controller), "lower --episodes")
-    is_large = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES
-    evaluator: Any = rollout.one_policy_evaluator if is_large and spec_of(trial.env).is_jax else evaluator_for
+    is_shared = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES and spec_of(trial.env).is_jax
+    evaluator: Any = rollout.one_policy_evaluator if is_shared else evaluator_for
     run = evaluator(trial.env, controller, action_repeat=trial.action_repeat)
+    size = batch_size(controller, episodes, is_shared=is_shared)
 
     # The policy is an argument, so that every policy of a task shares one cached kernel.
     @jax.jit
-    def play(params: Any, scaling: Any, seed: jax.Array) -> Scores:
-        actor = Actor(controller, params, scaling)
-        return scores_of(run, actor, jax.random.key(seed), episodes, trial.horizon, shortfalls=True)
+    def play(params: Any, scaling: Any, key: jax.Array) -> Scores:
+        return scores_of(run, Actor(controller, params, scaling), key, size, trial.horizon, shortfalls=True)
 
-    return summary(trial, play(trial.actor.params, trial.actor.scaling, np.uint32(seed)))
+    key = jax.random.key(np.uint32(seed))
+    return summary(
+        trial, in_batches(functools.partial(play, trial.actor.params, trial.actor.scaling), key, episodes)
+    )
+
+
+def batch_size(controller: Controller, episodes: int, *, is_shared: bool) -> int:
+    """How many episodes to play at once. It is the same on every machine, and so are a seed's episodes."""
+    memory.check(f"the result of {episodes:,} episodes", episodes * _RESULT_BYTES, "lower --episodes")
+    # A shared policy costs an episode the inputs and outputs of its layers, as factors of rank 1 would.
+    each = memory.episode_bytes(controller, 1 if is_shared else None)
+    batches = math.ceil(episodes / max(_BATCH_BYTES // each, 1))
+    return math.ceil(episodes / batches)
+
+
+def in_batches(play: Callable[[jax.Array], Scores], key: jax.Array, episodes: int) -> Scores:
+    """The scores of so many episodes, from a function that plays a batch of them with a key."""
+    batches = [jax.device_get(play(key))]
+    for number in range(1, math.ceil(episodes / len(batches[0].returns))):
+        # Episode i of the first batch has `fold_in(key, i)`, so these count from the other end.
+        batches.append(jax.device_get(play(jax.random.fold_in(key, np.uint32(2**32 - number)))))
+    return jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
 
 
 def on_mujoco(config: Config, env: Env, actor: Actor) -> dict[str, Any] | None:
@@ -195,12 +232,6 @@ def save_video(
     if trial.model_change:
         warn(trial.model_change)
     film(trial, file, seed)
-
-
-def _shares_options(task: str, trained: str) -> bool:
-    # A robot's file, or a file of code, may have moved.
-    is_moved = names.runs_code(task) and Path(task).name == Path(trained).name
-    return task == trained or is_moved or (names.walks(task) and names.walks(trained))
 
 
 def _recorded_task(path: Path, actor: Actor) -> str:

@@ -2,6 +2,7 @@
 
 import contextlib
 import hashlib
+import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -17,7 +18,7 @@ from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
 from jars.files.scores import Evaluation
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, evaluation, opponent, provenance, stalls, status, trainer
+from jars.runs import build, evaluation, provenance, stalls, status, trainer
 from jars.runs.build import Job
 from jars.runs.stopping import Limits, Stop, Stopper
 from jars.runs.trainer import Trainer
@@ -79,9 +80,7 @@ def run_job(
 ) -> int:
     """`run`, for a job that is built. It calls `on_begin` once the run has its first checkpoint."""
     if group.size > 1:
-        group.check_same(
-            job.config.as_dict() | provenance.of_the_program(job.env, job.mesh) | opponent.digest(job.config)
-        )
+        group.check_same(job.config.as_dict() | provenance.of_the_program(job.env, job.mesh) | job.digests)
     stop = _lead(job, request, group, display, on_begin) if group.leads else _follow(job, group, display)
     return 128 + stop.signal if stop.signal else 0
 
@@ -118,9 +117,9 @@ def _lead(
 def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
     progress = job.restore(Path("process 0's checkpoint"), group.from_leader(b""))
-    (engine, path), stopper = _trainer(job, progress, group), Stopper(Limits.of(job.config.as_dict()), group)
+    engine, stopper = job.trainer(progress, group), Stopper(Limits.of(job.config.as_dict()), group)
     display.say(
-        f"Training from generation {progress.iteration}: {path}. "
+        f"Training from generation {progress.iteration}: {job.path()}. "
         "Process 0 shows the progress and writes the files."
     )
     progress = engine.resumed(progress)
@@ -136,23 +135,17 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     return stop
 
 
-def _trainer(job: Job, progress: Progress, group: ProcessGroup) -> tuple[Trainer, str]:
-    """Compiles, and also returns the name of the path that episodes take."""
-    program, key = job.program(progress.state), job.key
-    # Compilation takes no seconds, in this process or in another.
-    group.wait()
-    return Trainer(program, progress, key, job.config.eval_every), job.path(program)
-
-
 def _prepare(
     job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup, display: Display
 ) -> tuple[Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
     progress = job.restore(saved) if saved else None
-    if progress and config.iterations and progress.iteration > config.iterations:
+    if not progress:
+        job.start()
+    elif "iterations" in config.given and progress.iteration > (config.iterations or math.inf):
         raise config.blame(
-            f"the run is at generation {progress.iteration}, past {config.iterations}", "iterations"
+            f"{files.path} is at generation {progress.iteration}, past {config.iterations}", "iterations"
         )
     if progress and not progress.model:
         progress = progress._replace(model=provenance.model_of_old_run(files.path))
@@ -166,8 +159,8 @@ def _prepare(
             if group.size > 1:
                 output_map = job.search.policy(first.state).controller.output_map
                 group.from_leader(checkpoint.encode(config.as_dict(), first, output_map))
-            engine, path = _trainer(job, first, group)
-            finish_line(path)
+            engine = job.trainer(first, group)
+            finish_line(job.path())
     except Exception:
         # A run that cannot start should not stand in the way of the corrected one.
         if not request.resume and not replaces:
@@ -213,7 +206,7 @@ def _rescored(files: RunFolder, then: Best | None, now: Best | None) -> str | No
 def _describe(job: Job, files: RunFolder) -> list[str]:
     """Writes the config and the versions, and returns which versions differ from those at the run's start."""
     files.write_config()
-    return files.write_versions(provenance.describe(job.env) | opponent.digest(job.config))
+    return files.write_versions(provenance.describe(job.env) | job.digests)
 
 
 def _train(

@@ -1,5 +1,6 @@
 """Plays a saved policy against an opponent, with the seats in turn."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,6 @@ from jars.files.scores import with_failures
 from jars.games import opponents, versus
 from jars.games.opponents import Opponent
 from jars.games.self_play import Pool
-from jars.machines import memory
 from jars.population import Scores, scores_of
 from jars.runs import evaluation, failures, opponent
 from jars.runs.evaluation import Trial
@@ -28,22 +28,23 @@ _COUNTED = {"wins": "win_rate", "draws": "draw_rate", "losses": "loss_rate"}
 def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> dict[str, Any]:
     """The result of `evaluation.score` and the counts, in all and by seat. Episode i has seat i mod 2."""
     env, actor, name = opponent.check_game(trial.env, trial.task), trial.actor, lasting_name(rival)
-    memory.check(
-        f"{episodes:,} episodes", episodes * memory.episode_bytes(actor.controller), "lower --episodes"
-    )
+    size = evaluation.batch_size(actor.controller, half := (episodes + 1) // 2, is_shared=True)
     if name == POOL:
         other = _past_selves(pretrained.locate(source), actor)
     else:
         other = versus(env, opponent.load(name, env, trial.task)).opponent
 
     @jax.jit
-    def from_seat(seat: jax.Array, seed: jax.Array) -> Scores:
+    def from_seat(seat: jax.Array, key: jax.Array) -> Scores:
         seated = env.against(other, seat=seat)
         run = rollout.one_policy_evaluator(seated, actor.controller, action_repeat=trial.action_repeat)
-        key = jax.random.fold_in(jax.random.key(seed), seat)
-        return scores_of(run, actor, key, (episodes + 1) // 2, trial.horizon)
+        return scores_of(run, actor, key, size, trial.horizon)
 
-    by_seat = [from_seat(np.int32(seat), np.uint32(seed)) for seat in (0, 1)]
+    key = jax.random.key(np.uint32(seed))
+    by_seat = [
+        evaluation.in_batches(functools.partial(from_seat, seat), jax.random.fold_in(key, seat), half)
+        for seat in np.arange(2, dtype=np.int32)
+    ]
     scores = jax.tree.map(lambda *seats: np.stack(seats, 1).ravel()[:episodes], *by_seat)
 
     def counts(games: slice) -> dict[str, int]:

@@ -1,17 +1,15 @@
 """The setting `opponent`: from its value to who sits in the other seat."""
 
 import dataclasses
-import hashlib
 import inspect
-from pathlib import Path
 from typing import Any
 
 from jars.envs import user_code
 from jars.errors import JarsError
-from jars.files import archive, policy_file, pretrained
+from jars.files import policy_file
 from jars.games import self_play, versus
 from jars.games.versus import Versus
-from jars.runs import compatibility
+from jars.runs import compatibility, inputs
 from jars.settings import factories
 from jars.settings.config import Config
 from jars.settings.opponents import POOL, RANDOM
@@ -22,7 +20,7 @@ def load(name: str, env: Env, task: str) -> Any:
     """What `jars.games.versus` takes, for any lasting name but the pool."""
     if name == RANDOM:
         return name
-    if _file(name) is None:
+    if inputs.policy_path(name) is None:
         return user_code.find(name)
     actor = policy_file.load(name)
     compatibility.check(actor.controller, env, name, task)
@@ -55,16 +53,3 @@ def seated(config: Config, env: Env) -> tuple[Config, Env]:
     except JarsError as error:
         raise config.blame(error, "opponent", "opponent_options") from None
     return dataclasses.replace(config, opponent_options=options), game
-
-
-def digest(config: Config) -> dict[str, str | None]:
-    """Stands for an opponent's file, which may change while a run is stopped."""
-    path = _file(config.opponent or RANDOM)
-    return {"opponent_sha256": hashlib.sha256(archive.content_of(path)).hexdigest()} if path else {}
-
-
-def _file(name: str) -> Path | None:
-    path = pretrained.locate(name)
-    if name in (RANDOM, POOL) or not path.exists():
-        return None
-    return path / policy_file.FILE_NAME if path.is_dir() else path

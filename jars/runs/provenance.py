@@ -6,6 +6,7 @@ import importlib.metadata
 import json
 import platform
 from pathlib import Path
+from typing import Any
 
 import jax
 from jax.sharding import Mesh
@@ -27,6 +28,7 @@ def describe(env: Env) -> dict[str, str | None]:
         "python": platform.python_version(),
         **{package: version(package) for package in _PACKAGES},
         "device": f"{jax.local_devices()[0].device_kind} on {platform.machine()}",
+        "processor": _processor(),
         "model_sha256": fingerprint.model_hash(env),
     }
 
@@ -34,14 +36,18 @@ def describe(env: Env) -> dict[str, str | None]:
 def of_the_program(env: Env, mesh: Mesh | None) -> dict[str, str | int | None]:
     """What must match between the processes of one run, beyond the config."""
     versions = {f"the version of {package}": version(package) for package in ("jars-es", "jax", "jaxlib")}
-    processor = hashlib.sha256(repr(target.host()).encode()).hexdigest()[:6]
-    kind = f"{target.host().cpu} {processor}" if jax.default_backend() == "cpu" else jax.default_backend()
     return {
         **versions,
         "the model": fingerprint.model_hash(env),
         "the number of devices": mesh.size if mesh else 1,
-        "the kind of processor": kind,
+        "the kind of processor": _processor(),
     }
+
+
+def _processor() -> str:
+    if jax.default_backend() != "cpu":
+        return jax.default_backend()
+    return f"{target.host().cpu} {hashlib.sha256(repr(target.host()).encode()).hexdigest()[:6]}"
 
 
 def version(package: str) -> str | None:
@@ -52,8 +58,15 @@ def version(package: str) -> str | None:
         return None
 
 
+def recorded(folder: Path) -> dict[str, Any]:
+    """What a run's versions.json holds, if it can be read."""
+    with contextlib.suppress(OSError, ValueError, TypeError):
+        return dict(json.loads((folder / VERSIONS).read_bytes()))
+    return {}
+
+
 def model_of_old_run(folder: Path) -> fingerprint.Fingerprint | None:
     """What can be known of a run whose files are from before they held a fingerprint."""
-    with contextlib.suppress(OSError, ValueError, KeyError, TypeError):
-        return fingerprint.of_versions(json.loads((folder / VERSIONS).read_bytes()))
+    with contextlib.suppress(KeyError):
+        return fingerprint.of_versions(recorded(folder))
     return None

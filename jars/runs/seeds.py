@@ -3,14 +3,18 @@
 import contextlib
 import dataclasses
 import shlex
+from pathlib import Path
+from typing import Any
 
 from jars.envs.spec import spec_of
 from jars.errors import JarsError
 from jars.files import folder
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, loop
+from jars.runs import build, loop, sameness
 from jars.runs.loop import Display, Request
-from jars.settings import resolve
+from jars.runs.stopping import Limits
+from jars.settings import resolve, sources
+from jars.settings.config import Config
 
 
 def run(request: Request, processes: ProcessGroup, display: Display) -> int:
@@ -23,25 +27,35 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
         contextlib.closing(spec_of(job.env)),
         folder.claim_group(request.out, settings, may_be_used=may_be_used) as group,
     ):
-        members = list(seeds)
+        configs = {seed: dataclasses.replace(job.config, seed=seed, seeds=()) for seed in seeds}
+        settings["seeds"] = list(seeds)
         if request.saved:
             resolve.check_same_run(group.path / folder.GROUP, request.saved, job.config)
-            members = sorted({*seeds, *request.saved.get("seeds", ())})
+            settings["seeds"] = sorted({*seeds, *request.saved.get("seeds", ())})
+            stored = {seed: _stored(group.folder_of(seed)) or request.saved for seed in seeds}
+            configs = {seed: resolve.with_own_limits(configs[seed], stored[seed]) for seed in seeds}
+            if len(seeds) < len(settings["seeds"]):
+                settings |= {name: x for name, x in request.saved.items() if name in resolve.LIMITS}
+            sameness.hold_to_the_first(job, group, settings["seeds"], display)
         is_new, has_begun = not group.holds_runs(), False
+        keep_start = sameness.start_keeper(job, group)
 
         def begin() -> None:
             # Only now has a run shown that these settings work.
             nonlocal has_begun
             if not has_begun:
-                group.write(settings | {"seeds": members}, keep=seeds[:1] if request.overwrite else None)
+                keep_start()
+                for seed in seeds[1:] if request.saved else ():
+                    _record_limits(group.folder_of(seed), configs[seed], settings)
+                group.write(settings, keep=seeds[:1] if request.overwrite else None)
             has_begun = True
 
         if is_new:
-            group.write(settings | {"seeds": members})
+            group.write(settings)
         try:
             for place, seed in enumerate(seeds, 1):
                 display.say(f"Seed {seed} ({place} of {len(seeds)})")
-                config = dataclasses.replace(job.config, seed=seed, seeds=())
+                config = configs[seed]
                 own = request._replace(
                     config=config,
                     out=group.folder_of(seed),
@@ -59,3 +73,14 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
             raise
     display.say(f"Sum up:   python -m jars.compare {shlex.quote(str(group.path))}")
     return 0
+
+
+def _stored(run: Path) -> dict[str, Any]:
+    return sources.stored(run / folder.CONFIG) if (run / folder.CONFIG).is_file() else {}
+
+
+def _record_limits(run: Path, config: Config, of_the_group: dict[str, Any]) -> None:
+    """Gives a seed its new limits now, so that it has them even if the command stops before its turn."""
+    if Limits.of(config.as_dict()) != Limits.of(_stored(run) or of_the_group):
+        with folder.claim(run, config.as_dict(), may_be_used=True) as files:
+            files.write_config()

@@ -20,9 +20,11 @@ from jars.normalizer import Scaling
 from jars.population import SearchInfo
 from jars.rollout import SHORTFALLS
 from jars.runs import failures
+from jars.runs.pace import Pace
 from jars.runs.stalls import Watch
 from jars.runs.stopping import Stop, Stopper
 from jars.search import Search
+from jars.settings.decay import Countdown
 from jars.types import PyTree
 
 # Evaluations draw from a stream of their own, so that they never change training.
@@ -37,13 +39,22 @@ def start(search: Search, key: jax.Array, policy: Actor | None) -> Progress:
 class Program:
     """A search, compiled for states like this one. It serves any seed.
 
+    With the `countdown` of the search's schedules, `step` also takes how many generations come after it.
+
     Attributes:
         actor: a policy of the search, for all that training does not change.
         kernels: the kinds of kernel in a generation.
         fell_back: whether the lane compiler refused some part of a generation.
     """
 
-    def __init__(self, search: Search, state: PyTree, eval_episodes: int, mesh: Mesh | None = None) -> None:
+    def __init__(
+        self,
+        search: Search,
+        state: PyTree,
+        eval_episodes: int,
+        mesh: Mesh | None = None,
+        countdown: Countdown | None = None,
+    ) -> None:
         self.search, self.actor = search, search.policy(state)
         state, key = devices.on_all(state, mesh), np.zeros(2, np.uint32)
 
@@ -53,7 +64,10 @@ class Program:
 
         # JAX knows the search's own functions again, so a second program of one search compiles neither.
         with paths.recorded() as record:
-            self.step = jax.jit(search.step).lower(state).compile()
+            if countdown:
+                self.step = jax.jit(countdown.counting(search.step)).lower(state, np.float32(0)).compile()
+            else:
+                self.step = jax.jit(search.step).lower(state).compile()
             self.kernels, self.fell_back = set(record.kernels), bool(record.reasons)
             # A search may have been given a mesh that its caller does not know of.
             placed = [x for x in jax.tree.leaves(self.step.output_shardings) if len(x.device_set) > 1]
@@ -77,12 +91,17 @@ class Program:
 
 
 class Trainer:
-    """One run of a program. Its clock starts when it is made, at the seconds of `progress`."""
+    """One run of a program. Its clock starts when it is made, at the seconds of `progress`.
 
-    def __init__(self, program: Program, progress: Progress, key: jax.Array, eval_every: int) -> None:
+    A program with a countdown needs a `pace`.
+    """
+
+    def __init__(
+        self, program: Program, progress: Progress, key: jax.Array, eval_every: int, pace: Pace | None = None
+    ) -> None:
         self._program, self._key, self._eval_every = program, np.asarray(keys.words(key)), eval_every
         self.origin, self.output_map = program.actor.origin, program.actor.controller.output_map
-        self.search, self._returns = program.search, np.zeros(0)
+        self.search, self._returns, self._pace = program.search, np.zeros(0), pace
         self._began = time.perf_counter() - progress.line["seconds"]
 
     def train(
@@ -110,14 +129,19 @@ class Trainer:
         watch.finish(progress)
         return progress, stop
 
-    @failures.explained()
     def advance(self, progress: Progress) -> Progress:
         """One generation, evaluated if that is due."""
-        state, info = self._program.step(devices.on_all(progress.state, self._program.mesh))
+        progress = self.step(progress)
+        return self.evaluate(progress) if progress.iteration % self._eval_every == 0 else progress
+
+    @failures.explained()
+    def step(self, progress: Progress) -> Progress:
+        """One generation."""
+        state, *left = self._pace.next(progress) if self._pace else (progress.state,)
+        state, info = self._program.step(devices.on_all(state, self._program.mesh), *left)
         info = jax.device_get(info)
         self._returns = info.returns
-        progress = progress._replace(state=state, line=self._line(progress.line, info))
-        return self.evaluate(progress) if progress.iteration % self._eval_every == 0 else progress
+        return progress._replace(state=state, line=self._line(progress.line, info))
 
     def check_alive(self, progress: Progress) -> None:
         """Refuses to go on from the latest generation if every member diverged in it."""

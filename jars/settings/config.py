@@ -188,6 +188,12 @@ class Config:
     target_return: float | None = _setting(
         "run", optional(number), None, "stop when an evaluation reaches it"
     )
+    fit_to_budget: bool | None = _setting(
+        "run",
+        optional(switch),
+        None,
+        "decays end with max_steps or max_seconds (default: if you give one, and no decay_iterations)",
+    )
     eval_every: int = _setting("run", count(), 10, "generations between evaluations")
     eval_episodes: int = _setting("run", count(), 32, "episodes in an evaluation")
     checkpoint_seconds: float = _setting("run", not_negative, 2.0, "time between checkpoints")
@@ -197,6 +203,8 @@ class Config:
 
     # Where each setting was typed, for messages.
     origins: Mapping[str, str] = dataclasses.field(default_factory=dict, compare=False, repr=False)
+    # The settings that this command's own file and flags gave, as against a preset or a stored run.
+    given: frozenset[str] = dataclasses.field(default=frozenset(), compare=False, repr=False)
     # False where the population's size is a preset's or a default, which an accelerator may raise.
     population_is_chosen: bool = dataclasses.field(default=True, compare=False, repr=False)
 

@@ -13,6 +13,7 @@ from jars.errors import JarsError, unknown
 from jars.policies import Policy
 from jars.settings import methods
 from jars.settings.config import Config
+from jars.settings.decay import Countdown
 from jars.settings.methods import Parameters
 from jars.strategies import Strategy
 
@@ -59,12 +60,13 @@ def policy(config: Config) -> Policy:
     return _call(config, "policy", methods.policy(config.policy).factory, **config.policy_options)
 
 
-def strategy(config: Config) -> Strategy:
+def strategy(config: Config, countdown: Countdown | None = None) -> Strategy:
     """Builds the config's strategy."""
-    return _call(config, "strategy", methods.strategy(config.strategy).factory, **strategy_arguments(config))
+    arguments = strategy_arguments(config, countdown)
+    return _call(config, "strategy", methods.strategy(config.strategy).factory, **arguments)
 
 
-def strategy_arguments(config: Config) -> dict[str, Any]:
+def strategy_arguments(config: Config, countdown: Countdown | None = None) -> dict[str, Any]:
     """The arguments of the strategy's factory, with its schedules and its optimizer built."""
     arguments = {name: getattr(config, name) for name in SHARED if getattr(config, name) is not None}
     for name, final in DECAYING.items():
@@ -72,7 +74,7 @@ def strategy_arguments(config: Config) -> dict[str, Any]:
             if name not in arguments:
                 raise config.blame(f"{final} needs a {name} to start from")
             ends = (arguments[name], getattr(config, final))
-            arguments[name] = optax.linear_schedule(*ends, config.decay_iterations)
+            arguments[name] = (countdown or Countdown()).schedule(*ends, config.decay_iterations)
     if config.optimizer:
         if "step_size" not in arguments:
             raise config.blame(f"the optimizer {config.optimizer} needs a step_size", "optimizer")

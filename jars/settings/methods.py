@@ -14,6 +14,8 @@ from jars.search import policy_search
 
 Parameters = Mapping[str, inspect.Parameter]
 
+_NOISE_COPIES = {"openai_es": 4.5, "pgpe": 6, "snes": 8, "cem": 8, "cma_es": 8, "sep_cma_es": 8}
+
 
 class Method(NamedTuple):
     """One row of the table."""
@@ -25,6 +27,8 @@ class Method(NamedTuple):
     scales_with_devices: bool = True
     # An accelerator may raise its population to many thousands.
     population_may_grow: bool = True
+    # Arrays of a member's size that drawing and weighing its noise hold at their peak, as XLA counts them.
+    noise_copies: float = 4
     # What to change when its state does not fit in memory.
     memory_advice: str = "use a smaller policy"
 
@@ -46,7 +50,10 @@ def table() -> dict[str, dict[str, Method]]:
     """The rows for the settings "strategy" and "policy", by name. Users may add to the two dictionaries."""
     return {
         "strategy": {
-            **{name: Method(factory) for name, factory in strategies.STRATEGIES.items()},
+            **{
+                name: Method(factory, noise_copies=_NOISE_COPIES.get(name, 4))
+                for name, factory in strategies.STRATEGIES.items()
+            },
             # Its cost is its updates, and its settings are tuned to the data that a generation brings.
             "hindsight": Method(
                 hindsight_search,

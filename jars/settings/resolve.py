@@ -38,8 +38,9 @@ _YIELDING = {
 }
 
 # These say when to stop, look and write. Every other setting shapes training, and is fixed once it starts.
+LIMITS = ("iterations", "max_steps", "max_seconds", "target_return")
 _ADJUSTABLE = (
-    *("iterations", "max_steps", "max_seconds", "target_return", "eval_every", "eval_episodes"),
+    *(*LIMITS, "fit_to_budget", "eval_every", "eval_episodes"),
     *("checkpoint_seconds", "tensorboard", "report", "strict"),
 )
 
@@ -57,6 +58,7 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
         # The stored limit is most often a preset's, and has been reached.
         stack[0] = Source(saved.settings | {"iterations": None}, {"iterations": BY_DEFAULT} | saved.origins)
     variant = _latest("strategy", stack)
+    given = frozenset(name for source in typed for name in source.settings)
 
     merged = Source()
     tuned: set[str] = set()  # the settings that still hold a preset's value
@@ -75,14 +77,19 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     # A budget of steps is meant to be spent, so the default number of generations does not cut it short.
     if merged.settings.get("max_steps"):
         merged.settings.setdefault("iterations", None)
-    chosen = any(merged.settings.get(name) for name in _OF_THE_POPULATION - tuned)
-    config = Config(**{**merged.settings, "task": task}, origins=merged.origins, population_is_chosen=chosen)
+    if merged.settings.get("fit_to_budget") is None:
+        merged.settings["fit_to_budget"] = _fits_to_budget(typed)
+    # The paper's population is part of its method.
+    free = set() if task in names.PAPER_TASKS else tuned
+    chosen = any(merged.settings.get(name) for name in _OF_THE_POPULATION - free)
+    settings = {**merged.settings, "task": task}
+    config = Config(**settings, origins=merged.origins, given=given, population_is_chosen=chosen)
     try:
         names.check_pair(config.task, config.physics)
         methods.strategy(config.strategy)
     except JarsError as error:
         raise config.blame(error, "strategy" if ":" in config.strategy else "physics") from None
-    return _completed(factories.with_defaults(config), variant)
+    return _completed(factories.with_defaults(config), variant, is_new=saved is None)
 
 
 def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None:
@@ -101,13 +108,26 @@ def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None
         )
 
 
+def with_own_limits(config: Config, stored: Mapping[str, Any]) -> Config:
+    """A group's config for a seed with `stored` settings. Its limits stand, but for those typed."""
+    limits = {name: stored[name] for name in LIMITS if name in stored and name not in config.given}
+    if (
+        "iterations" in limits
+        and "max_steps" in config.given
+        and config.max_steps
+        and not stored.get("max_steps")
+    ):
+        limits["iterations"] = None
+    return dataclasses.replace(config, **limits)
+
+
 def task_options(task: str, typed: Mapping[str, Any]) -> dict[str, Any]:
     """Other people's code gets its options as they were typed. Ours forgives case and quotes."""
     is_theirs = names.runs_code(task) or names.family(task) == "gym"
     return names.lasting_options(task, typed if is_theirs else values.forgiven(typed))
 
 
-def _completed(config: Config, variant: str | None) -> Config:
+def _completed(config: Config, variant: str | None, *, is_new: bool) -> Config:
     changes: dict[str, Any] = {"task_options": task_options(config.task, config.task_options)}
     changes["physics"] = config.physics or names.default_physics(config.task)
     if config.init_from:
@@ -120,9 +140,9 @@ def _completed(config: Config, variant: str | None) -> Config:
     if variant in ("ars-v1-t", "ars-v2-t") and config.num_top is None and config.num_directions:
         changes["num_top"] = max(config.num_directions // 2, 1)
     if _decays(config.as_dict()) and config.decay_iterations is None:
-        if config.iterations is None:
+        if config.iterations is None and not config.fit_to_budget:
             raise config.blame("with no limit on iterations, a decay needs decay_iterations", "iterations")
-        changes["decay_iterations"] = config.iterations
+        changes["decay_iterations"] = config.iterations if is_new or not config.fit_to_budget else None
     if config.num_top and config.num_directions and config.num_top > config.num_directions:
         raise config.blame(f"num_top ({config.num_top}) exceeds num_directions ({config.num_directions})")
     return dataclasses.replace(config, **changes)
@@ -149,9 +169,13 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
         # Every stored config has `max_steps: null`, which asks for nothing.
         if theirs in new and (new[theirs] or theirs != "max_steps"):
             dropped |= (tuned & ours) - new.keys()
-    # The shift is tuned to the survival bonus.
-    if "healthy_reward" in map(values.key, new.get("task_options", {})):
-        dropped |= tuned & {"reward_shift"}
+    before, after = ({values.key(k): x for k, x in own.get("task_options", {}).items()} for own in (old, new))
+    changed = {name for name, value in after.items() if before.get(name) != value}
+    # The shift is tuned to the survival bonus. A stored config has one whether or not anybody chose it.
+    if "healthy_reward" in changed and ("reward_shift" in tuned or _is_stored(old)):
+        dropped.add("reward_shift")
+    if "max_episode_steps" in changed:
+        dropped.add("horizon")
     if "seed" in new:
         if new.get("seeds"):
             raise JarsError("give either seed or seeds, not both")
@@ -218,6 +242,22 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
     if saved.task == task and saved.task_options:
         settings["task_options"] = saved.task_options
     return [Source(settings, dict.fromkeys(settings, path))]
+
+
+def _fits_to_budget(typed: list[Source]) -> bool | None:
+    """Whichever the user gave last decides: a budget, or the length of the decay. None leaves it open."""
+    # A stored config has both, and nobody typed them.
+    for source in reversed([source for source in typed if not _is_stored(source.settings)]):
+        if source.settings.get("decay_iterations"):
+            return False
+        if source.settings.get("max_steps") or source.settings.get("max_seconds"):
+            return True
+    return None
+
+
+def _is_stored(settings: Mapping[str, Any]) -> bool:
+    """Whether a run wrote these settings. Nobody types them all."""
+    return settings.keys() >= set(_ADJUSTABLE)
 
 
 def _latest(name: str, stack: list[Source]) -> Any:

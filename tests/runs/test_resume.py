@@ -194,7 +194,13 @@ def test_a_bad_checkpoint_gets_a_clear_error(refused, copy, tmp_path):
     assert "checkpoint.npz is truncated or damaged" in resume()
     shutil.copy(copy / "policy.npz", path)
     assert "is not a jars checkpoint: it is a jars policy" in resume()
-    np.savez(path, **{**arrays, "header": str(arrays["header"]).replace('"version": 2', '"version": 99')})
+    np.savez(
+        path,
+        **{
+            **arrays,
+            "header": str(arrays["header"]).replace(f'"version": {checkpoint.VERSION}', '"version": 99'),
+        },
+    )
     assert "format 99" in resume() and "upgrade jars" in resume()
     np.savez(path, **{**arrays, "state/key": np.zeros(3, np.uint32)})
     assert "state/key as uint32[3]" in resume()

@@ -1,13 +1,18 @@
 """`--seeds` and `--max-steps`."""
 
 import os
+import shutil
 import signal
+from pathlib import Path
 
+import numpy as np
 import pytest
 import yaml
 from commands import TINY, compilations
 
+import jars
 from jars.cli import flags
+from jars.runs import inputs
 from jars.runs.trainer import Trainer
 
 
@@ -67,6 +72,72 @@ def test_a_group_is_never_mixed_with_another(quick, jars_command, group, slide, 
     assert folders(tmp_path) == ["seed-0", "seed-1", "seed-2"]
     jars_command(*group, "--seeds", "1,5", "--iterations", 1, "--out", tmp_path, "--overwrite")
     assert folders(tmp_path) == ["seed-1", "seed-5"]
+
+
+def test_each_seed_keeps_its_limits_until_it_is_given_others(
+    quick, jars_command, group, metrics, tmp_path, monkeypatch
+):
+    def lengths(*arguments):
+        jars_command("train", tmp_path, "--resume", *arguments)
+        return [len(metrics(tmp_path / name)) for name in folders(tmp_path)]
+
+    jars_command(*group, "--seeds", 0, "--iterations", 4, "--out", tmp_path)
+    assert lengths("--seeds", 1, "--iterations", 2) == lengths() == [4, 2]
+    with monkeypatch.context() as patch:
+        patch.setattr(Trainer, "check_alive", lambda *_: signal.raise_signal(signal.SIGINT))
+        jars_command("train", tmp_path, "--resume", "--seeds", "2-3", "--iterations", 5, status=130)
+    assert lengths() == [4, 2, 5, 5] and lengths("--seeds", 4) == [4, 2, 5, 5, 4]
+    assert "seed-2 is at generation 5" in jars_command("train", tmp_path, "--resume", "-n", 4, status=2).err
+    assert lengths() == [4, 4, 5, 5, 4]
+
+
+def test_a_later_seed_starts_from_the_policy_that_the_first_did(jars_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    scorer = jars.Scorer(jars.make(f"{TINY}:Slide"), jars.linear())
+    jars.save("start.npz", scorer.policy(np.full(2, 0.1)))
+    still = ("-n", 1, "--step-size", 0, "--no-report", "--init-from", "start.npz")
+    jars_command("train", f"{TINY}:Slide", *still, "--seeds", 0, "--out", "group")
+    jars.save("start.npz", scorer.policy(np.full(2, 0.9)))
+    jars_command("train", "group", "--resume", "--seeds", 1)
+    np.testing.assert_allclose(jars.load("group/seed-1").params["weights"], 0.1)
+    next(Path("group").glob("start-*.npz")).unlink()
+    assert (
+        "init_from names has changed"
+        in jars_command("train", "group", "--resume", "--seeds", 2, status=2).err
+    )
+
+
+WAGE = """from pathlib import Path
+import tiny, beside_the_wage
+def task():
+    return tiny.Paid(float(Path("wage.txt").read_text()))
+"""
+
+
+def test_a_later_seed_is_refused_on_other_code_or_data(jars_command, tmp_path, monkeypatch):
+    def add(status):
+        return jars_command("train", "group", "--resume", "--seeds", 1, status=status).err
+
+    monkeypatch.chdir(tmp_path)
+    files = {"wage.py": WAGE, "beside_the_wage.py": "RATE = 1", "wage.txt": "1"}
+    for name, text in files.items():
+        Path(name).write_text(text)
+    jars_command("train", "wage.py:task", "-n", 1, "--no-report", "--seeds", 0, "--out", "group")
+    for name, cause in {"beside_the_wage.py": "the code of the task", "wage.txt": "other returns"}.items():
+        Path(name).write_text(files[name] + "0")
+        assert cause in add(2) and folders(Path("group")) == ["seed-0"]
+        Path(name).write_text(files[name])
+    Path("wage.py").write_text(WAGE + "# A comment changes nothing.")
+    add(0)
+
+
+def test_an_opponents_file_has_a_digest(finished, tmp_path):
+    config = flags.read(
+        ["pgx:tic_tac_toe", "--opponent", shutil.copy(finished[0] / "policy.npz", tmp_path)]
+    ).config
+    before = inputs.of_the_task(config)
+    (tmp_path / "policy.npz").write_bytes(b"other")
+    assert before.keys() == {"opponent_sha256"} and before != inputs.of_the_task(config)
 
 
 def test_a_group_that_cannot_start_leaves_nothing(jars_command, group, tmp_path, monkeypatch):

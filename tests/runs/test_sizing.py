@@ -59,6 +59,11 @@ def gpus(monkeypatch):
         ("hopper --num-directions 8", [132], 8, 4),
         ("hopper --population-size 16", [132], 8, 4),
         ("hopper --num-top 4", [132], 16, 4),
+        ("hopper --max-steps 1e7", [132], 16, 8),
+        ("hopper --max-seconds 5", [132], 16, 8),
+        ("humanoid", [132], H100 // 2, None),
+        ("hopper-v1", [132], 8, 4),
+        (f"{Path(__file__).parents[2]}/configs/paper/hopper.yaml", [132], 8, 4),
         ("hopper --physics mujoco", [132], 16, 8),
         ("gym:CartPole-v1", [132], 32, None),
     ],
@@ -70,7 +75,7 @@ def test_the_population_is_the_devices_unless_the_user_chose(gpus, arguments, co
 
 def test_vmap_and_large_policies_get_fewer(gpus, monkeypatch):
     assert gpus("lqr --strategy cem").population_size == H100
-    # 67,000 parameters, three times over, in a quarter of 4 GiB.
+    # 67,000 parameters, five times over, in 40% of 4 GiB.
     assert (
         600 < gpus("lqr --policy mlp --policy-options {hidden:[256,256]}", gibibytes=4).num_directions < 700
     )
@@ -84,7 +89,7 @@ def test_a_race_that_began_by_turns_goes_on_by_turns(gpus, tmp_path):
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
     resumed = gpus(f"{tmp_path} --resume")
     assert (resumed.num_directions, resumed.entrants, resumed.side_by_side) == (32, 4, False)
-    assert gpus("halfcheetah").side_by_side
+    assert gpus("halfcheetah").side_by_side and not gpus("hopper --entrants 4 --max-steps 1e7").side_by_side
 
 
 def test_a_cpu_keeps_the_preset():
