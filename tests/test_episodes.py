@@ -14,7 +14,9 @@ from jars import counts
 
 def first_generations(env, count=1, directions=3, **options):
     strategy = jars.ars(num_directions=directions, noise_std=1.0)
-    search = jars.policy_search(env, jars.linear(clip=False), strategy, **{"horizon": 6, **options})
+    search = jars.policy_search(
+        env, jars.linear(clip=False), strategy, **{"horizon": 6, "raw_units": True, **options}
+    )
     state, step, results = search.init(jax.random.key(0)), jax.jit(search.step), []
     for _ in range(count):
         state, info = step(state)
@@ -48,7 +50,7 @@ def sabotage():
             obs=lambda t, _, action: jnp.stack([1.0, spoil(0.0, t, action, ~in_reward)]),
             reward=lambda t, _, action: spoil(action, t, action, in_reward),
         )
-        search = jars.policy_search(env, jars.linear(clip=False), strategy, horizon=5)
+        search = jars.policy_search(env, jars.linear(clip=False), strategy, horizon=5, raw_units=True)
         return search.step(search.init(jax.random.key(0)))
 
     return generation
@@ -79,6 +81,15 @@ def test_a_generation_in_which_all_diverge_changes_nothing():
     [(state, info)] = first_generations(Script(obs=lambda *_: jnp.full(1, jnp.nan)))
     assert (info.diverged, info.env_steps) == (6, 0)
     assert (state.params["weights"], state.statistics.mean, state.statistics.variance) == (0, 0, 1)
+
+
+@pytest.mark.parametrize(
+    ("first", "later", "diverges"), [(1, 1e12, True), (1e8, 1e12, False), (0, 1e12, False), (1e8, 1e16, True)]
+)
+def test_an_observation_has_blown_up_when_it_is_far_past_its_own_size(first, later, diverges):
+    env = Script(obs=lambda t, *_: jnp.where(t > 2, float(later), first)[None])
+    [(_, info)] = first_generations(env, raw_units=False)
+    assert info.diverged == 6 * diverges
 
 
 def test_nothing_after_done_counts():
