@@ -21,6 +21,8 @@ class Pace:
     def next(self, progress: Progress) -> tuple[PyTree, np.float32]:
         """The state for the next generation, and how many generations the budget has after that one."""
         line = progress.line
+        if not self._config.fit_to_budget:
+            return progress.state, np.float32(math.inf)
         if self._limits.max_seconds:
             line = {**line, "seconds": self._leaders(line["seconds"])}
         return self._hurried(progress.state, line), np.float32(self._left(line))

@@ -73,7 +73,7 @@ def _recorded_change(job: Job, run: Path) -> str | None:
     for key, digest in job.digests.items():
         if then.get(key, digest) != digest:
             return f"{inputs.MEANINGS[key]} has changed"
-    model = archive.read(run / folder.CHECKPOINT, "checkpoint", checkpoint.VERSION)[0].get("model")
+    model = archive.header_of(run / folder.CHECKPOINT).get("model")
     return fingerprint.change(model or provenance.model_of_old_run(run), fingerprint.of(job.env))
 
 

@@ -21,21 +21,25 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
     """Trains the seeds in turn with one compiled program, and returns the exit status."""
     if processes.size > 1:
         raise JarsError("seeds are for one process: give each machine some of them, and its own --out")
-    seeds, job = request.config.seeds, build.job(request.config, resume=request.resume)
-    settings, may_be_used = job.config.as_dict(), request.resume or request.overwrite
+    config, seeds, saved = request.config, request.config.seeds, request.saved
+    stored = {seed: _stored(request, seed) for seed in seeds}
+    limits = {seed: resolve.own_limits(config, stored[seed]) if stored[seed] else {} for seed in seeds}
+    # One program serves all, so it can follow a budget if any seed does.
+    is_fitted = any(own.get("fit_to_budget") for own in limits.values()) or config.fit_to_budget
+    job = build.job(dataclasses.replace(config, fit_to_budget=is_fitted), resume=request.resume)
+    shared = dataclasses.replace(job.config, fit_to_budget=config.fit_to_budget)
+    configs = {seed: dataclasses.replace(shared, seed=seed, seeds=(), **limits[seed]) for seed in seeds}
+    settings, may_be_used = shared.as_dict() | {"seeds": list(seeds)}, request.resume or request.overwrite
     with (
         contextlib.closing(spec_of(job.env)),
         folder.claim_group(request.out, settings, may_be_used=may_be_used) as group,
     ):
-        configs = {seed: dataclasses.replace(job.config, seed=seed, seeds=()) for seed in seeds}
-        settings["seeds"] = list(seeds)
-        if request.saved:
-            resolve.check_same_run(group.path / folder.GROUP, request.saved, job.config)
-            settings["seeds"] = sorted({*seeds, *request.saved.get("seeds", ())})
-            stored = {seed: _stored(group.folder_of(seed)) or request.saved for seed in seeds}
-            configs = {seed: resolve.with_own_limits(configs[seed], stored[seed]) for seed in seeds}
+        if saved:
+            resolve.check_same_run(group.path / folder.GROUP, saved, shared)
+            settings["seeds"] = sorted({*seeds, *saved.get("seeds", ())})
+            # What is typed for some of the seeds is theirs alone.
             if len(seeds) < len(settings["seeds"]):
-                settings |= {name: x for name, x in request.saved.items() if name in resolve.LIMITS}
+                settings |= {name: saved[name] for name in resolve.ADJUSTABLE if name in saved}
             sameness.hold_to_the_first(job, group, settings["seeds"], display)
         is_new, has_begun = not group.holds_runs(), False
         keep_start = sameness.start_keeper(job, group)
@@ -45,8 +49,8 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
             nonlocal has_begun
             if not has_begun:
                 keep_start()
-                for seed in seeds[1:] if request.saved else ():
-                    _record_limits(group.folder_of(seed), configs[seed], settings)
+                for seed in seeds[1:] if saved else ():
+                    _record_limits(group.folder_of(seed), configs[seed], stored[seed] or settings)
                 group.write(settings, keep=seeds[:1] if request.overwrite else None)
             has_begun = True
 
@@ -75,12 +79,16 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
     return 0
 
 
-def _stored(run: Path) -> dict[str, Any]:
-    return sources.stored(run / folder.CONFIG) if (run / folder.CONFIG).is_file() else {}
+def _stored(request: Request, seed: int) -> dict[str, Any]:
+    """The settings of a seed that has been here before."""
+    if not (request.saved and request.out):
+        return {}
+    path = folder.GroupFolder(request.out).folder_of(seed) / folder.CONFIG
+    return sources.stored(path) if path.is_file() else {}
 
 
-def _record_limits(run: Path, config: Config, of_the_group: dict[str, Any]) -> None:
+def _record_limits(run: Path, config: Config, otherwise: dict[str, Any]) -> None:
     """Gives a seed its new limits now, so that it has them even if the command stops before its turn."""
-    if Limits.of(config.as_dict()) != Limits.of(_stored(run) or of_the_group):
+    if Limits.of(config.as_dict()) != Limits.of(otherwise):
         with folder.claim(run, config.as_dict(), may_be_used=True) as files:
             files.write_config()

@@ -7,7 +7,7 @@ from typing import Any
 
 from jars import names
 from jars.errors import JarsError
-from jars.files import policy_file, pretrained
+from jars.files import policy_file, pretrained, upgrade
 from jars.settings import factories, methods, opponents, sources, values
 from jars.settings.config import VARIANTS, Config
 from jars.settings.sources import BY_DEFAULT, Source
@@ -38,9 +38,9 @@ _YIELDING = {
 }
 
 # These say when to stop, look and write. Every other setting shapes training, and is fixed once it starts.
-LIMITS = ("iterations", "max_steps", "max_seconds", "target_return")
-_ADJUSTABLE = (
-    *(*LIMITS, "fit_to_budget", "eval_every", "eval_episodes"),
+_LIMITS = ("iterations", "max_steps", "max_seconds", "target_return")
+ADJUSTABLE = (
+    *(*_LIMITS, "fit_to_budget", "eval_every", "eval_episodes"),
     *("checkpoint_seconds", "tensorboard", "report", "strict"),
 )
 
@@ -99,7 +99,7 @@ def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None
     differences = [
         f"{name} {saved[name]!r}, not {value!r}"
         for name, value in wanted.as_dict().items()
-        if name not in _ADJUSTABLE and saved[name] != value
+        if name not in ADJUSTABLE and saved[name] != value
     ]
     if differences:
         raise JarsError(
@@ -108,17 +108,14 @@ def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None
         )
 
 
-def with_own_limits(config: Config, stored: Mapping[str, Any]) -> Config:
-    """A group's config for a seed with `stored` settings. Its limits stand, but for those typed."""
-    limits = {name: stored[name] for name in LIMITS if name in stored and name not in config.given}
-    if (
-        "iterations" in limits
-        and "max_steps" in config.given
-        and config.max_steps
-        and not stored.get("max_steps")
-    ):
-        limits["iterations"] = None
-    return dataclasses.replace(config, **limits)
+def own_limits(config: Config, stored: Mapping[str, Any]) -> dict[str, Any]:
+    """What a seed with `stored` settings has in place of its group's: its limits, but for those typed."""
+    own = {name: stored[name] for name in _LIMITS if name in stored}
+    if "max_steps" in config.given and config.max_steps and not stored.get("max_steps"):
+        own["iterations"] = None
+    if stored.get("fit_to_budget") is not None:
+        own["fit_to_budget"] = stored["fit_to_budget"]
+    return {name: value for name, value in own.items() if name not in config.given}
 
 
 def task_options(task: str, typed: Mapping[str, Any]) -> dict[str, Any]:
@@ -172,7 +169,7 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
     before, after = ({values.key(k): x for k, x in own.get("task_options", {}).items()} for own in (old, new))
     changed = {name for name, value in after.items() if before.get(name) != value}
     # The shift is tuned to the survival bonus. A stored config has one whether or not anybody chose it.
-    if "healthy_reward" in changed and ("reward_shift" in tuned or _is_stored(old)):
+    if "healthy_reward" in changed and ("reward_shift" in tuned or upgrade.has_every_setting(old)):
         dropped.add("reward_shift")
     if "max_episode_steps" in changed:
         dropped.add("horizon")
@@ -247,17 +244,12 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
 def _fits_to_budget(typed: list[Source]) -> bool | None:
     """Whichever the user gave last decides: a budget, or the length of the decay. None leaves it open."""
     # A stored config has both, and nobody typed them.
-    for source in reversed([source for source in typed if not _is_stored(source.settings)]):
+    for source in reversed([source for source in typed if not upgrade.has_every_setting(source.settings)]):
         if source.settings.get("decay_iterations"):
             return False
         if source.settings.get("max_steps") or source.settings.get("max_seconds"):
             return True
     return None
-
-
-def _is_stored(settings: Mapping[str, Any]) -> bool:
-    """Whether a run wrote these settings. Nobody types them all."""
-    return settings.keys() >= set(_ADJUSTABLE)
 
 
 def _latest(name: str, stack: list[Source]) -> Any:

@@ -78,7 +78,7 @@ def test_each_seed_keeps_its_limits_until_it_is_given_others(
     quick, jars_command, group, metrics, tmp_path, monkeypatch
 ):
     def lengths(*arguments):
-        jars_command("train", tmp_path, "--resume", *arguments)
+        assert jars_command("train", tmp_path, "--resume", *arguments).err == ""
         return [len(metrics(tmp_path / name)) for name in folders(tmp_path)]
 
     jars_command(*group, "--seeds", 0, "--iterations", 4, "--out", tmp_path)
