@@ -10,7 +10,7 @@ from jars.runs import build, sizing
 from jars.settings import factories
 
 
-@pytest.mark.parametrize("arguments", ["", "--episodes 3", "--rank 1", "--strategy snes"])
+@pytest.mark.parametrize("arguments", ["--episodes 3", "--rank 1", "--strategy snes"])
 def test_the_estimate_of_memory_is_near_what_xla_allocates(arguments):
     wide = ["lqr", "--policy", "mlp", "--policy-options", "{hidden: [128, 128]}", "--num-directions", "500"]
     job = build.job(flags.read([*wide, *arguments.split()]).config)

@@ -113,6 +113,16 @@ def test_a_changed_model_is_noticed_and_the_best_policy_scored_afresh(jars_comma
     assert best["eval_return"] == pytest.approx(after, rel=0.3) and evaluate() == (after, "")
 
 
+def test_a_later_seed_is_refused_on_another_model(jars_command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    Path("puck.py").write_text(TASK)
+    Path("puck.xml").write_text(PUCK.format("1 0 0 1", 1))
+    small = ("--physics", "mujoco", "--num-directions", 2, "--eval-episodes", 2, "--no-report", "-n", 1)
+    jars_command("train", "puck.py:task", *small, "--seeds", 0, "--out", "group")
+    Path("puck.xml").write_text(PUCK.format("1 0 0 1", 2))
+    assert "actuator_gear changed" in jars_command("train", "group", "--resume", "--seeds", 1, status=2).err
+
+
 def test_a_run_of_the_first_release_notices_by_its_versions(jars_command, tmp_path):
     run = Path(shutil.copytree(TESTS / "promises" / "8200770" / "plain", tmp_path / "run"))
     versions = json.loads((run / "versions.json").read_text())
