@@ -86,6 +86,8 @@ def load(
     if scores:
         policy = archive.unflatten("best", arrays, {"params": state.params, "scaling": scaling}, path)
         kept = [leaf if name in arrays else None for name, leaf in archive.named("scored", state).items()]
-        scored = archive.unflatten("scored", arrays, jax.tree.structure(state).unflatten(kept), path)
+        scored = archive.unflatten(
+            "scored", arrays, jax.tree.unflatten(jax.tree.structure(state), kept), path
+        )
         best = Best(scores[0], Evaluation(*scores[1:]), policy["params"], policy["scaling"], scored)
     return Progress(archive.unflatten("state", arrays, state, path), line, best, model)

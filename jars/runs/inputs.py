@@ -79,7 +79,7 @@ def _modules(name: str, roots: list[str]) -> Iterator[Path]:
         file = Path(str(sys.modules[top].__file__))
         roots = [str(file.parents[file.stem == "__init__"])]
     for root in roots:
-        path, found = Path(root), []
+        path, found = Path(root), list[Path]()
         for part in name.split("."):
             path /= part
             found += filter(os.path.isfile, (Path(f"{path}.py"), path / "__init__.py"))

@@ -13,6 +13,7 @@ from jax.sharding import Mesh
 from jars import devices, keys
 from jars.actor import Actor
 from jars.errors import JarsError
+from jars.files import archive
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.scores import Evaluation, finite_mean, outcome_means
 from jars.kernels import paths
@@ -172,7 +173,8 @@ class Trainer:
         progress = progress._replace(model=self.origin.model)
         if not (best := progress.best):
             return progress
-        if jax.tree.structure(best.scored) == jax.tree.structure(self._program.scored_part(progress.state)):
+        needed = self._program.scored_part(progress.state)
+        if archive.named("", best.scored).keys() == archive.named("", needed).keys():
             state = jax.tree.map(lambda now, then: now if then is None else then, progress.state, best.scored)
         else:
             # An older checkpoint has only the policy, whose statistics come back to within rounding.

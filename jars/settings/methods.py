@@ -14,7 +14,7 @@ from jars.search import policy_search
 
 Parameters = Mapping[str, inspect.Parameter]
 
-_NOISE_COPIES = {"openai_es": 4.5, "pgpe": 6, "snes": 8, "cem": 8, "cma_es": 8, "sep_cma_es": 8}
+_NOISE_COPIES = {"openai_es": 4.5, "pgpe": 6, "snes": 8, "cem": 8, "sep_cma_es": 8}
 
 
 class Method(NamedTuple):
