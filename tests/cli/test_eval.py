@@ -112,3 +112,13 @@ def test_an_error_in_a_host_environment_is_one_line_and_the_checkpoint_stands(
     result = jars_command("train", task, "--num-directions", 1, "--out", run, status=2)
     assert "worn out" in result.err and result.err.count("\n") == 1
     assert json.loads(str(np.load(run / "checkpoint.npz")["header"]))["metrics"] == metrics(run)[1]
+
+
+def test_an_evaluation_runs_in_batches_of_different_episodes(jars_command, finished, monkeypatch):
+    def returns():
+        return json.loads(jars_command("eval", finished[0], "--episodes", 11, "--json").out)["returns"]
+
+    whole = returns()
+    monkeypatch.setattr("jars.runs.evaluation._BATCH_BYTES", 600)
+    parts = returns()
+    assert len(set(parts)) == 11 and parts[:4] == whole[:4] and not set(parts[4:]) & set(whole)

@@ -178,6 +178,15 @@ def test_an_incompatible_config_is_refused_by_name(refused, finished, outcome, c
     assert outcome(copy) == outcome(finished[0])
 
 
+def test_a_resume_with_other_episodes_scores_by_those(jars_command, copy):
+    def best():
+        return json.loads(str(np.load(copy / "checkpoint.npz")["header"]))["best"]
+
+    before = best()
+    jars_command("train", copy, "--resume", "--eval-episodes", 40)
+    assert best()["eval_return"] != before["eval_return"]
+
+
 def test_a_resume_says_when_versions_have_changed(quick, jars_command, copy):
     (copy / "versions.json").write_text('{"jax": "0.0.1"}')
     assert "jax was 0.0.1" in jars_command("train", copy, "--resume").out

@@ -2,7 +2,6 @@
 
 import json
 import math
-import shutil
 from pathlib import Path
 
 import jax
@@ -99,26 +98,6 @@ def test_a_resume_scores_the_best_policy_on_the_task_as_it_is_now(jars_command, 
     assert "Finished after 80 gen" in result.out and "now scores -0." in result.err
     assert jars.load("run")(np.ones(1)) == pytest.approx(-0.5, abs=0.15)
     assert [path.read_bytes() for path in Path("run").glob("policy-before-*.npz")] == [before]
-
-
-def test_a_resume_with_other_episodes_scores_by_those(jars_command, finished, tmp_path):
-    def best():
-        return json.loads(str(np.load(run / "checkpoint.npz")["header"]))["best"]
-
-    run = shutil.copytree(finished[0], tmp_path / "run")
-    before = best()
-    jars_command("train", run, "--resume", "--eval-episodes", 40)
-    assert best()["eval_return"] != before["eval_return"]
-
-
-def test_an_evaluation_runs_in_batches_of_different_episodes(jars_command, finished, monkeypatch):
-    def returns():
-        return json.loads(jars_command("eval", finished[0], "--episodes", 11, "--json").out)["returns"]
-
-    whole = returns()
-    monkeypatch.setattr(evaluation, "_BATCH_BYTES", 600)
-    parts = returns()
-    assert len(set(parts)) == 11 and parts[:4] == whole[:4] and not set(parts[4:]) & set(whole)
 
 
 def test_a_large_policy_is_not_counted_once_for_each_episode(jars_command, tmp_path, monkeypatch):
