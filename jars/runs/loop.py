@@ -262,6 +262,7 @@ def _close(
             env=None if in_haste else job.env,
             actor=engine.policy(progress),
             fresh_return=fresh.score if fresh else None,
+            best_return=progress.best.evaluation.score if progress.best else None,
         )
     return progress, fresh
 

@@ -6,11 +6,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jars.files import logs
 from jars.files.checkpoint import Line
 
 # What a curve may be drawn against, and its key in a log.
 AXES = {"steps": "env_steps", "seconds": "seconds", "episodes": "episodes", "generations": "iteration"}
 CONFIDENCE, _RESAMPLES, _POINTS = 0.95, 5000, 101
+# Stands for minus infinity in the bootstrap, which would make NaN of it.
+_LOWEST = -1e100
 
 
 class Run(NamedTuple):
@@ -20,8 +23,8 @@ class Run(NamedTuple):
     is_finished: bool = True
 
     def scored(self, metric: str) -> list[Line]:
-        """The lines that have this figure."""
-        return [line for line in self.lines if isinstance(line.get(metric), int | float)]
+        """The lines that have this figure. It is minus infinity where an episode diverged."""
+        return [line for line in map(logs.counted, self.lines) if isinstance(line.get(metric), int | float)]
 
     def cost(self, metric: str, threshold: float, against: str) -> float:
         """How many steps or seconds it took to reach a threshold. Never is infinite."""
@@ -50,8 +53,11 @@ def estimate(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         return centre, centre * np.nan, centre * np.nan
     options = {"confidence_level": CONFIDENCE, "n_resamples": _RESAMPLES, "batch": 250, "rng": 0}
     # Sorted, so that the order of the runs decides nothing.
-    found = stats.bootstrap([np.sort(values)], middle, axis=-1, method="percentile", **options)
-    return centre, found.confidence_interval.low, found.confidence_interval.high
+    found = stats.bootstrap(
+        [np.sort(np.maximum(values, _LOWEST))], middle, axis=-1, method="percentile", **options
+    )
+    low, high = (np.where(end < _LOWEST / 1e20, -np.inf, end) for end in found.confidence_interval)
+    return centre, low, high
 
 
 def curve(runs: Sequence[Run], metric: str, against: str) -> Curve:
@@ -66,7 +72,7 @@ def curve(runs: Sequence[Run], metric: str, against: str) -> Curve:
     values = np.stack(
         [np.interp(x, own[0], own[1], right=end) for own, end in zip(points, ends, strict=True)], 1
     )
-    counts, found = np.isfinite(values).sum(1), np.empty((3, len(x)))
+    counts, found = (~np.isnan(values)).sum(1), np.empty((3, len(x)))
     for count in np.unique(counts):
         found[:, counts == count] = estimate(np.sort(values[counts == count])[:, :count])
     return Curve(x, found[0], found[1], found[2], counts)

@@ -44,6 +44,7 @@ def write_report(
     env: Env | None,
     actor: Actor | None,
     fresh_return: float | None = None,
+    best_return: float | None = None,
 ) -> None:
     """Writes the report atomically, from the lines of `metrics.jsonl` and with `actor` in the player."""
     outcomes = logs.outcome_names(dict(metrics[-1])) if metrics else []
@@ -55,7 +56,7 @@ def write_report(
     page = string.Template(_text("report.html")).substitute(
         title=_escape(config.get("task", "A run")),
         subtitle=_escape(" · ".join(str(part) for part in method if part)),
-        figures=_figures(columns, fresh_return),
+        figures=_figures(columns, fresh_return, best_return),
         player="" if env is None or actor is None else _player(config, env, actor),
         charts="".join(_outcome_chart(name, columns) for name in outcomes)
         + _charts(columns, _entrants(metrics)),
@@ -67,7 +68,7 @@ def write_report(
     archive.replace_file(Path(path), page.encode(errors="backslashreplace"))
 
 
-def _figures(columns: Columns, fresh_return: float | None) -> str:
+def _figures(columns: Columns, fresh_return: float | None, best_return: float | None) -> str:
     known = {name: values[np.isfinite(values)] for name, values in columns.items()}
     best, iterations, steps, seconds = (
         float(known[name].max()) if known[name].size else math.nan
@@ -75,7 +76,8 @@ def _figures(columns: Columns, fresh_return: float | None) -> str:
     )
     figures = {
         "return in fresh episodes": math.nan if fresh_return is None else fresh_return,
-        "best evaluation": best,
+        # A resume scores the best policy again, so the log's highest may be of a task that has since changed.
+        "best evaluation": best if best_return is None else best_return,
         "generations": iterations,
         "environment steps": steps,
         "seconds of training": seconds,

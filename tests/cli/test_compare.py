@@ -119,6 +119,20 @@ def test_what_makes_a_comparison_unfair_gets_a_warning(compare, tmp_path):
     assert "diverged in their last evaluation" in compare(long)[2].err
 
 
+@pytest.mark.parametrize("logged", [None, 1e6], ids=["today", "older"])
+def test_a_run_that_diverged_in_its_last_evaluation_is_the_worst(compare, tmp_path, logged):
+    lines = history(4)
+    lines[-1] |= {"eval_return": logged, "eval_diverged": 1}
+    log = write(tmp_path / "a", [0, 10, 20, 40]) / "seed-0" / "metrics.jsonl"
+    log.write_text("".join(json.dumps(line) + "\n" for line in lines))
+    (row,), _, _ = compare(tmp_path / "a", "--threshold", 15)
+    assert (float(row["iqm"]), row["reached"], float(row["steps_to_threshold"])) == (15, "2", 300)
+    (row,), _, result = compare(log.parent)
+    assert (row["iqm"], row["reached"]) == ("", "0") and "diverged" in result.out
+    drawn = jars.plot([lines, history(8)], tmp_path / "figure.svg").axes[0].lines[0].get_ydata()
+    assert (drawn[0], drawn[-1]) == (1.5, -np.inf)
+
+
 def test_a_folder_of_runs_is_split_by_their_settings(compare, tmp_path):
     write(tmp_path / "all" / "first", [1, 2], step_size=1)
     write(tmp_path / "all" / "second", [5], step_size=2)

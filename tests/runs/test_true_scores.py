@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 from pathlib import Path
 
 import jax
@@ -94,7 +95,8 @@ def test_a_resume_scores_the_best_policy_on_the_task_as_it_is_now(jars_command, 
     assert jars.load("run")(np.ones(1)) == pytest.approx(0.5, abs=0.15)
 
     data.write_text("0 -0.5 0")
-    result = jars_command("train", "run", "--resume", "-n", 80, "--target-return", 3)
+    result = jars_command("train", "run", "--resume", "-n", 80, "--target-return", 3, "--report")
+    assert float(re.search(r"<b>([^<]+)</b>best evaluation", Path("run/report.html").read_text())[1]) < 0
     assert "Finished after 80 gen" in result.out and "now scores -0." in result.err
     assert jars.load("run")(np.ones(1)) == pytest.approx(-0.5, abs=0.15)
     assert [path.read_bytes() for path in Path("run").glob("policy-before-*.npz")] == [before]
