@@ -81,6 +81,15 @@ def test_a_constant_in_the_reward_does_not_matter(strategy):
     np.testing.assert_allclose(paid, plain, atol=1e-5)
 
 
+def test_fit_keeps_the_same_best_policy_under_a_constant():
+    def scores(bonus):
+        result = jars.fit(search_of(Plant(2, bonus=bonus)), KEY, iterations=6, eval_every=1, progress=False)
+        found = [line[name] for line in result.history for name in ("mean_return", "eval_return")]
+        return np.array([*found, result.score]) - bonus * Plant.horizon
+
+    np.testing.assert_allclose(scores(1e5), scores(0.0), atol=0.01)
+
+
 def test_a_race_tells_its_entrants_apart_under_a_constant():
     def standings(bonus):
         race = jars.race(search_of(Plant(1, bonus=bonus)), entrants=4, turn_iterations=1)

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jars import names, rollout
+from jars import names, rollout, sums
 from jars.actor import Actor, Controller
 from jars.envs import fingerprint
 from jars.envs.robot.task import Task
@@ -170,7 +170,7 @@ def on_mujoco(config: Config, env: Env, actor: Actor) -> dict[str, Any] | None:
 
 def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
     """The mean, the deviation and the outcomes of some episodes, as strict JSON's types."""
-    returns = np.asarray(scores.returns, np.float64)
+    returns = sums.on_host(scores.returns, scores.remainders)
     found = Evaluation.of(returns)
     if found.finite_return is None:
         raise JarsError(f"every episode diverged (NaN, infinite or absurd values) on {trial.task}")

@@ -10,7 +10,7 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jars import devices, keys
+from jars import devices, keys, sums
 from jars.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive
@@ -141,7 +141,7 @@ class Trainer:
         state, *left = self._pace.next(progress) if self._pace else (progress.state,)
         state, info = self._program.step(devices.on_all(state, self._program.mesh), *left)
         info = jax.device_get(info)
-        self._returns = info.returns
+        self._returns = sums.on_host(info.returns, info.remainders)
         return progress._replace(state=state, line=self._line(progress.line, info))
 
     def check_alive(self, progress: Progress) -> None:
@@ -149,8 +149,8 @@ class Trainer:
         if progress.line["diverged"] == self._returns.size:
             raise JarsError(
                 f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
-                "so the run stopped. A reward must stay below 1e10, and so must an observation unless the "
-                "environment declares more; check the environment, or lower step_size and noise_std"
+                "so the run stopped. A reward must stay below 1e10, and an observation must not blow up "
+                "past that; check the environment, or lower step_size and noise_std"
             )
 
     @failures.explained()
@@ -211,11 +211,12 @@ class Trainer:
     def _scored(self, state: PyTree, generation: int) -> tuple[Evaluation, dict[str, float | None], Scaling]:
         state = devices.on_all(state, self._program.mesh)
         key, scaling = self._program.prepare(state, self._key, np.int32(generation))
-        returns, outcomes = jax.device_get(self._program.score(state, np.asarray(key)))
-        return Evaluation.of(returns), outcome_means(returns, outcomes), scaling
+        scores = jax.device_get(self._program.score(state, np.asarray(key)))
+        returns = sums.on_host(scores.returns, scores.remainders)
+        return Evaluation.of(returns), outcome_means(returns, scores.outcomes), scaling
 
     def _line(self, before: Line, info: SearchInfo) -> Line:
-        returns = np.asarray(info.returns, float) + float(self.origin.reward_shift) * np.asarray(
+        returns = self._returns + float(np.float32(self.origin.reward_shift)) * np.asarray(
             info.lengths, float
         )
         metrics: Line = {name: finite_mean(value) for name, value in info.metrics.items()}
