@@ -1,19 +1,24 @@
 """A run from start to end: prepare, train until something stops it, and close."""
 
 import contextlib
+import hashlib
+import math
 import time
 from collections.abc import Callable
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol
 
+import numpy as np
+
 from jars.envs import fingerprint
 from jars.envs.spec import spec_of
-from jars.files import checkpoint, folder, logs
+from jars.files import archive, checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
+from jars.files.scores import Evaluation
 from jars.machines.process_group import ProcessGroup
-from jars.runs import build, evaluation, opponent, provenance, stalls, trainer
+from jars.runs import build, evaluation, provenance, stalls, status, trainer
 from jars.runs.build import Job
 from jars.runs.stopping import Limits, Stop, Stopper
 from jars.runs.trainer import Trainer
@@ -48,7 +53,13 @@ class Display(Protocol):
         """Lasts while the run trains, and gives a function that takes each generation."""
 
     def sum_up(
-        self, job: Job, run: Path, progress: Progress, stop: Stop, fresh: float | None, in_mujoco: dict | None
+        self,
+        job: Job,
+        run: Path,
+        progress: Progress,
+        stop: Stop,
+        fresh: Evaluation | None,
+        in_mujoco: dict | None,
     ) -> None:
         """Reports the end, with any return in fresh episodes, and any result on MuJoCo C."""
 
@@ -69,9 +80,7 @@ def run_job(
 ) -> int:
     """`run`, for a job that is built. It calls `on_begin` once the run has its first checkpoint."""
     if group.size > 1:
-        group.check_same(
-            job.config.as_dict() | provenance.of_the_program(job.env, job.mesh) | opponent.digest(job.config)
-        )
+        group.check_same(job.config.as_dict() | provenance.of_the_program(job.env, job.mesh) | job.digests)
     stop = _lead(job, request, group, display, on_begin) if group.leads else _follow(job, group, display)
     return 128 + stop.signal if stop.signal else 0
 
@@ -108,12 +117,12 @@ def _lead(
 def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
     progress = job.restore(Path("process 0's checkpoint"), group.from_leader(b""))
-    (engine, path), stopper = _trainer(job, progress, group), Stopper(Limits.of(job.config.as_dict()), group)
+    engine, stopper = job.trainer(progress, group), Stopper(Limits.of(job.config.as_dict()), group)
     display.say(
-        f"Training from generation {progress.iteration}: {path}. "
+        f"Training from generation {progress.iteration}: {job.path()}. "
         "Process 0 shows the progress and writes the files."
     )
-    progress = engine.on_this_model(progress)
+    progress = engine.resumed(progress)
     with stopper.listening():
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
@@ -126,23 +135,17 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     return stop
 
 
-def _trainer(job: Job, progress: Progress, group: ProcessGroup) -> tuple[Trainer, str]:
-    """Compiles, and also returns the name of the path that episodes take."""
-    program, key = job.program(progress.state), job.key
-    # Compilation takes no seconds, in this process or in another.
-    group.wait()
-    return Trainer(program, progress, key, job.config.eval_every), job.path(program)
-
-
 def _prepare(
     job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup, display: Display
 ) -> tuple[Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
     progress = job.restore(saved) if saved else None
-    if progress and config.iterations and progress.iteration > config.iterations:
+    if not progress:
+        job.start()
+    elif "iterations" in config.given and progress.iteration > (config.iterations or math.inf):
         raise config.blame(
-            f"the run is at generation {progress.iteration}, past {config.iterations}", "iterations"
+            f"{files.path} is at generation {progress.iteration}, past {config.iterations}", "iterations"
         )
     if progress and not progress.model:
         progress = progress._replace(model=provenance.model_of_old_run(files.path))
@@ -156,8 +159,8 @@ def _prepare(
             if group.size > 1:
                 output_map = job.search.policy(first.state).controller.output_map
                 group.from_leader(checkpoint.encode(config.as_dict(), first, output_map))
-            engine, path = _trainer(job, first, group)
-            finish_line(path)
+            engine = job.trainer(first, group)
+            finish_line(job.path())
     except Exception:
         # A run that cannot start should not stand in the way of the corrected one.
         if not request.resume and not replaces:
@@ -168,21 +171,42 @@ def _prepare(
     if changes:
         display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if not progress:
-        return engine, engine.on_this_model(first)
+        return engine, engine.resumed(first)
     display.say(f"Resuming {files.path} from generation {progress.iteration}.")
     if damage := files.keep_damaged_log(progress):
         display.warn(damage)
-    now = engine.on_this_model(progress)
-    if change := fingerprint.change(progress.model, now.model):
-        scores = [f"{x.best.eval_return:.6g}" if x.best else "nothing" for x in (now, progress)]
-        display.warn(f"{change}. The best policy now scores {scores[0]}, where it had {scores[1]}")
+    now = engine.resumed(progress)
+    news = [fingerprint.change(progress.model, now.model), _rescored(files, progress.best, now.best)]
+    if any(news):
+        display.warn("; ".join(filter(None, news)))
     return engine, now
+
+
+def _rescored(files: RunFolder, then: Best | None, now: Best | None) -> str | None:
+    """If the best score has changed, keeps a copy of the policy that had it, and returns a warning."""
+    if then is None or (now and now.evaluation == then.evaluation):
+        return None
+    scores = [status.score(best.evaluation) if best else "nothing" for best in (now, then)]
+    # Another processor, or an older checkpoint, moves the last digits.
+    if (
+        now
+        and not now.evaluation.diverged
+        and np.isclose(now.evaluation.score, then.evaluation.score, 1e-6, 0)
+    ):
+        return None
+    news = f"the best policy now scores {scores[0]}, where it had {scores[1]}"
+    if not (path := files.path / folder.POLICY).is_file():
+        return news
+    content = archive.content_of(path)
+    copy = path.with_stem(f"policy-before-{hashlib.sha256(content).hexdigest()[:8]}")
+    archive.replace_file(copy, content)
+    return f"{news}. {copy} keeps the policy from before this resume"
 
 
 def _describe(job: Job, files: RunFolder) -> list[str]:
     """Writes the config and the versions, and returns which versions differ from those at the run's start."""
     files.write_config()
-    return files.write_versions(provenance.describe(job.env) | opponent.digest(job.config))
+    return files.write_versions(provenance.describe(job.env) | job.digests)
 
 
 def _train(
@@ -217,14 +241,14 @@ def _train(
 
 def _close(
     job: Job, engine: Trainer, files: RunFolder, progress: Progress, group: ProcessGroup, in_haste: bool
-) -> tuple[Progress, float | None]:
+) -> tuple[Progress, Evaluation | None]:
     # This evaluation stays out of the checkpoint, so a resumed run equals one that never stopped.
     if "eval_return" not in progress.line and not in_haste:
         progress = engine.evaluate(progress)
         files.amend(progress.line)
         files.write_policy(engine.policy(progress))
     # The best of many noisy evaluations flatters its policy.
-    fresh = engine.fresh_score(progress)[0] if progress.best and not in_haste else None
+    fresh = engine.fresh_score(progress) if progress.best and not in_haste else None
     group.leave()
     if job.config.report:
         # It loads MuJoCo, which a run may not need.
@@ -234,10 +258,11 @@ def _close(
         write_report(
             files.path / folder.REPORT,
             config=job.config.as_dict(),
-            metrics=logs.read(files.path / folder.METRICS),
+            metrics=list(map(logs.counted, logs.read(files.path / folder.METRICS))),
             env=None if in_haste else job.env,
             actor=engine.policy(progress),
-            fresh_return=fresh,
+            fresh_return=fresh.score if fresh else None,
+            best_return=progress.best.evaluation.score if progress.best else None,
         )
     return progress, fresh
 

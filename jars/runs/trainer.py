@@ -10,20 +10,22 @@ import jax
 import numpy as np
 from jax.sharding import Mesh
 
-from jars import devices, keys
+from jars import devices, keys, sums
 from jars.actor import Actor
-from jars.envs import fingerprint
 from jars.errors import JarsError
+from jars.files import archive
 from jars.files.checkpoint import Best, Line, Progress
-from jars.files.logs import finite_mean
+from jars.files.scores import Evaluation, finite_mean, outcome_means
 from jars.kernels import paths
 from jars.normalizer import Scaling
 from jars.population import SearchInfo
 from jars.rollout import SHORTFALLS
 from jars.runs import failures
+from jars.runs.pace import Pace
 from jars.runs.stalls import Watch
 from jars.runs.stopping import Stop, Stopper
 from jars.search import Search
+from jars.settings.decay import Countdown
 from jars.types import PyTree
 
 # Evaluations draw from a stream of their own, so that they never change training.
@@ -38,30 +40,47 @@ def start(search: Search, key: jax.Array, policy: Actor | None) -> Progress:
 class Program:
     """A search, compiled for states like this one. It serves any seed.
 
+    With the `countdown` of the search's schedules, `step` also takes how many generations come after it.
+
     Attributes:
         actor: a policy of the search, for all that training does not change.
         kernels: the kinds of kernel in a generation.
         fell_back: whether the lane compiler refused some part of a generation.
     """
 
-    def __init__(self, search: Search, state: PyTree, eval_episodes: int, mesh: Mesh | None = None) -> None:
+    def __init__(
+        self,
+        search: Search,
+        state: PyTree,
+        eval_episodes: int,
+        mesh: Mesh | None = None,
+        countdown: Countdown | None = None,
+    ) -> None:
         self.search, self.actor = search, search.policy(state)
         state, key = devices.on_all(state, mesh), np.zeros(2, np.uint32)
 
-        def prepare(state: PyTree, key: jax.Array) -> tuple[jax.Array, Scaling]:
+        def prepare(state: PyTree, key: jax.Array, generation: jax.Array) -> tuple[jax.Array, Scaling]:
             stream = jax.random.fold_in(keys.threefry(key), _EVALUATION_STREAM)
-            return keys.words(jax.random.fold_in(stream, state.generation)), search.policy(state).scaling
+            return keys.words(jax.random.fold_in(stream, generation)), search.policy(state).scaling
 
         # JAX knows the search's own functions again, so a second program of one search compiles neither.
         with paths.recorded() as record:
-            self.step = jax.jit(search.step).lower(state).compile()
+            if countdown:
+                self.step = jax.jit(countdown.counting(search.step)).lower(state, np.float32(0)).compile()
+            else:
+                self.step = jax.jit(search.step).lower(state).compile()
             self.kernels, self.fell_back = set(record.kernels), bool(record.reasons)
             # A search may have been given a mesh that its caller does not know of.
             placed = [x for x in jax.tree.leaves(self.step.output_shardings) if len(x.device_set) > 1]
             self.mesh = placed[0].mesh if placed and mesh is None else mesh
             state = devices.on_all(state, self.mesh)
             self.score = jax.jit(search.score, static_argnums=2).lower(state, key, eval_episodes).compile()
-        self.prepare = jax.jit(prepare).lower(state, key).compile()
+        self.prepare = jax.jit(prepare).lower(state, key, np.int32(0)).compile()
+
+    def scored_part(self, state: PyTree) -> PyTree:
+        """The state, with None for each array that an evaluation does not read, such as a replay buffer."""
+        (read, _), _ = self.score.input_shardings
+        return jax.tree.map(lambda leaf, sharding: None if sharding is None else leaf, state, read)
 
     @functools.cached_property
     def begun(self) -> Callable[[PyTree, Scaling], PyTree]:
@@ -73,12 +92,17 @@ class Program:
 
 
 class Trainer:
-    """One run of a program. Its clock starts when it is made, at the seconds of `progress`."""
+    """One run of a program. Its clock starts when it is made, at the seconds of `progress`.
 
-    def __init__(self, program: Program, progress: Progress, key: jax.Array, eval_every: int) -> None:
+    A program with a countdown needs a `pace`.
+    """
+
+    def __init__(
+        self, program: Program, progress: Progress, key: jax.Array, eval_every: int, pace: Pace | None = None
+    ) -> None:
         self._program, self._key, self._eval_every = program, np.asarray(keys.words(key)), eval_every
         self.origin, self.output_map = program.actor.origin, program.actor.controller.output_map
-        self.search, self._returns = program.search, np.zeros(0)
+        self.search, self._returns, self._pace = program.search, np.zeros(0), pace
         self._began = time.perf_counter() - progress.line["seconds"]
 
     def train(
@@ -106,51 +130,72 @@ class Trainer:
         watch.finish(progress)
         return progress, stop
 
-    @failures.explained()
     def advance(self, progress: Progress) -> Progress:
         """One generation, evaluated if that is due."""
-        state, info = self._program.step(devices.on_all(progress.state, self._program.mesh))
-        info = jax.device_get(info)
-        self._returns = info.returns
-        progress = progress._replace(state=state, line=self._line(progress.line, info))
+        progress = self.step(progress)
         return self.evaluate(progress) if progress.iteration % self._eval_every == 0 else progress
+
+    @failures.explained()
+    def step(self, progress: Progress) -> Progress:
+        """One generation."""
+        state, *left = self._pace.next(progress) if self._pace else (progress.state,)
+        state, info = self._program.step(devices.on_all(state, self._program.mesh), *left)
+        info = jax.device_get(info)
+        self._returns = sums.on_host(info.returns, info.remainders)
+        return progress._replace(state=state, line=self._line(progress.line, info))
 
     def check_alive(self, progress: Progress) -> None:
         """Refuses to go on from the latest generation if every member diverged in it."""
         if progress.line["diverged"] == self._returns.size:
             raise JarsError(
                 f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
-                "so the run stopped. A reward must stay below 1e10, and so must an observation unless the "
-                "environment declares more; check the environment, or lower step_size and noise_std"
+                "so the run stopped. A reward must stay below 1e10, and an observation must not blow up "
+                "past that; check the environment, or lower step_size and noise_std"
             )
 
     @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
         """Scores the current policy, adds that to the generation's line, and keeps it if it is best."""
-        mean, diverged, outcomes, scaling = self._scored(progress.state)
-        best = progress.best
-        # The mean leaves out episodes that diverged, so a policy with fewer of them ranks higher.
-        if mean is not None and (best is None or (-diverged, mean) > (-best.eval_diverged, best.eval_return)):
-            best = Best(progress.iteration, mean, diverged, progress.state.params, scaling)
-        means = {name: finite_mean(values) for name, values in outcomes.items()}
-        line = {**progress.line, "eval_return": mean, "eval_diverged": diverged, **means}
-        return progress._replace(line=line, best=best)
+        evaluation, outcomes, scaling = self._scored(progress.state, progress.iteration)
+        best, state = progress.best, progress.state
+        if evaluation.finite_return is not None and (best is None or evaluation.rank > best.evaluation.rank):
+            best = Best(
+                progress.iteration, evaluation, state.params, scaling, self._program.scored_part(state)
+            )
+        return progress._replace(line={**progress.line, **evaluation.as_logged(), **outcomes}, best=best)
 
     @failures.explained()
-    def on_this_model(self, progress: Progress) -> Progress:
-        """A resumed run, whose best policy is scored afresh if the model has changed."""
-        best = progress.best
-        if best and fingerprint.change(progress.model, self.origin.model):
-            mean, diverged = self.fresh_score(progress)
-            best = None if mean is None else best._replace(eval_return=mean, eval_diverged=diverged)
-        return progress._replace(best=best, model=self.origin.model)
+    def resumed(self, progress: Progress) -> Progress:
+        """Scores the best policy again, since its task may have changed in ways that nothing records.
+
+        It replays the episodes that chose that policy, so where nothing has changed it changes nothing.
+        """
+        progress = progress._replace(model=self.origin.model)
+        if not (best := progress.best):
+            return progress
+        needed = self._program.scored_part(progress.state)
+        if archive.named("", best.scored).keys() == archive.named("", needed).keys():
+            state = jax.tree.map(lambda now, then: now if then is None else then, progress.state, best.scored)
+        else:
+            # An older checkpoint has only the policy, whose statistics come back to within rounding.
+            state = self._begun(progress)
+        evaluation = self._scored(state, best.iteration)[0]
+        if evaluation == best.evaluation:
+            return progress
+        best = None if evaluation.finite_return is None else best._replace(evaluation=evaluation)
+        progress = progress._replace(best=best)
+        # The latest policy lost by the old scores, and the run may have no generation left.
+        return (
+            progress._replace(best=self.evaluate(progress).best)
+            if "eval_return" in progress.line
+            else progress
+        )
 
     @failures.explained()
-    def fresh_score(self, progress: Progress) -> tuple[float | None, int]:
-        """The best policy's mean return in episodes that did not help choose it, and how many diverged."""
-        actor = self.policy(progress)
-        # As a search that has just begun, it gets the episodes of generation 0, which training never scores.
-        return self._scored(self._program.begun(actor.params, actor.scaling))[:2]
+    def fresh_score(self, progress: Progress) -> Evaluation:
+        """The best policy in episodes that did not help choose it."""
+        # Training never scores the episodes of generation 0.
+        return self._scored(self._begun(progress), 0)[0]
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
@@ -159,14 +204,19 @@ class Trainer:
         params, scaling = devices.on_one((progress.best.params, progress.best.scaling))
         return dataclasses.replace(self._program.actor, params=params, scaling=scaling)
 
-    def _scored(self, state: PyTree) -> tuple[float | None, int, dict[str, jax.Array], Scaling]:
+    def _begun(self, progress: Progress) -> PyTree:
+        actor = self.policy(progress)
+        return self._program.begun(actor.params, actor.scaling)
+
+    def _scored(self, state: PyTree, generation: int) -> tuple[Evaluation, dict[str, float | None], Scaling]:
         state = devices.on_all(state, self._program.mesh)
-        key, scaling = self._program.prepare(state, self._key)
-        returns, outcomes = self._program.score(state, np.asarray(key))
-        return finite_mean(returns), int((~np.isfinite(returns)).sum()), outcomes, scaling
+        key, scaling = self._program.prepare(state, self._key, np.int32(generation))
+        scores = jax.device_get(self._program.score(state, np.asarray(key)))
+        returns = sums.on_host(scores.returns, scores.remainders)
+        return Evaluation.of(returns), outcome_means(returns, scores.outcomes), scaling
 
     def _line(self, before: Line, info: SearchInfo) -> Line:
-        returns = np.asarray(info.returns, float) + float(self.origin.reward_shift) * np.asarray(
+        returns = self._returns + float(np.float32(self.origin.reward_shift)) * np.asarray(
             info.lengths, float
         )
         metrics: Line = {name: finite_mean(value) for name, value in info.metrics.items()}

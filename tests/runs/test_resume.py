@@ -178,6 +178,15 @@ def test_an_incompatible_config_is_refused_by_name(refused, finished, outcome, c
     assert outcome(copy) == outcome(finished[0])
 
 
+def test_a_resume_with_other_episodes_scores_by_those(jars_command, copy):
+    def best():
+        return json.loads(str(np.load(copy / "checkpoint.npz")["header"]))["best"]
+
+    before = best()
+    jars_command("train", copy, "--resume", "--eval-episodes", 40)
+    assert best()["eval_return"] != before["eval_return"]
+
+
 def test_a_resume_says_when_versions_have_changed(quick, jars_command, copy):
     (copy / "versions.json").write_text('{"jax": "0.0.1"}')
     assert "jax was 0.0.1" in jars_command("train", copy, "--resume").out
@@ -194,7 +203,13 @@ def test_a_bad_checkpoint_gets_a_clear_error(refused, copy, tmp_path):
     assert "checkpoint.npz is truncated or damaged" in resume()
     shutil.copy(copy / "policy.npz", path)
     assert "is not a jars checkpoint: it is a jars policy" in resume()
-    np.savez(path, **{**arrays, "header": str(arrays["header"]).replace('"version": 2', '"version": 99')})
+    np.savez(
+        path,
+        **{
+            **arrays,
+            "header": str(arrays["header"]).replace(f'"version": {checkpoint.VERSION}', '"version": 99'),
+        },
+    )
     assert "format 99" in resume() and "upgrade jars" in resume()
     np.savez(path, **{**arrays, "state/key": np.zeros(3, np.uint32)})
     assert "state/key as uint32[3]" in resume()
