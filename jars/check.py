@@ -46,6 +46,11 @@ def main(argv: Sequence[str] | None = None) -> int:
             f"In {found.ties:,} states the difference is only a tie, as between contacts, and does not "
             "count: MuJoCo's own answers from starts within rounding lie on both sides of it."
         )
+    if found.within_tolerance:
+        say(
+            f"In {found.within_tolerance:,} states the difference is only what MuJoCo's default tolerance "
+            "leaves unsolved, and does not count."
+        )
     if found.stopped_short:
         options = model.opt
         say(

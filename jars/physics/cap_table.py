@@ -47,5 +47,5 @@ def read(model: mujoco.MjModel) -> Cap | None:
         int(options.ls_iterations),
         float(options.tolerance * options.ls_tolerance),
         support.is_on(model, "WARMSTART"),
-        np.float32(trees == np.unique(trees)[:, None]),
+        (trees == np.unique(trees)[:, None]).astype(np.float32),
     )

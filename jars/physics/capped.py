@@ -28,7 +28,7 @@ _MOST_DIFFERENTIATED = 20
 
 class _Estimate(NamedTuple):
     qacc: jax.Array
-    count: jax.Array
+    iterations: jax.Array
     is_exact: jax.Array
     is_over: jax.Array
     past: PyTree  # for conjugate gradients: the last step, gradient, and gradient over the mass
@@ -74,7 +74,7 @@ def _solve(
     if cap.iterations == 1:
         end = iterate(end)
     elif rounds is None:
-        end = jax.lax.while_loop(lambda now: ~now.is_over & (now.count < cap.iterations), iterate, end)
+        end = jax.lax.while_loop(lambda now: ~now.is_over & (now.iterations < cap.iterations), iterate, end)
     else:
         end = jax.lax.fori_loop(
             0, rounds, lambda _, now: jax.lax.cond(now.is_over, lambda x: x, iterate, now), end
@@ -121,7 +121,7 @@ def _newton(
     qacc = jax.lax.cond(
         wrong, lambda: _along(cap, mass, force, groups, islands, now.qacc, target - now.qacc), lambda: target
     )
-    return _Estimate(qacc, now.count + 1, ~wrong, ~wrong | _is_stalled(now.qacc, qacc), None)
+    return _Estimate(qacc, now.iterations + 1, ~wrong, ~wrong | _is_stalled(now.qacc, qacc), None)
 
 
 def _conjugate(
@@ -142,7 +142,9 @@ def _conjugate(
     share = jnp.maximum(share, -1 / jnp.maximum(jnp.sqrt(sizes), spatial.TINY))
     step = (jnp.where(is_conjugate, share, 0) @ islands) * last - scaled
     qacc = _along(cap, mass, force, groups, islands, now.qacc, step)
-    return _Estimate(qacc, now.count + 1, now.is_exact, _is_stalled(now.qacc, qacc), (step, gradient, scaled))
+    return _Estimate(
+        qacc, now.iterations + 1, now.is_exact, _is_stalled(now.qacc, qacc), (step, gradient, scaled)
+    )
 
 
 def _along(

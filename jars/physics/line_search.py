@@ -48,7 +48,7 @@ class _Line(NamedTuple):
 
         slope = self.slope + length * self.curvature
         smooth = jnp.stack([length * (self.slope + slope) / 2, slope, self.curvature])
-        return _Point(length, *add_over(self.groups, of_row, smooth, length), source)
+        return _Point._make([length, *add_over(self.groups, of_row, smooth, length), source])
 
 
 _evaluate = jax.jit(_Line.at)  # traced once, though called from three places
@@ -119,7 +119,7 @@ def _narrow(
     sources = jnp.stack([ends[0].length, ends[1].length, middle])
     table = jax.lax.map(lambda x: _evaluate(line, *x), (lengths, sources))
     tried = [_Point._make(field[i] for field in table) for i in range(3)]
-    found, narrowed, moves = tried[2], [], 0
+    found, narrowed, moves = tried[2], [], jnp.zeros_like(count)
     for point in tried[1::-1]:
         found = _either(is_lowest(point) & ~(is_lowest(found) & (found.cost < point.cost)), point, found)
     for old in ends:
@@ -148,6 +148,7 @@ _length = jax.custom_jvp(_found, nondiff_argnums=(2,))
 @jax.default_matmul_precision("highest")
 def _derivative(most: int, primals: PyTree, tangents: PyTree) -> PyTree:
     """Newton's step ends at the lowest point of the quadratic piece that it starts in, wherever in it."""
-    point = _search(*jax.lax.stop_gradient(primals), most)
+    line, flat = jax.lax.stop_gradient(primals)
+    point = _search(line, flat, most)
     moved = jax.jvp(lambda line: line.at(point.source, point.source).ahead(), primals[:1], tangents[:1])[1]
     return point.length, moved * (point.length != 0)

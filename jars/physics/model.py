@@ -230,9 +230,8 @@ def _minds_place(model: mujoco.MjModel) -> bool:
 
 def _lost(positions: np.ndarray, in_the_world: np.ndarray) -> np.ndarray:
     """What float32 drops of places far out in the world."""
-    return np.float32(
-        (positions - np.float32(positions)) * (np.abs(positions) > remainders.FAR) * in_the_world[:, None]
-    )
+    is_far = (np.abs(positions) > remainders.FAR) & in_the_world[:, None]
+    return ((positions - positions.astype(np.float32)) * is_far).astype(np.float32)
 
 
 def _has_passive_forces(model: mujoco.MjModel) -> bool:

@@ -4,6 +4,7 @@ What is compared is the change that the step makes, as a share of the size of su
 timestep, nor the robot's size, nor its place decides how much may be wrong.
 """
 
+import collections
 import copy
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -28,6 +29,13 @@ _STATES_IN_A_RUN, _SECONDS_APART, _MOST_STEPS_APART = 25, 0.04, 1000
 _OF_THE_TREE = 0.1
 # To find a tie, MuJoCo steps from this many starts, each within this share of the state and the robot's size.
 _STARTS, _ROUNDING = 60, 1e-6
+_CONVERGED = {
+    "solver": int(mujoco.mjtSolver.mjSOL_NEWTON),
+    "iterations": 200,
+    "tolerance": 1e-15,
+    "ls_iterations": 100,
+    "ls_tolerance": 1e-6,
+}
 
 _State = dict[str, np.ndarray]
 
@@ -35,12 +43,13 @@ _State = dict[str, np.ndarray]
 class Agreement(NamedTuple):
     """A state's error is the largest difference in what one physics step changes, over that change's size."""
 
-    errors: np.ndarray  # [states], over qpos, qvel and act; in a tie, beyond the range of MuJoCo's answers
+    errors: np.ndarray  # [states], over qpos, qvel and act
     sensor_errors: np.ndarray | None  # [states], relative to each sensor's size; None where there are none
     forces: np.ndarray  # [states], the largest that any constraint exerts
     contacts: float  # the mean number in a state
     ties: int  # states that differ only as MuJoCo does from itself, from starts within rounding
-    stopped_short: int  # states that differ only because MuJoCo's solver stopped before the answer
+    within_tolerance: int  # and only by what MuJoCo's default tolerance leaves. Neither kind counts
+    stopped_short: int  # states that differ because the model's settings stop MuJoCo before the answer
     unsolved: int  # states in which the native solver reached its cap
     overflowed: int  # and in which a list of contacts was full
     in_float64: bool
@@ -80,27 +89,42 @@ def measure(
     ends = zip(*(np.float64(value) + rest for value, rest in ends), strict=True)
     ours = np.array([oracle.change(start, *end) for start, end in zip(starts, ends, strict=True)])
     sizes = _sizes(model, exact["change"], exact["floor"])
-    errors, ties, stopped_short = _errors(ours, exact["change"], sizes), 0, 0
+    errors, reasons = _errors(ours, exact["change"], sizes), collections.Counter[str]()
     with models.quiet():
-        converged = _Oracle(model, converges=True)
         for i in np.flatnonzero(errors >= BAR):
-            answers = [exact["change"][i], *oracle.changes_nearby(starts[i], random)]
-            nearest = np.clip(ours[i], np.min(answers, 0), np.max(answers, 0))
-            if (beyond := _errors(ours[i], nearest, sizes[i])) < BAR:
-                errors[i], ties = beyond, ties + 1
-            elif _errors(ours[i], converged.step(starts[i])["change"], sizes[i]) < BAR:
-                stopped_short += 1
+            reason, errors[i] = _explained(oracle, starts[i], ours[i], sizes[i], random)
+            reasons[reason] += 1
     return Agreement(
         errors,
         _sensor_errors(model, physics, sensed, exact["sensordata"]),
         exact["force"],
         float(exact["ncon"].mean()),
-        ties,
-        stopped_short,
+        reasons["tie"],
+        reasons["tolerance"],
+        reasons["stopped short"],
         int(np.sum(unsolved > 0)),
         int(np.sum(overflowed > 0)),
         bool(constants and dynamics.needs_float64(constants)),
     )
+
+
+def _explained(
+    oracle: "_Oracle", start: _State, ours: np.ndarray, sizes: np.ndarray, random: np.random.Generator
+) -> tuple[str, np.ndarray]:
+    """Why a state differs, if that is known, and the error that then counts."""
+
+    def error(**options: float) -> np.ndarray:
+        return _errors(ours, oracle.change_with(start, options), sizes)
+
+    if (
+        oracle.tolerance <= mujoco.MjOption().tolerance
+        and (left := error(tolerance=_CONVERGED["tolerance"])) < BAR
+    ):
+        return "tolerance", left
+    answers = oracle.changes_nearby(start, random)
+    if (left := _errors(ours, np.clip(ours, np.min(answers, 0), np.max(answers, 0)), sizes)) < BAR:
+        return "tie", left
+    return "stopped short" if error(**_CONVERGED) < BAR else "unknown", error()
 
 
 def _sizes(model: mujoco.MjModel, changes: np.ndarray, floors: np.ndarray) -> np.ndarray:
@@ -126,14 +150,11 @@ def _sensor_errors(
 
 
 class _Oracle:
-    """MuJoCo C with the model's own solver, or with one that converges. Its collisions always converge."""
+    """MuJoCo C with the model's own solver. Its search for contacts is set to converge."""
 
-    def __init__(self, model: mujoco.MjModel, *, converges: bool = False) -> None:
+    def __init__(self, model: mujoco.MjModel) -> None:
         self._model = model = copy.copy(model)
-        options = model.opt
-        if converges:
-            options.solver, options.iterations, options.tolerance = mujoco.mjtSolver.mjSOL_NEWTON, 200, 1e-15
-            options.ls_iterations, options.ls_tolerance = 100, 1e-6
+        options, self.tolerance = model.opt, model.opt.tolerance
         options.ccd_iterations, options.ccd_tolerance = 500, 1e-13
         # With no margin at all, its search for the depth of a box in a height field ends at random.
         is_field = model.geom_type == mujoco.mjtGeom.mjGEOM_HFIELD
@@ -159,7 +180,7 @@ class _Oracle:
             for _ in range(_STATES_IN_A_RUN):
                 data.ctrl = rest + vigour * (random.uniform(low, high) - rest)
                 mujoco.mj_step(model, data, steps)
-                start = {name: np.float32(getattr(data, name)) for name in _STATE}
+                start = {name: getattr(data, name).astype(np.float32) for name in _STATE}
                 found = self.step(start)
                 if data.warning.number.any() or np.abs(data.qvel).max() > max(1e3, 2 / model.opt.timestep):
                     break
@@ -187,9 +208,19 @@ class _Oracle:
         mujoco.mj_differentiatePos(self._model, moved, 1, start["qpos"].astype(float), qpos)
         return np.hstack([moved, qvel - start["qvel"], act - start["act"]])
 
+    def change_with(self, start: _State, options: dict[str, float]) -> np.ndarray:
+        """The change that a step makes with these options in place of the model's."""
+        own = {name: getattr(self._model.opt, name) for name in options}
+        for name, value in options.items():
+            setattr(self._model.opt, name, value)
+        change = self.step(start)["change"]
+        for name, value in own.items():
+            setattr(self._model.opt, name, value)
+        return change
+
     def changes_nearby(self, start: _State, random: np.random.Generator) -> list[np.ndarray]:
-        """The changes from starts that differ from this one by rounding."""
-        changes = []
+        """The changes from this start, and from others that differ from it by rounding."""
+        changes = [self.step(start)["change"]]
         for noise in random.uniform(-_ROUNDING, _ROUNDING, (_STARTS, 3, self._model.nv)):
             near = start | {"qpos": start["qpos"].astype(float)}
             mujoco.mj_integratePos(

@@ -1,6 +1,7 @@
 """The bar of `jars check` follows the timestep and the robot, and a tie is no difference."""
 
 import pytest
+import random_models
 
 from jars.envs.robot import models
 from jars.errors import JarsWarning
@@ -30,6 +31,16 @@ def test_motion_that_rounding_loses_shows(monkeypatch):
     assert agreement.measure(model, states=50).typical < agreement.BAR / 10
     monkeypatch.setattr(remainders, "add", lambda value, rest, change: (value + change, rest))
     assert agreement.measure(model, states=50).typical > 10 * agreement.BAR
+
+
+@pytest.mark.slow
+def test_mujocos_default_tolerance_does_not_count_but_a_loose_one_does():
+    model = models.load(random_models.random_model(17))
+    found = agreement.measure(model, states=100)
+    assert found.typical < agreement.BAR and found.within_tolerance > 1
+    model.opt.tolerance = 1e-3
+    found = agreement.measure(model, states=100)
+    assert found.typical > agreement.BAR and found.stopped_short > 1
 
 
 def test_a_tie_is_named_and_does_not_count(jars_command, tmp_path):

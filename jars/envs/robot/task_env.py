@@ -180,8 +180,8 @@ class TaskEnv:
         (first, seen), key = (info[name] for name in _FIRST), _folded(key, _NEXT_EPISODE)
         fresh, kept = self._state_at(first.qpos, first.qvel, key, {}), (first._replace(key=key), seen)
         # Another wrapper may have changed the observation. It must then still describe the state.
-        is_ours = _are_close(seen, self._observation(first))
-        if is_ours is not None and jax.tree.structure(fresh) == jax.tree.structure(kept):
+        if _form(fresh) == _form(kept):
+            is_ours = _are_close(seen, self._observation(first))
             kept = jax.tree.map(functools.partial(jnp.where, is_ours), fresh, kept)
         return info | dict(zip(_FIRST, kept, strict=True))
 
@@ -286,14 +286,14 @@ def _at_rest(model: Any, keyframe: str | None) -> _Rest:
     return _Rest(*(getattr(data, name).astype(np.float32) for name in _Rest._fields))
 
 
-def _are_close(a: PyTree, b: PyTree) -> jax.Array | None:
-    """Whether two observations differ by rounding alone, or None if they differ in form."""
-    pairs = list(zip(jax.tree.leaves(a), jax.tree.leaves(b), strict=False))
-    if jax.tree.structure(a) != jax.tree.structure(b) or any(jnp.shape(x) != jnp.shape(y) for x, y in pairs):
-        return None
+def _form(tree: PyTree) -> Any:
+    return jax.tree.structure(tree), [jnp.shape(x) for x in jax.tree.leaves(tree)]
+
+
+def _are_close(a: PyTree, b: PyTree) -> jax.Array:
+    """Whether two observations of one form differ by rounding alone."""
     x, y = (
-        jnp.hstack([jnp.ravel(leaf).astype(jnp.float32) for leaf in side])
-        for side in zip(*pairs, strict=True)
+        jnp.hstack([jnp.ravel(leaf) for leaf in jax.tree.leaves(tree)]).astype(jnp.float32) for tree in (a, b)
     )
     return jnp.abs(x - y).max() <= 1e-4 * jnp.abs(y).max()
 
