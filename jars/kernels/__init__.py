@@ -8,6 +8,7 @@ the cache.
 """
 
 from jars.kernels.ir import UnsupportedError
+from jars.kernels.jaxprs import real_numbers
 from jars.kernels.primitive import lanes, one_lane, show
 
-__all__ = ["UnsupportedError", "lanes", "one_lane", "show"]
+__all__ = ["UnsupportedError", "lanes", "one_lane", "real_numbers", "show"]

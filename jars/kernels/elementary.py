@@ -25,6 +25,16 @@ def _or_libm(function: Callable[..., Node]) -> Callable[..., Node]:
     return lambda *args: function(*args) if args[0].dtype == F32 else libm(function.__name__, *args)
 
 
+def _odd(function: Callable[[Node], Node]) -> Callable[[Node], Node]:
+    """Has a function keep the sign of a zero, which its sums would lose."""
+
+    @functools.wraps(function)
+    def signed(x: Node) -> Node:
+        return function(x) if x.scope.graph.is_real else x.equals(0).choose(x, function(x))
+
+    return signed
+
+
 def _fit(function: Callable[[float], float], low: float, high: float, degree: int) -> Callable[[Node], Node]:
     @functools.cache
     def coefficients() -> list[float]:
@@ -107,6 +117,7 @@ def _sine(x: Node, quarter_turns: int) -> Node:
 
 
 @_or_libm
+@_odd
 def sin(x: Node) -> Node:
     """The sine, for arguments up to 1e7."""
     return _sine(x, 0)
@@ -140,6 +151,7 @@ def exp(x: Node) -> Node:
 
 
 @_or_libm
+@_odd
 def expm1(x: Node) -> Node:
     """e^x - 1, which keeps its digits near 0."""
     return (x > 20).choose(exp(x), _bounded_expm1(x))
@@ -152,6 +164,7 @@ def _bounded_expm1(x: Node) -> Node:
 
 
 @_or_libm
+@_odd
 def tanh(x: Node) -> Node:
     """The hyperbolic tangent, by way of e^2x - 1."""
     grown = _bounded_expm1(x + x)
@@ -188,9 +201,13 @@ def atan2(y: Node, x: Node) -> Node:
     z = ratio * ratio
     angle = ratio + ratio * z * _ATAN(z)
     angle = steep.choose(math.pi / 2 - angle, angle)
-    # Folding does not keep the sign of a zero, so zeros count as positive.
-    angle = (x < 0).choose(math.pi - angle, angle)
-    return (y < 0).choose(-angle, angle)
+    angle = _is_negative(x).choose(math.pi - angle, angle)
+    return _is_negative(y).choose(-angle, angle)
+
+
+def _is_negative(x: Node) -> Node:
+    """Among real numbers the sign of a zero is an accident, so there it counts as positive."""
+    return x < 0 if x.scope.graph.is_real else x.view(I32) < 0
 
 
 def asin(x: Node) -> Node:
@@ -227,4 +244,7 @@ def power(x: Node, y: Node) -> Node:
     if x.number is not None and y.number is not None:
         with np.errstate(all="ignore"):
             return x.like(np.power(x.detail, y.detail))
-    return x.apply("sqrt") if y.number == 0.5 else libm("pow", x, y.to(x.dtype))
+    if y.number != 0.5:
+        return libm("pow", x, y.to(x.dtype))
+    root = (x + 0).apply("sqrt")
+    return root if x.scope.graph.is_real else x.equals(-math.inf).choose(math.inf, root)

@@ -1,10 +1,12 @@
 """Builds the scalar IR, simplifying as it goes: constants fold, and equal expressions are one node.
 
-The identities are those of real numbers: `x * 0`, `0 / x` and `x - x` are 0 even where x would be
-infinite or NaN, and a zero may lose its sign. That is what strips the third dimension from a planar robot.
+Every identity keeps NaN, infinity and the sign of a zero, but while the graph `is_real`. Then they are those
+of real numbers: `x * 0`, `0 / x` and `x - x` are 0, and a zero has no sign. That is what strips the third
+dimension from a planar robot. Sums are never regrouped, so compensated ones such as `(a + b) - a` are safe.
 """
 
 import contextlib
+import math
 import operator
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
@@ -27,22 +29,27 @@ class Graph:
         self.platform = platform
         self.root = self.scope = Scope(self, None)
         self.size = 0
+        self.is_real = False
         self._known: dict[tuple[Any, ...], Node] = {}
 
     def const(self, value: Any, dtype: np.dtype) -> Node:
         """The node of a constant. Equal constants are one node."""
-        node = self._known.get((dtype, value))
+        # As a key, -0.0 would be 0.0.
+        node = self._known.get((dtype, value)) if value or self.is_real or not _has_sign(value) else None
         if node is None:
             typed = dtype.type(value)
+            typed = typed if typed or not self.is_real else dtype.type(0)
             number = typed.item()
-            key = (dtype, number if number == number else "nan")
+            key = (dtype, str(number) if number != number or (not number and _has_sign(number)) else number)
             if key not in self._known:
-                node = self._known[key] = Node(
-                    "const", dtype, (), self.root, typed if number else dtype.type(0)
-                )
+                node = self._known[key] = Node("const", dtype, (), self.root, typed)
                 node.number, node.uniform = number, True
             node = self._known[key]
         return node
+
+    def is_strict(self, node: Node) -> bool:
+        """Whether it matters now that this value may be NaN, infinite or a negative zero."""
+        return not self.is_real and node.dtype.kind == "f"
 
     def apply(self, op: str, *args: Node) -> Node:
         """The node for an operation whose type follows from its arguments."""
@@ -89,7 +96,7 @@ class Graph:
 
     def lookup(self, values: np.ndarray) -> Callable[[Node], Node]:
         """`table` for constants, which need no nodes of their own."""
-        if np.all(values == values[0]):
+        if np.all(values == values[0]) and (self.is_real or np.ptp(np.signbit(values).view(np.uint8)) == 0):
             return lambda index: self.const(values[0].item(), values.dtype)
         stored = I32 if values.dtype == BOOL else values.dtype
         table = self.node("table", stored, (), values.astype(stored).tobytes())
@@ -148,6 +155,10 @@ class Graph:
         return Node("final", variable.dtype, (variable,), region.scope)
 
 
+def _has_sign(number: Any) -> bool:
+    return math.copysign(1, number) < 0
+
+
 def _convert(value: Any, dtype: np.dtype) -> Any:
     if value.dtype.kind == "f" and dtype.kind in "iu":
         limits = np.iinfo(dtype)
@@ -197,7 +208,7 @@ _FOLD: dict[str, Callable[..., Any]] = {
 
 
 def _add(graph: Graph, a: Node, b: Node) -> Node | None:
-    if b.number == 0:
+    if b.number == 0 and (not graph.is_strict(b) or _has_sign(b.number)):
         return a
     if b.op == "neg":
         return a - b.args[0]
@@ -206,7 +217,9 @@ def _add(graph: Graph, a: Node, b: Node) -> Node | None:
 
 def _sub(graph: Graph, a: Node, b: Node) -> Node | None:
     if b.number == 0:
-        return a
+        return a + -b
+    if graph.is_strict(a):
+        return a + b.args[0] if b.op == "neg" else None
     if a.number == 0:
         return -b
     if a is b:
@@ -220,7 +233,7 @@ def _sub(graph: Graph, a: Node, b: Node) -> Node | None:
 
 
 def _mul(graph: Graph, a: Node, b: Node) -> Node | None:
-    if b.number == 0:
+    if b.number == 0 and not graph.is_strict(b):
         return b
     if b.number == 1:
         return a
@@ -234,7 +247,7 @@ def _mul(graph: Graph, a: Node, b: Node) -> Node | None:
 def _div(graph: Graph, a: Node, b: Node) -> Node | None:
     if a.dtype.kind != "f":
         return a if b.number == 1 else None
-    if a.number == 0:
+    if a.number == 0 and graph.is_real:
         return a
     if a.op == "neg":
         return -(a.args[0] / b)

@@ -36,6 +36,7 @@ class Equation(NamedTuple):
     outputs: list[int]
     types: list[Type]  # of the outputs
     params: dict[str, Any]
+    is_real: bool  # whether it was traced within `real_numbers`
 
 
 class Program(NamedTuple):
@@ -50,6 +51,7 @@ class Program(NamedTuple):
         return self.digest
 
 
+_REAL = "jars_real_numbers"
 # Primitives that only run a jaxpr, and the parameter that holds it.
 CALLS = {
     "jit": "jaxpr",
@@ -65,6 +67,15 @@ CALLS = {
 _IGNORED = frozenset(
     {"sharding", "out_sharding", "dst_sharding", "devices", "srcs", "copy_semantics", "impl"}
 )
+
+
+def real_numbers() -> Any:
+    """A context or a decorator, within which a kernel may treat floats as real numbers.
+
+    There `x * 0`, `0 / x` and `x - x` are 0 even for an infinite or NaN x, and a zero may lose its sign. So
+    a constant zero removes all the work that it multiplies. Outside a kernel it changes nothing.
+    """
+    return jax.named_scope(_REAL)
 
 
 def read(jaxpr: Any) -> Program:
@@ -100,7 +111,8 @@ class _Reader:
             outputs = list(range(count, count := count + len(eqn.outvars)))
             name, params = self._operation(eqn)
             types = [_type(var.aval) for var in eqn.outvars]
-            equations.append(Equation(name, [atom(var) for var in eqn.invars], outputs, types, params))
+            is_real = any(scope.name == _REAL for scope in eqn.source_info.name_stack.stack)
+            equations.append(Equation(name, list(map(atom, eqn.invars)), outputs, types, params, is_real))
             atoms.update(zip(eqn.outvars, outputs, strict=True))
         types, results = [_type(var.aval) for var in jaxpr.invars], [atom(var) for var in jaxpr.outvars]
         digest = hashlib.sha256(_spell((types, equations, results)).encode()).hexdigest()

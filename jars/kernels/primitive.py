@@ -35,7 +35,7 @@ def lanes(
 
     Each SIMD lane of a CPU, or each thread of a GPU, runs one call of `f`. A `while_loop` runs until no
     lane needs it, and a `cond` is skipped when no lane takes it. Concrete arrays that `f` captures are
-    folded into the code, where `x * 0` and `x - x` are 0 even for an infinite or NaN x.
+    folded into the code.
 
     Args:
         f: a function of small arrays.

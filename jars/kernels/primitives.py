@@ -28,6 +28,18 @@ def _op(name: str, on_bools: str = "") -> Callable[..., Node]:
     return apply
 
 
+def _extreme(name: str, on_bools: str, a: Node, b: Node) -> Node:
+    """`max` or `min`. To XLA -0 is less than 0, and to an x86 processor it is not."""
+    result = _op(name, on_bools)(a, b)
+    if not a.scope.graph.is_strict(a) or a.number or b.number:
+        return result
+    x, y = (node.view(np.dtype(f"u{a.dtype.itemsize}")) for node in (a, b))
+    return a.equals(b).choose((x & y if name == "max" else x | y).view(a.dtype), result)
+
+
+_max, _min = functools.partial(_extreme, "max", "or"), functools.partial(_extreme, "min", "and")
+
+
 def _integer_division(op: str, a: Node, b: Node) -> Node:
     """XLA defines the cases on which a processor would trap."""
     if a.dtype.kind == "f":
@@ -83,8 +95,8 @@ _ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "add": _op("add", "or"),
     "add_any": _op("add", "or"),
     "mul": _op("mul", "and"),
-    "max": _op("max", "or"),
-    "min": _op("min", "and"),
+    "max": _max,
+    "min": _min,
     "div": functools.partial(_integer_division, "div"),
     "rem": functools.partial(_integer_division, "rem"),
     "abs": lambda x: abs(x) if x.dtype.kind in "if" else x,
@@ -106,7 +118,7 @@ _ELEMENTWISE: dict[str, Callable[..., Node]] = {
     "lt_to": lambda a, b: _rank(a) < _rank(b),
     "le_to": lambda a, b: _rank(a) <= _rank(b),
     "select_n": _select,
-    "clamp": lambda low, x, high: elementary.clamp(x, low, high),
+    "clamp": lambda low, x, high: _min(_max(x, low), high),
     "population_count": _op("popcount"),
     "shift_left": functools.partial(_shift, "shl", "u"),
     "shift_right_logical": functools.partial(_shift, "shr", "u"),
@@ -193,8 +205,10 @@ def _identity(name: str, dtype: np.dtype) -> Any:
 
 def _reduce(name: str) -> Rule:
     def rule(graph: Graph, x: Array, *, out: Type, axes: Any, **_: Any) -> Array:
-        first = [] if x.size else [graph.const(_identity(name, out.dtype), out.dtype)]
         rows = _rows(x, axes).tolist()
+        # XLA starts a sum from 0, so that of negative zeros is positive.
+        starts = not x.size or (name == "add" and x.size > len(rows))
+        first = [graph.const(_identity(name, out.dtype), out.dtype)] * starts
         return arrays.build((functools.reduce(_ELEMENTWISE[name], first + row) for row in rows), out.shape)
 
     return rule
@@ -241,11 +255,12 @@ def _dot(graph: Graph, a: Array, b: Array, *, out: Type, dimension_numbers: Any,
     if math.prod(out.shape) * math.prod(a.shape[axis] for axis in contracted[0]) > 20 * MAX_OPERATIONS:
         raise UnsupportedError(f"it multiplies arrays of shapes {a.shape} and {b.shape}, too large to unroll")
     add, mul, zero = _ELEMENTWISE["add"], _ELEMENTWISE["mul"], graph.const(0, out.dtype)
+    keeps_zeros = graph.is_strict(zero)
 
     def inner(row: list[Node], column: list[Node]) -> Node:
         total = zero
         for x, y in zip(row, column, strict=True):
-            if x is not zero and y is not zero:
+            if keeps_zeros or (x is not zero and y is not zero):
                 total = add(total, mul(x, y))
         return total
 

@@ -56,7 +56,7 @@ def _scalarize(program: Program, graph: Graph, matrices: set[int]) -> Function:
 class _Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._constants: dict[int, Any] = {}
+        self._constants: dict[tuple[int, bool], Any] = {}
         # The equations being run, outermost first; and for each loop, the carries known to change.
         self._path: tuple[int, ...] = ()
         self._changing: dict[tuple[int, ...], set[int]] = {}
@@ -70,17 +70,20 @@ class _Interpreter:
         }
 
     def run(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
-        values, path = dict(enumerate(inputs)), self._path
+        values, path, was_real = dict(enumerate(inputs)), self._path, self.graph.is_real
 
         def value(atom: Atom) -> Array:
             if isinstance(atom, int):
                 return values[atom]
-            if id(atom) not in self._constants:
-                self._constants[id(atom)] = self._constant(atom)
-            return self._constants[id(atom)]
+            if (key := (id(atom), self.graph.is_real)) not in self._constants:
+                self._constants[key] = self._constant(atom)
+            return self._constants[key]
 
         for equation in program.equations:
+            self.graph.is_real = was_real or equation.is_real
             operands = list(map(value, equation.inputs))
+            if equation.is_real and not was_real:
+                operands = [arrays.each(_unsigned, x) if isinstance(x, np.ndarray) else x for x in operands]
             if (results := self._in_memory(equation, operands)) is not None:
                 pass
             elif equation.name in RULES:
@@ -99,7 +102,7 @@ class _Interpreter:
             results = results if isinstance(results, list) else [results]
             results = [arrays.wrap(x) if isinstance(x, Node) else x for x in results]
             values.update(zip(equation.outputs, results, strict=True))
-        self._path = path
+        self._path, self.graph.is_real = path, was_real
         return [value(atom) for atom in program.outputs]
 
     def _constant(self, values: np.ndarray) -> Any:
@@ -359,6 +362,11 @@ def _will_change(carry: Array) -> list[bool]:
     """A guess that saves attempts: counters, flags and arrays of zeros are there to change."""
     all_zero = all(node.number == 0 for node in carry.flat)
     return [all_zero or node.number is None or node.dtype.kind != "f" for node in carry.flat]
+
+
+def _unsigned(node: Node) -> Node:
+    """Among real numbers there is one zero."""
+    return node.like(0) if node.number == 0 else node
 
 
 def _given(predicate: Node, node: Node) -> Node:

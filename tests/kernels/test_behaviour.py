@@ -15,7 +15,7 @@ from jax import lax
 from programs import chaotic, uses_kernel
 
 import jars
-from jars.kernels import UnsupportedError, cache, graph, jaxprs, lanes, llvm, one_lane, show
+from jars.kernels import UnsupportedError, cache, graph, jaxprs, lanes, llvm, one_lane, real_numbers, show
 from jars.kernels.cpu import backend, target
 
 X = np.linspace(-2, 2, 40, dtype=np.float32).reshape(10, 4)
@@ -77,9 +77,10 @@ def test_denormals_flush_as_in_xla(either_back_end):
     assert not np.any(lanes(lambda a, b: a * b, strict=True)(tiny, tiny * 1e20))
 
 
-def test_captured_constants_fold_even_through_loops():
+def test_among_real_numbers_captured_zeros_fold_even_through_loops():
     turn = np.float32([[0, -1, 0], [1, 0, 0], [0, 0, 2]])
 
+    @real_numbers()
     def spin(x):
         return lax.fori_loop(0, 9, lambda _, point: turn @ point, jnp.append(x, 0.0))
 
