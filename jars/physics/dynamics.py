@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import mujoco
 
 from jars import precision, varying
+from jars.kernels import real_numbers
 from jars.physics import (
     actuators,
     capped,
@@ -45,6 +46,7 @@ def forward(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
     return _precisely(model, lambda *state: Simulator(model).forward(*state))(qpos, qvel)
 
 
+@real_numbers()
 @jax.default_matmul_precision("highest")
 def placed(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
     """`forward` with only the state and the bodies' poses and velocities. It compiles far sooner."""
@@ -63,6 +65,7 @@ def placed(model: Model, qpos: jax.Array, qvel: jax.Array) -> Data:
     return Data(**dict.fromkeys(Data._fields) | fields)  # type: ignore[arg-type]
 
 
+@real_numbers()
 def advance(model: Model, data: Data, ctrl: jax.Array, steps: int) -> Data:
     """`Simulator.step` in the precision that the model needs, with mocap bodies where `data` says."""
 
@@ -101,6 +104,7 @@ class Simulator:
         self.problem = jax.jit(functools.partial(assemble, model))
         self.accelerate = jax.jit(self._accelerate)
 
+    @real_numbers()
     @jax.default_matmul_precision("highest")
     def forward(self, qpos: jax.Array, qvel: jax.Array) -> Data:
         """The state as it is after a reset: no control, and no contact forces yet."""
@@ -114,6 +118,7 @@ class Simulator:
         counts = {"unsolved": zero, "overflowed": zero}
         return data._replace(qacc_warmstart=rest, cfrc_ext=jnp.zeros_like(data.cfrc_ext), **counts)
 
+    @real_numbers()
     @jax.default_matmul_precision("highest")
     def step(self, data: Data, ctrl: jax.Array, steps: int = 1) -> Data:
         """Holds `ctrl` for `steps` physics steps. With none, it is `mj_forward`."""

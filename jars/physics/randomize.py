@@ -10,6 +10,7 @@ import mujoco
 import numpy as np
 
 from jars.errors import JarsError, unknown
+from jars.kernels import real_numbers
 from jars.physics import inertia, kinematics, spatial, stance, tendons
 from jars.physics.model import Model
 
@@ -68,6 +69,7 @@ def at_its_stiffest(model: Model, ranges: Ranges) -> Model:
     )
 
 
+@real_numbers()
 def draw(model: mujoco.MjModel, ranges: Ranges, key: jax.Array) -> Variation:
     """Uniform numbers: one for all friction, and else one for each body, actuator or degree of freedom."""
     shapes = _shapes(model)
@@ -103,6 +105,7 @@ def chosen(model: mujoco.MjModel, ranges: Ranges, values: Mapping[str, jax.Array
     return found
 
 
+@real_numbers()
 def with_weights(model: Model, variation: Variation) -> Variation:
     """A drawn variation, with what follows from it for the native physics."""
     if variation.mass is variation.armature is variation.centre_of_mass is None:
@@ -148,6 +151,7 @@ def _shiftable(model: mujoco.MjModel) -> np.ndarray:
     return (model.body_mass > 0) & (model.body_simple == 0) & stance.moves(model)
 
 
+@real_numbers()
 def apply(model: Model, variation: Variation) -> Model:
     """The model with one episode's variation in it."""
     mass, friction, gear, damping, armature, dry, gain, _, *weights = (
