@@ -18,9 +18,12 @@ NAME = "jars_buffer"
 
 def blank(capacity: int, row: PyTree) -> PyTree:
     """A buffer for each leaf of `row`, which gives only shapes and types."""
-    return jax.tree.map(
-        lambda x: jax.ad_checkpoint.checkpoint_name(jnp.zeros((capacity, *x.shape), x.dtype), NAME), row
-    )
+
+    def zeros(leaf: jax.Array) -> jax.Array:
+        zero = jax.ad_checkpoint.checkpoint_name(jnp.zeros((), leaf.dtype), NAME)
+        return jax.lax.broadcast(zero, (capacity, *leaf.shape))
+
+    return jax.tree.map(zeros, row)
 
 
 def write(buffers: PyTree, index: jax.Array, row: PyTree) -> PyTree:

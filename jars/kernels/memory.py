@@ -38,13 +38,18 @@ class _Storage:
 
     def __init__(self, graph: Graph, shape: tuple[int, ...], dtype: np.dtype) -> None:
         self.graph, self.home, self.shape, self.dtype = graph, graph.scope, shape, dtype
-        # The extra row takes the writes of worlds that sit a region out.
+        # The extra row takes the writes of worlds that sit a region out. With an odd number of rows, the
+        # heads of the columns fall in different sets of a processor's cache.
         self.columns = [
-            Node("space", I32 if dtype == BOOL else dtype, (), graph.scope, shape[0] + 1)
+            Node("space", I32 if dtype == BOOL else dtype, (), graph.scope, (shape[0] + 1) | 1)
             for _ in range(math.prod(shape[1:]))
         ]
         self.written: list[set[Node]] = [set() for _ in self.columns]
         self.was_read = False
+
+
+class Blank:
+    """The number from which `jars.buffers` broadcasts a new buffer, whose zeros are thus never unrolled."""
 
 
 class Buffer:

@@ -1,7 +1,8 @@
 """Drops the work that no result needs, through calls, branches and loops, before it is unrolled.
 
-Signatures stay as they are: a dead value becomes zeros. The scheduler would drop the same work, but only
-after it had been built and had counted towards a kernel's limit.
+Signatures stay as they are: a dead value becomes zeros, or an empty array where a loop or a branch would pass
+it on. The scheduler would drop the same work, but only after it had been built and had counted towards a
+kernel's limit.
 """
 
 from collections.abc import Iterable
@@ -11,6 +12,7 @@ import numpy as np
 from jars.kernels.jaxprs import Atom, Equation, Program, Type
 
 _Used = tuple[bool, ...]
+_NOTHING = np.zeros(0, np.float32)
 
 
 def prune(program: Program) -> Program:
@@ -48,9 +50,8 @@ class _Pruner:
         for equation in reversed(program.equations):
             if any(wanted := tuple(output in needed for output in equation.outputs)):
                 params, reads = self._equation(equation, wanted)
-                equations.append(
-                    equation._replace(inputs=kept(equation.inputs, reads), params=equation.params | params)
-                )
+                inputs = _emptied(kept(equation.inputs, reads), reads, _carries(equation))
+                equations.append(equation._replace(inputs=inputs, params=equation.params | params))
         reads = tuple(number in needed for number in range(len(program.types)))
         return program._replace(equations=equations[::-1], outputs=outputs), reads
 
@@ -62,6 +63,9 @@ class _Pruner:
             return {name: body}, reads
         if equation.name == "cond":
             branches, each = zip(*(self.program(x, used) for x in params["branches"]), strict=True)
+            branches = tuple(
+                x._replace(outputs=_emptied(x.outputs, used, range(len(used)))) for x in branches
+            )
             return {"branches": branches}, (True, *map(any, zip(*each, strict=True)))
         if equation.name == "scan":
             body, reads = self._loop(params["body"], params["consts"], params["carries"], used)
@@ -80,5 +84,20 @@ class _Pruner:
             pruned, reads = self.program(body, used)
             carried = tuple(map(any, zip(used[:carries], reads[consts : consts + carries], strict=True)))
             if carried == used[:carries]:
+                pruned = pruned._replace(outputs=_emptied(pruned.outputs, used, range(carries)))
                 return pruned, reads[:consts] + carried + reads[consts + carries :]
             used = carried + used[carries:]
+
+
+def _carries(equation: Equation) -> range:
+    """Which inputs of an equation a loop carries."""
+    params = equation.params
+    if equation.name == "while":
+        return range(params["cond_nconsts"] + params["body_nconsts"], len(equation.inputs))
+    return (
+        range(params["consts"], params["consts"] + params["carries"]) if equation.name == "scan" else range(0)
+    )
+
+
+def _emptied(atoms: list[Atom], used: _Used, among: range) -> list[Atom]:
+    return [_NOTHING if i in among and not used[i] else atom for i, atom in enumerate(atoms)]

@@ -93,7 +93,9 @@ class _Interpreter:
                     self.graph, *map(memory.unrolled, operands), out=equation.types[0], **equation.params
                 )
             elif equation.name in self._control:
-                for out in equation.types * (equation.name != "call"):
+                # Only these make new arrays. The others pass some on, which may be buffers of any length.
+                made = {"scan": equation.params.get("carries"), "lanes": 0}.get(equation.name)
+                for out in equation.types[made:] if made is not None else ():
                     arrays.check_size(out.shape)
                 self._path = (*path, id(equation))
                 results = self._control[equation.name](equation, *operands, **equation.params)
@@ -110,8 +112,11 @@ class _Interpreter:
 
     def _in_memory(self, equation: Equation, operands: list[Any]) -> Any:
         """The result of an equation that leaves its array in memory. None for any other."""
-        if equation.name == "name" and equation.params["name"] == buffers.NAME and 0 not in operands[0].shape:
-            return memory.Buffer.blank(self.graph, *equation.types[0])
+        if equation.name == "name" and equation.params["name"] == buffers.NAME:
+            return memory.Blank()
+        if operands and isinstance(operands[0], memory.Blank):
+            shape, dtype = equation.types[0]
+            return np.empty(shape, object) if 0 in shape else memory.Buffer.blank(self.graph, shape, dtype)
         if matrices := [x for x in operands if isinstance(x, products.Matrix)]:
             if equation.name == "transpose":
                 return matrices[0].transposed(equation.params["permutation"])
@@ -234,7 +239,7 @@ class _Interpreter:
             # A `vmap` inside the function leaves a test for each row, and rows that fail it stand still.
             if (rows := wanted(before)).ndim:
                 after = [
-                    arrays.each(Node.choose, rows.T, memory.unrolled(x).T, old.T).T
+                    arrays.each(Node.choose, rows.T, memory.unrolled(x).T, old.T).T if old.size else old
                     for x, old in zip(after, before, strict=True)
                 ]
             moved = [(counter, after[i].item()) for i, counter in shared.items()]

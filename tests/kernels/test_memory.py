@@ -63,7 +63,27 @@ def test_a_buffer_within_an_episode_whose_lanes_are_refilled(either_back_end):
 
 
 def test_the_code_does_not_grow_with_a_buffer():
-    assert len({len(show(lambda x, n=n: positives(x, n), VALUES[0]).splitlines()) for n in (5, 500)}) == 1
+    assert (
+        len({len(show(lambda x, n=n: positives(x, n), VALUES[0]).splitlines()) for n in (5, 5_000_000)}) == 1
+    )
+
+
+def test_a_long_buffer_of_two_words_a_number_beside_one_that_nothing_reads(either_back_end):
+    def total(values, count):
+        def fill(index, rows):
+            return buffers.write(rows, index, (values[:2] / (1 + index), index % 3, values))
+
+        row = values[:2], jnp.int32(0), values
+        wide, narrow, _ = jax.lax.fori_loop(jnp.int32(0), count, fill, buffers.blank(40_000, row))
+        return jax.lax.fori_loop(
+            jnp.int32(0), count, lambda i, x: x + buffers.read(wide, i) * buffers.read(narrow, i), values[:2]
+        )
+
+    values, counts = np.float64(VALUES), np.arange(len(VALUES), dtype=np.int32) * 1000
+    weights = [1 + np.sum(np.arange(n) % 3 / (1 + np.arange(n))) for n in counts]
+    with jax.enable_x64():
+        found = lanes(total, strict=True)(values, counts)
+    np.testing.assert_allclose(found, values[:, :2] * np.array(weights)[:, None], rtol=1e-12)
 
 
 def test_a_write_after_a_read_is_refused():

@@ -70,7 +70,10 @@ class _Allocator:
         self.fixed = set(offsets)
 
         blocks = self._walk(program.steps)
-        size = assign_offsets(self.slots.values(), size, _CACHE_LINE)
+        # Buffers go last. They may be long and nearly empty, and would spread out all that is in use.
+        spaces = dict.fromkeys(slot for node, slot in self.slots.items() if node.op == "space")
+        size = assign_offsets((slot for slot in self.slots.values() if slot not in spaces), size, _CACHE_LINE)
+        size = assign_offsets(spaces, size, _CACHE_LINE)
         offsets |= {node: slot.offset for node, slot in self.slots.items()}
         self.layout = Layout(blocks, offsets, size, pointed)
 

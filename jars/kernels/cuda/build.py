@@ -1,5 +1,7 @@
 """The stages from a program to its PTX: schedule, frame, LLVM text, and LLVM's back end for NVIDIA."""
 
+import marshal
+
 from jars.kernels import compiler
 from jars.kernels.cuda import ptx
 from jars.kernels.cuda.emit import emit
@@ -15,7 +17,8 @@ def kernel_for(program: Program, architecture: str) -> Kernel:
     def build() -> bytes:
         steps = compiler.scheduled(program, "cuda")
         layout = lay_out(steps)
-        return ptx.translate(emit(steps, layout) + ptx.entry(name, layout.size), architecture).encode()
+        text = ptx.translate(emit(steps, layout) + ptx.entry(name, layout.size), architecture)
+        return marshal.dumps((text, layout.scratch_rows))
 
     with compiler.lock, compiler.failing_to("compile"):
-        return Kernel(name, compiler.cached(name, build).decode())
+        return Kernel(name, *marshal.loads(compiler.cached(name, build)))

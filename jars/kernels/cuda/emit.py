@@ -46,13 +46,14 @@ class _ScalarWriter(llvm.Writer):
         for variable in (variable for variables in program.results for variable in variables):
             self._result_rows[variable] = rows
             rows += tiles.words_of(variable.dtype)
+        self._scratch_rows = {space: rows + row for space, row in layout.scratch.items()}
 
         wanted = self.assign(f"icmp ult i32 %index, {self._header(0)}")
         self.lines += [f"br i1 {wanted}, label %start, label %end", "start:"]
         index = self.assign("zext i32 %index to i64")
         self._tile, self._lane = (self.assign(f"{op} i64 {index}, {TILE}") for op in ("udiv", "urem"))
         self._operands = [self._operand(number) for number in range(len(program.operands))]
-        self._results = self._first_word("%results", "0", str(rows))
+        self._results = self._first_word("%results", "0", str(rows + layout.scratch_rows))
         self._write(program.steps)
         parameters = f"{GLOBAL} %operands, {GLOBAL} %results, {LOCAL} %frame, i32 %index"
         self.source = "\n".join(
@@ -144,9 +145,18 @@ class _ScalarWriter(llvm.Writer):
         return self._values[node]
 
     def _entry(self, table: Node, index: str) -> str:
+        if table in self._scratch_rows:
+            return self._in_scratch(table, index)
         start = self._address(table.args[0] if table.op == "final" else table)
         address = self.assign(f"getelementptr {scalar_type(table.dtype)}, {start}, i32 {index}")
         return f"{GLOBAL if is_constant_table(table) else LOCAL} {address}"
+
+    def _in_scratch(self, space: Node, index: str) -> str:
+        """A number of two words lies whole, so that the numbers of a tile fill two rows."""
+        count = tiles.words_of(space.dtype)
+        word = self.assign(f"mul i64 {self.assign(f'zext i32 {index} to i64')}, {count * TILE}")
+        word = self.assign(f"add i64 {word}, {TILE * self._scratch_rows[space]}")
+        return self._word(self._results, self.assign(f"add i64 {word}, {self._lane}") if count > 1 else word)
 
     def _table(self, node: Node) -> str:
         if is_constant_table(node):

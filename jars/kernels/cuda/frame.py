@@ -4,6 +4,9 @@ A robot holds thousands of values at once, and a thread has 255 registers. NVIDI
 itself, but it takes many minutes over a humanoid, and it keeps a value that only a branch sets, such as a
 contact's Jacobian, alive around every enclosing loop. So the values that are used least for the time that
 they live get a place in the frame, and the assembler is left with a program that fits.
+
+A stack is reserved for every thread that a GPU could hold, and a buffer may be long. So buffers lie in a
+scratch area of the main memory, which is only as large as the batch needs.
 """
 
 from collections import defaultdict
@@ -29,6 +32,8 @@ class Layout(NamedTuple):
 
     offsets: dict[Node, int]  # in bytes, for the nodes and variables that live in the frame
     size: int
+    scratch: dict[Node, int]  # the first row of each column of a buffer; see `tiles`
+    scratch_rows: int
 
 
 def lay_out(program: Schedule) -> Layout:
@@ -45,8 +50,12 @@ def lay_out(program: Schedule) -> Layout:
             during += registers
         else:
             spilled[slot] = None
-    size = assign_offsets(spilled, 0, 2 * _WORD)
-    return Layout({node: slot.offset for node, slot in usage.slots.items() if slot in spilled}, size)
+    spaces = {node: slot for node, slot in usage.slots.items() if node.op == "space"}
+    for slot in spaces.values():
+        del spilled[slot]
+    size, rows = assign_offsets(spilled, 0, 2 * _WORD), assign_offsets(spaces.values(), 0, _WORD) // _WORD
+    offsets = {node: slot.offset for node, slot in usage.slots.items() if slot in spilled}
+    return Layout(offsets, size, {node: slot.offset // _WORD for node, slot in spaces.items()}, rows)
 
 
 class _Usage:

@@ -17,13 +17,14 @@ class Kernel(NamedTuple):
 
     name: str  # of its entry in the PTX
     ptx: str
+    scratch_rows: int
 
 
 def run(
     kernel: Kernel, operands: Sequence[jax.Array], batched: Sequence[bool], results: Sequence[Any], size: int
 ) -> list[jax.Array]:
     """Runs `size` worlds. `results` are the shapes and types of one world's."""
-    rows = sum(map(tiles.row_count, results))
+    rows = sum(map(tiles.row_count, results)) + kernel.scratch_rows
     buffer = launch(kernel, tiles.pack(operands, batched, size), tiles.tile_count(size), rows)
     return tiles.unpack(buffer, results, size)
 

@@ -2,7 +2,7 @@
 
 A buffer is a list of rows. A row holds the same word of 32 neighbouring worlds, a tile, which is what the
 32 threads of a warp read together in one access. The rows of a tile follow each other, so a thread finds
-all of an operand at constant distances from one address.
+all of an operand at constant distances from one address. After a tile's results come its rows of scratch.
 
 The operands' buffer opens with a header: the number of worlds, and for each operand its first row and the
 rows from one tile to the next. An operand that all worlds share is one tile, with a step of 0. So neither
@@ -69,8 +69,8 @@ def pack(operands: Sequence[jax.Array], batched: Sequence[bool], size: int) -> j
 
 def unpack(buffer: jax.Array, results: Sequence[Any], size: int) -> list[jax.Array]:
     """Arrays [size, ...] from the results' buffer [tiles, rows, TILE]. `results` are one world's types."""
-    words = buffer.mT.reshape(len(buffer) * TILE, buffer.shape[1])[:size]
     ends = np.cumsum([row_count(result) for result in results])
+    words = buffer[:, : ends[-1]].mT.reshape(len(buffer) * TILE, ends[-1])[:size]
     return [
         _from_words(words[:, end - row_count(result) : end], (size, *result.shape), result.dtype)
         for result, end in zip(results, ends, strict=True)
