@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jars.physics.shapes.base import Solid, Touches
 from jars.physics.shapes.boxes import nearest_to_box
@@ -25,7 +26,11 @@ from jars.physics.shapes.closed_form import (
     rounding,
     sign,
 )
-from jars.physics.spatial import dot
+from jars.physics.spatial import TINY, dot
+
+# The faces of a box, and its edges: two along each axis, at opposite corners across it.
+_SLABS, _EDGE_AXES = np.vstack([AXES, -AXES]), AXES.repeat(2, 0)
+_EDGE_STARTS = np.where(_EDGE_AXES, -1, np.tile([[1], [-1]], (3, 1))).astype(np.float32)
 
 
 class Prism(NamedTuple):
@@ -161,13 +166,50 @@ def box(prism: Prism, solid: Solid, reach: jax.Array, *, has_margin: bool) -> To
     fixed = jnp.abs(best.normal) > jnp.where((best.step == 0).all(), 20, 1) * rounding(size)
     corner, step = -sign(best.normal) * size, jnp.where(fixed, best.step, 0)
     facing = best.start + best.step * jnp.clip(divide(dot(corner - best.start, step), dot(step, step)), 0, 1)
-    found = best.gap, best.normal, jnp.where(fixed, corner, jnp.clip(facing, -size, size))
+    point = jnp.where(fixed, corner, jnp.clip(facing, -size, size))
+    found = best.gap, best.normal, _flush(point, caps[0], prism.walls @ turn, best.normal, fixed, size)
     if has_margin:
         found = jax.lax.cond(
             (best.gap > 0) & (best.gap <= reach), _rounded, lambda *given: given[0], found, prism, solid
         )
     gap, normal, surface = found
     return _contact(gap, turn @ normal, turn @ surface)
+
+
+def _flush(
+    point: jax.Array, top: jax.Array, walls: jax.Array, normal: jax.Array, fixed: jax.Array, size: jax.Array
+) -> jax.Array:
+    """The middle of what the two share where a face lies flat on a face or an edge, and otherwise `point`.
+
+    All of that patch is equally deep, and MuJoCo takes some point of it by rounding. The middle is that of
+    its outline: the prism's edges within the box, and the box's edges within the prism.
+    """
+    steps, heights = _next(top) - top, top @ normal
+    is_level = jnp.abs(steps @ normal) <= rounding(size) * jnp.abs(top).max()
+    on_face, free = is_level.all(), 3 - fixed.sum()
+    touches = on_face | (is_level & (heights > jnp.roll(heights, 1)))
+
+    def middle() -> jax.Array:
+        own = _stretches(jnp.where(fixed, point, top), steps * ~fixed, _SLABS, jnp.tile(size, 2))
+        # Along each free axis, the edges on either side. For an edge of the box, both are that edge.
+        starts = jnp.where(fixed, point, _EDGE_STARTS * size)
+        others = _stretches(starts, 2 * size * _EDGE_AXES, walls, dot(walls, top))
+        middles, lengths = (jnp.concatenate(x) for x in zip(own, others, strict=True))
+        lengths *= jnp.append(touches & (free > 1), on_face & ~(fixed & (_EDGE_AXES > 0)).any(1))
+        return jnp.where(lengths.sum() > TINY, divide(lengths @ middles, lengths.sum()), point)
+
+    return jax.lax.cond((on_face & (free > 0)) | (touches.any() & (free > 1)), middle, lambda: point)
+
+
+def _stretches(
+    starts: jax.Array, steps: jax.Array, normals: jax.Array | np.ndarray, limits: jax.Array
+) -> tuple[jax.Array, jax.Array]:
+    """The middle and the length of the part of each segment in which `normals @ x <= limits`."""
+    rates, room = steps @ normals.T, limits - starts @ normals.T
+    crossings, is_along = divide(room, rates), jnp.abs(rates) < TINY
+    first = jnp.where(~is_along & (rates < 0), crossings, 0).max(1).clip(0, 1)
+    last = jnp.where(is_along, room >= 0, jnp.where(rates > 0, crossings, 1)).min(1).clip(first, 1)
+    return starts + steps * (first + last)[:, None] / 2, direction(steps)[1] * (last - first)
 
 
 def _wider(first: _Parting, second: _Parting, by: jax.Array | float = 0) -> _Parting:

@@ -7,6 +7,7 @@ import pytest
 import shape_pairs as pairs
 from shape_pairs import solid, turned
 
+from jars import physics
 from jars.kernels import lanes
 from jars.physics.shapes import terrain
 
@@ -127,6 +128,55 @@ def test_a_box_on_level_ground_touches_as_deep_as_in_mujoco_and_under_its_sole()
         np.testing.assert_allclose(upright[:, 3], -0.0005, atol=1e-7)
         assert (np.abs(upright[:, 1:3] - box.centre[:2]) < box.size[:2] + 1e-6).all()
         assert np.ptp(upright[:, 1]) > box.size[0]
+
+
+@pytest.mark.parametrize("roll", [0, 0.6], ids=["on a face", "on an edge"])
+def test_a_flush_contact_lies_on_both_the_box_and_its_own_prism(roll):
+    model, rows, _ = level("box")
+    rng, size, cell = np.random.default_rng(0), np.array(SIZES["box"]), np.array([1 / 13, 0.1])
+    turns = [turned([0, 0, yaw]) @ turned([roll, 0, 0]) for yaw in rng.uniform(0, 7, 30)]
+    cases = [placed("box", [*rng.uniform(-0.2, 0.2, 2), abs(x[2]) @ size - 1e-4], x, 0.0) for x in turns]
+    for found, (_, box, _) in zip(
+        np.asarray(jax.jit(lanes(rows))(*pairs.stacked(cases))), cases, strict=True
+    ):
+        (parts,) = np.nonzero(np.isfinite(found[:, 0]) & (found[:, 6] > 0.999999))
+        points, extent = found[parts, 1:4], np.abs(box.rotation[:2]) @ size
+        assert len(parts) > 1 and (np.abs((points - box.centre) @ box.rotation) < size + 1e-6).all()
+        # MuJoCo counts the cells under the bounding box row by row, and in each the upper left triangle first.
+        first, last = ((box.centre[:2] + [0.5, 0.4] + side * extent) // cell for side in (-1, 1))
+        row, column = np.divmod(parts // 2, last[0] - first[0] + 1)
+        x, y = ((points[:, :2] + [0.5, 0.4]) / cell - first - np.stack([column, row], 1)).T
+        assert np.min([x, y, 1 - x, 1 - y, np.where(parts % 2, x - y, y - x)]) > -1e-4
+
+
+def test_a_box_flat_on_steps_is_nearer_to_mujoco_than_that_is_to_itself():
+    """MuJoCo takes each point of a flat patch by rounding, so its answers from one state are a cloud."""
+    model = mujoco.MjModel.from_xml_string("""
+        <mujoco><asset><hfield name="steps" nrow="17" ncol="17" size="1 1 .2 .1"/></asset><worldbody>
+          <geom type="hfield" hfield="steps"/><body><freejoint/><geom type="box" size=".1 .06 .03"/></body>
+        </worldbody></mujoco>""")
+    model.hfield_data = np.tile(np.arange(17) // 4 / 4, 17)
+    data, rng, ours = mujoco.MjData(model), np.random.default_rng(0), physics.put_model(model)
+    # The tread runs from x = -0.5, and the box hangs over its edge.
+    starts = np.float32(
+        [
+            [rng.uniform(-0.48, -0.44), rng.uniform(-0.5, 0.5), 0.0795, np.cos(half), 0, 0, np.sin(half)]
+            for half in rng.uniform(0, 3, 32) * (np.arange(32) % 2)
+        ]
+    )
+
+    def accelerate(qpos):
+        data.qpos = qpos + 1e-12 * rng.normal(size=7)
+        mujoco.mj_forward(model, data)
+        return data.qacc.copy()
+
+    found = jax.vmap(lambda qpos: physics.forward(ours, physics.make_data(ours).replace(qpos=qpos)).qacc)(
+        starts
+    )
+    clouds = np.array([[accelerate(qpos) for _ in range(40)] for qpos in starts])
+    middles = np.median(clouds, 1)
+    spread = np.linalg.norm(clouds - middles[:, None], axis=2).mean(1)
+    assert np.mean(np.linalg.norm(found - middles, axis=1) / spread) < 1
 
 
 @pytest.mark.slow
