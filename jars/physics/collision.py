@@ -14,6 +14,8 @@ from jars.physics.contacts import Contacts
 from jars.physics.kinematics import Pose
 from jars.physics.model import Model
 from jars.physics.pairs import Pairs
+from jars.physics.shapes import rounds
+from jars.physics.shapes.closed_form import choose, nearest_places
 from jars.physics.shapes.floors import EDGED, ROUNDING
 
 
@@ -56,14 +58,12 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
         distance = spatial.dot(centre - first.centre, normal) - second.radius
         touching = distance < pairs.margin
     else:
-        start, centre = _closest_points(pairs.shapes, first, second)
+        start, centre, counts, touching = _closest_points(pairs, first, second)
         normal, length = spatial.unit(centre - start)
         # Where the axes cross, the line between the closest points is only rounding.
         across, _ = spatial.unit(jnp.cross(first.axis, second.axis))
         normal = jnp.where(length[:, None] < ROUNDING, across, normal)
-        distance, reach = length - (first.radius + second.radius), first.radius + second.radius + pairs.margin
-        # By squares, so that only a pair that touches needs the root.
-        touching = spatial.dot(centre - start, centre - start) < reach**2
+        distance = length - (first.radius + second.radius)
 
     point = centre - normal * (second.radius + distance / 2)[:, None]
     frame = normal[:, None]
@@ -81,15 +81,29 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     )
 
 
-def _closest_points(shapes: tuple[str, ...], first: _Shape, second: _Shape) -> tuple[jax.Array, jax.Array]:
-    if shapes[1] == "sphere":
-        return first.centre, second.centre
-    offset = second.centre - first.centre
-    along_second = spatial.dot(offset, second.axis)
-    if shapes[0] == "sphere":
-        return first.centre, second.at(second.nearest(-along_second))
-    # The closest points of two lines, then each clamped to its segment in turn.
-    along_first, cosine = spatial.dot(offset, first.axis), spatial.dot(first.axis, second.axis)
-    s = first.nearest((along_first - cosine * along_second) / jnp.maximum(1 - cosine**2, 1e-12))
-    t = second.nearest(cosine * s - along_second)
-    return first.at(first.nearest(along_first + cosine * t)), second.at(t)
+def _closest_points(pairs: Pairs, first: _Shape, second: _Shape) -> tuple[Any, ...]:
+    """A point on the axis of each, whether that entry counts, and whether it also touches."""
+    offset, reach = second.centre - first.centre, first.radius + second.radius + pairs.margin
+
+    def touches(start: jax.Array, end: jax.Array) -> jax.Array:
+        # By squares, so that only a pair that touches needs the root.
+        return spatial.dot(end - start, end - start) < reach**2
+
+    if pairs.shapes[0] == "sphere":
+        is_ball = pairs.shapes[1] == "sphere"
+        end = second.centre if is_ball else second.at(second.nearest(-spatial.dot(offset, second.axis)))
+        return first.centre, end, True, touches(first.centre, end)
+
+    def judged(s: jax.Array, t: jax.Array, counts: Any) -> tuple[jax.Array, ...]:
+        return s, t, counts & touches(first.at(s), second.at(t))
+
+    # A pair's second entry counts only while it is parallel, which is too rare to be worked out always.
+    segments: Any = offset, first.axis, first.half_length, second.axis, second.half_length
+    crossed = judged(*nearest_places(*segments), pairs.end < 0)
+    parallel = rounds.are_parallel(first.axis, second.axis)
+    s, t, touching = jax.lax.cond(
+        parallel.any(),
+        lambda: choose(parallel, judged(*rounds.shared_end(*segments, pairs.end), counts=True), crossed),
+        lambda: crossed,
+    )
+    return first.at(s), second.at(t), parallel | (pairs.end < 0), touching

@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars import buffers
 from jars.physics import active, contacts, spatial, support
+from jars.physics.shapes.closed_form import choose
 from jars.types import PyTree
 
 KINDS = ("touch", "contact")
@@ -98,28 +100,29 @@ def contact(sensor: Filter, solved: list[Touching], qacc: jax.Array, origins: ja
 
     def report(shared: PyTree, contact: PyTree) -> PyTree:
         (qacc, origins), (sign, body, row, pushes, distance, points, frame) = shared, contact
-        wrench = jnp.pad(jnp.where(pushes, local := row.force(qacc), 0), (0, 6 - len(local))).reshape(2, 3)
+        local = row.force(qacc) if pushes is None else jnp.where(pushes, row.force(qacc), 0)
+        wrench = jnp.pad(local, (0, 6 - len(local))).reshape(2, 3)
         # Turned round, the frame stays right-handed, so only its last axis keeps its direction.
         turned = wrench * jnp.array([1, 1, sign])
         values = (*turned, distance, origins[body] + points[1], sign * frame[0], sign * _tangent(frame))
         net = sign * wrench[0, : len(frame)] @ frame
         rank = distance if sensor.reduction == "mindist" else -wrench[0] @ wrench[0]
-        return dict(zip(_FIELDS[1:], values, strict=True)), net, rank
+        return dict(zip(_FIELDS[1:], values, strict=True)), net, jnp.where(sign != 0, rank, jnp.inf)
 
     for (pairs, found, group), sign in _seen(sensor, solved):
         count = active.add_active(lambda _, sign: jnp.abs(sign), count, (), sign, found.detected)
         if sensor.fields == ("found",):
             continue
-        seen = active.marks(found.detected, len(sign)) & (sign != 0)
-        pushes = found.touching if found.touching.ndim else seen
-        rows = (sign, found.of_entries(pairs.bodies[:, 1]), group.rows, pushes, *found[1:4])
-        values, net, rank = active.map_active(report, (qacc, origins), rows, found.detected)
-        force, rank = force + jnp.where(seen[:, None], net, 0).sum(0), jnp.where(seen, rank, jnp.inf)
-        first, wins = jnp.argmin(rank), rank.min() < best
-        chosen = jax.tree.map(
-            lambda new, old, i=first, wins=wins: jnp.where(wins, new[i], old), values, chosen
+        # In a list, a contact that is only detected has no stiffness.
+        pushes, wanted = (
+            (found.touching, found.detected & (sign != 0)) if found.touching.ndim else (None, found.detected)
         )
-        best = jnp.minimum(best, rank.min())  # type: ignore[assignment]
+        rows = (sign, found.of_entries(pairs.bodies[:, 1]), group.rows, pushes, *found[1:4])
+        values, net, rank = active.map_active(report, (qacc, origins), rows, wanted)
+        force = active.add_active(lambda _, net: net, force, (), net, wanted)
+        least, first = active.least_active(rank, wanted)
+        chosen = choose(least < best, buffers.read(values, first), chosen)
+        best = jnp.minimum(best, least)  # type: ignore[assignment]
     chosen |= {"found": count} | ({"force": force} if sensor.reduction == "netforce" else {})
     return jnp.concatenate([jnp.ravel(chosen[name]) for name in sensor.fields])
 

@@ -20,7 +20,7 @@ class Contacts(NamedTuple):
     frame: jax.Array  # [contacts, 1 or 3, 3]: the normal, and with friction two tangents
     detected: jax.Array  # like `touching`, within the margin and the gap. A list holds all of these
     entry: Any = None  # [contacts], for a list: which entry of the `Pairs` each came from
-    is_full: Any = False  # [], whether a list had to leave some out
+    is_full: Any = False  # [], whether a list had too little room, which makes the world NaN
 
     def of_entries(self, table: PyTree) -> PyTree:
         """From arrays with a row for each entry of the `Pairs`, to a row for each contact."""

@@ -1,4 +1,4 @@
-"""Fills a bounded list with the contacts that touch, so that the solver pays for those alone.
+"""Fills a list with the contacts that touch, so that the solver pays for those alone.
 
 Each kind of pair has one loop and one copy of its collider, however many pairs there are. A pair reaches the
 collider only if its bounding spheres or capsules meet, and then its bounding boxes.
@@ -20,7 +20,7 @@ from jars.physics.kinematics import Pose
 from jars.physics.model import Model
 from jars.physics.pairs import Kind, Pairs
 from jars.physics.shapes.base import Solid
-from jars.physics.shapes.colliders import MOST_OF_A_PAIR
+from jars.physics.shapes.colliders import MOST_OF_A_PAIR, most_contacts
 from jars.physics.shapes.floors import ROUNDING
 from jars.types import PyTree
 
@@ -50,7 +50,7 @@ class _Candidate(NamedTuple):
 def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     """The contacts of listed pairs, in the order of the pairs."""
     assert pairs.listing is not None
-    geoms, (kinds, capacity, boxes, radii, assets) = model.geoms, pairs.listing
+    geoms, (kinds, capacity, can_fill, boxes, radii, assets) = model.geoms, pairs.listing
     used, numbers = np.unique(pairs.geoms, return_inverse=True)
     body, moving = geoms.body[used], pairs.bodies[model.bodies.dofs[pairs.bodies].any(2)]
     # Measured from a moving body's origin, which stays near the contacts however far it travels.
@@ -67,8 +67,16 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     work = [(kind, jax.tree.map(lambda x, kind=kind: x[kind.entries], candidates)) for kind in kinds]
     find = active.either(*(functools.partial(f, work, capacity, pairs.condim) for f in (_in_turn, _at_once)))
     count, (distance, points, frame, entry) = find(table)
-    length = jnp.minimum(count, capacity)
-    return Contacts(length, distance, points, frame, length, entry, count > capacity)
+    is_full = can_fill and count > capacity
+    if can_fill:
+        # A world that lost a contact must not go on as if it were right, so it becomes NaN.
+        kept = points, frame
+        spoiled = varying.like(tuple(jnp.full(x.shape[1:], jnp.nan, x.dtype) for x in kept), kept)
+        points, frame = jax.lax.cond(
+            is_full, lambda: buffers.write(kept, jnp.int32(0), spoiled), lambda: kept
+        )
+        count = jnp.minimum(count, capacity)
+    return Contacts(count, distance, points, frame, count, entry, is_full)
 
 
 def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
@@ -164,7 +172,9 @@ def _touches(kind: Kind, first: _Placed, second: _Placed, candidate: _Candidate)
     """The collider's contacts, measured from the second solid's centre."""
     solids = (x.solid._replace(centre=x.solid.centre - second.solid.centre) for x in (first, second))
     reach = candidate.reach.astype(first.middle.dtype)
-    return tuple(kind.collider(*solids, reach, candidate.part))  # type: ignore[call-arg, arg-type]
+    touches = kind.collider(*solids, reach, candidate.part)  # type: ignore[call-arg, arg-type]
+    assert len(touches.distance) <= most_contacts(kind.shapes), "the list's capacity relies on this"
+    return tuple(touches)
 
 
 def _row(

@@ -9,13 +9,13 @@ import jax
 import mujoco
 import numpy as np
 
-from jars.errors import warn
 from jars.physics import softness, spatial, support, versions
 from jars.physics.shapes import colliders, floors
 from jars.physics.shapes.base import Collider
 
-# The contacts that a list holds, unless the model's `nconmax` asks for more.
-CAPACITY = 64
+# A list has room for every contact that its pairs could make. That grows with the square of the geoms, so past
+# `_ANY_CONTACTS` it has room for each geom to touch `_NEIGHBOURS` others; packed spheres touch 12.
+_ANY_CONTACTS, _NEIGHBOURS = 2048, 16
 
 # An unrolled contact is quickest when it touches, but has code of its own: some for itself, and more for the
 # square of the joints that move it. Ant is unrolled whole. A model as large as Humanoid gets a
@@ -43,6 +43,7 @@ class Listing(NamedTuple):
 
     kinds: tuple[Kind, ...]
     capacity: int
+    can_fill: bool  # whether its pairs could make more contacts than that
     boxes: np.ndarray  # [ngeom, 6], the middle and the half sides of a bounding box in each geom's frame
     radii: np.ndarray  # [ngeom], of a bounding sphere about that middle; a capsule's own; 0 for a plane
     assets: np.ndarray  # [ngeom]
@@ -92,12 +93,6 @@ def read(
             model, shapes, {geom for x in tested if x.shapes == shapes for geom in x.geoms}
         )
 
-    if any(x.shapes == ("hfield", "box") and not sum(x.settings[:2]) for x in tested):
-        warn(
-            "between a box and a height field with no margin, MuJoCo's contacts change with rounding; "
-            'jars makes the exact ones, as MuJoCo does once the field has margin="1e-10"'
-        )
-
     groups: dict[Any, list[Any]] = defaultdict(list)
     unrolled = _unrolled(model, tested)
     for shapes, geoms, condim, settings in tested:
@@ -143,7 +138,8 @@ def _is_plain(shapes: tuple[str, str]) -> bool:
 
 
 def _points(shapes: tuple[str, str]) -> Any:
-    return floors.POINTS[shapes[1]] if shapes[0] == "plane" else (0,)
+    """Parallel capsules touch at two points."""
+    return floors.POINTS[shapes[1]] if shapes[0] == "plane" else (-1, 1) if shapes[0] == "capsule" else (0,)
 
 
 def _unrolled(model: mujoco.MjModel, tested: list[Candidate]) -> set[tuple[int, int]]:
@@ -161,13 +157,8 @@ def _unrolled(model: mujoco.MjModel, tested: list[Candidate]) -> set[tuple[int, 
             len(_points(x.shapes)) * (_OWN_SIZE + len(moved(x)) ** 2 * (1 + x.condim) / 4) for x in chosen
         )
 
-    def stays_parallel(candidate: Candidate) -> bool:
-        """Such capsules always have two contacts, and an unrolled pair has one."""
-        slides = model.jnt_type[model.dof_jntid[list(moved(candidate))]] == mujoco.mjtJoint.mjJNT_SLIDE
-        return candidate.shapes == ("capsule", "capsule") and bool(slides.all())
-
     on_planes = [[x for x in tested if x.shapes == ("plane", shape)] for shape in floors.POINTS]
-    chosen = [x for x in tested if set(x.shapes) <= set(_ROUND) and not stays_parallel(x)]
+    chosen = [x for x in tested if set(x.shapes) <= set(_ROUND)]
     chosen += itertools.chain(*on_planes)
     if len(chosen) < len(tested) or size(chosen) > _MOST_UNROLLED:
         chosen = []
@@ -186,10 +177,20 @@ def _listing(model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, found:
     middle, half = (np.linalg.norm(x, axis=1) for x in (boxes[:, :3], boxes[:, 3:]))
     is_capsule = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE
     radii = np.where(is_capsule, model.geom_size[:, 0], np.minimum(half, model.geom_rbound + middle))
-    capacity = max(CAPACITY, int(model.nconmax))
-    return Listing(
-        tuple(kinds), capacity, spatial.clean(boxes), spatial.clean(radii), model.geom_dataid.copy()
-    )
+    bounds = spatial.clean(boxes), spatial.clean(radii)
+    return Listing(tuple(kinds), *_room(model, kinds, geoms), *bounds, model.geom_dataid.copy())
+
+
+def _room(model: mujoco.MjModel, kinds: list[Kind], geoms: np.ndarray) -> tuple[int, bool]:
+    """A list's capacity, and whether it can fill. As in MuJoCo, `nconmax` is never a limit."""
+    most: list[int] = []
+    for kind in kinds:
+        _, parts = np.unique(geoms[kind.entries], axis=0, return_counts=True)
+        each = parts * colliders.most_contacts(kind.shapes)
+        most += (np.minimum(each, colliders.MOST_OF_A_PAIR) if kind.shapes[0] == "hfield" else each).tolist()
+    packed = sum(sorted(most, reverse=True)[: len(np.unique(geoms)) * _NEIGHBOURS // 2])
+    capacity = min(sum(most), max(_ANY_CONTACTS, packed, int(model.nconmax)))
+    return capacity, capacity < sum(most)
 
 
 def candidates(model: mujoco.MjModel) -> Iterator[Candidate]:

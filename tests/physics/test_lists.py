@@ -1,17 +1,17 @@
-"""Lists of contacts: when a model gets one, what a full one does, and the ways to simplify a model."""
+"""Lists of contacts: when a model gets one, that it drops none, and the ways to simplify a model."""
 
-import json
-
+import emulator
 import jax
 import mujoco
 import numpy as np
 import pytest
 
 import jars
+from jars import physics
 from jars.envs.robot import models
 from jars.errors import JarsWarning
 from jars.kernels import lanes, show
-from jars.physics import dynamics, listing, model, pairs, problem, simplify, solver
+from jars.physics import dynamics, listing, model, problem, simplify, solver
 from jars.runs import agreement
 
 FLOOR = '<geom name="floor" type="plane" size="1 1 1"/>'
@@ -43,20 +43,113 @@ def test_only_the_first_test_of_a_few_pairs_grows_with_their_number(monkeypatch)
     assert lines(90) < 1.1 * lines(9)
 
 
-def test_a_full_list_is_counted_and_reported_and_can_be_made_longer(jars_command, metrics, tmp_path):
-    (path := tmp_path / "brush.xml").write_text(brush(pairs.CAPACITY + 6))
-    assert "was full in" in jars_command("check", path, "--states", 50).out
-    (code := tmp_path / "brush.py").write_text(
-        f"import jars\ntask = jars.Task(model={str(path)!r}, "
-        "observation=lambda d: d.qpos, reward=lambda a, u, b: u[0])"
-    )
-    result = jars_command(
-        "train", f"{code}:task", "-n", 1, "--horizon", 9, "--no-report", "--out", tmp_path / "run"
-    )
-    assert f"was full {metrics(tmp_path / 'run')[0]['contacts_full']:,} times" in result.err
-    assert json.loads(jars_command("eval", tmp_path / "run", "--json").out)["contacts_full"] > 0
-    path.write_text(brush(pairs.CAPACITY + 6, '<size nconmax="200"/>'))
-    assert "was full" not in jars_command("check", path, "--states", 50).out
+def rack(count, geom):
+    return "".join(f'<geom {geom} pos="{i % 12 * 0.1} {i // 12 * 0.1} 0"/>' for i in range(count))
+
+
+def from_both(written, velocity=0.0, steps=1, batcher=lambda f: f):
+    """The states that jars and MuJoCo reach from the model's own."""
+    data, ours = mujoco.MjData(written), physics.put_model(written)
+    data.qvel = velocity * np.random.default_rng(0).normal(size=written.nv)
+    found = batcher(lambda start: physics.step(ours, start, steps))(physics.put_data(ours, data))
+    mujoco.mj_step(written, data, steps)
+    return found, data
+
+
+CUBE, BALL = 'type="box" size="0.04 0.04 0.04"', 'size="0.04"'
+
+
+def test_a_loose_box_rests_beside_a_rack_with_many_feet():
+    world = f"""{FLOOR}<body pos="0 0 0.04"><joint name="a" type="slide"/>{rack(17, CUBE)}</body>
+        <body pos="2 0 0.04"><joint type="slide"/><geom {CUBE}/></body>"""
+    found, expected = from_both(models.load(scene(world, '<size nconmax="20"/>')), steps=500)
+    assert expected.ncon == 72
+    np.testing.assert_allclose(found.qpos, expected.qpos, atol=1e-7)
+
+
+def crowd(count, geom, top=""):
+    sensors = """<sensor><contact geom1="floor" data="found force dist pos" reduce="mindist"/>
+        <contact geom1="floor" data="force" reduce="netforce"/></sensor>"""
+    body = f'<body pos="0 0 0.039" euler="0.004 0.002 0"><freejoint/>{rack(count, geom)}</body>'
+    return models.load(f"<mujoco>{top}<worldbody>{FLOOR}{body}</worldbody>{sensors}</mujoco>")
+
+
+@pytest.mark.parametrize(
+    ("written", "contacts"),
+    [
+        pytest.param(lambda: crowd(150, CUBE), 600, id="boxes"),
+        pytest.param(
+            lambda: crowd(130, BALL + ' condim="6"', '<option cone="elliptic"/>'), 130, id="spheres"
+        ),
+    ],
+)
+@pytest.mark.parametrize("way", ["cpu", *(pytest.param(x, marks=pytest.mark.slow) for x in ("cuda", "vmap"))])
+def test_hundreds_of_contacts_all_count(written, contacts, way, monkeypatch):
+    def batcher(f):
+        return lambda x: jax.tree.map(
+            lambda y: y[1], jax.vmap(f)(jax.tree.map(lambda y: np.stack([y, y]), x))
+        )
+
+    monkeypatch.setenv("JARS_LANES", str(int(way != "vmap")))
+    with emulator.on_back_end("cuda" if way == "cuda" else "cpu"):
+        found, expected = from_both(written(), 0.02, batcher=batcher)
+    assert found.sensordata[0] == expected.ncon == contacts
+    np.testing.assert_allclose(found.qvel, expected.qvel, atol=1e-6)
+    np.testing.assert_allclose(found.sensordata[4:8], expected.sensordata[4:8], atol=1e-6)
+    # Together 600 contacts are 20,000 times as stiff as the mass, and magnify float32's 1e-7 as much.
+    np.testing.assert_allclose(found.sensordata, expected.sensordata, atol=2e-3 * expected.sensordata[-1])
+
+
+@pytest.mark.slow
+def test_a_derivative_counts_the_last_of_many_contacts():
+    ball = f'<body pos="0 0.5 0.139"><joint type="slide"/><geom {BALL}/></body></worldbody>'
+    written = models.load(brush(100).replace("0.11", "0.109").replace("</worldbody>", ball))
+    ours, data = physics.put_model(written), mujoco.MjData(written)
+
+    def expected(speed):
+        data.qvel[1] = speed
+        mujoco.mj_forward(written, data)
+        return data.qacc[1]
+
+    def found(speed):
+        return physics.forward(ours, physics.make_data(ours).replace(qvel=speed * np.arange(2))).qacc[1]
+
+    slope = (expected(-0.009) - expected(-0.011)) / 0.002
+    np.testing.assert_allclose(jax.grad(found)(np.float32(-0.01)), slope, rtol=1e-4)
+
+
+def test_a_list_costs_no_code_for_its_length():
+    def lines(capacity):
+        constants = model.read(written := crowd(40, CUBE))
+        longer = tuple(x._replace(listing=x.listing._replace(capacity=capacity)) for x in constants.pairs)
+        state = np.float32(written.qpos0), np.zeros(6, np.float32)
+        return len(
+            show(lambda *x: dynamics.forward(constants._replace(pairs=longer), *x), *state).splitlines()
+        )
+
+    assert lines(3_000) == lines(300)
+
+
+@pytest.mark.parametrize("cone", ["pyramidal", pytest.param("elliptic", marks=pytest.mark.slow)])
+def test_more_contacts_than_any_packing_has_make_the_world_nan(cone):
+    heap = 50 * '<geom size="0.1"/>'
+    world = f'{heap}<body pos="0 0 0.19"><joint name="a" type="slide"/>{heap}</body>'
+    found, expected = from_both(models.load(scene(world, f'<option cone="{cone}"/>')))
+    assert expected.ncon == 2500 and found.overflowed == 1 and np.isnan(found.qpos).all()
+    (listed,) = model.read(models.load(scene(world, '<size nconmax="9000"/>'))).pairs
+    assert listed.listing.capacity == 2500
+
+
+@pytest.mark.parametrize("shift", [0, 0.25, -0.52], ids=["above", "overhanging", "end to end"])
+def test_a_capsule_lies_on_a_parallel_one_at_two_points(shift):
+    log = '<geom type="capsule" size="0.1 {}" euler="0 90 0"/>'
+    height = (0.199**2 - max(abs(shift) - 0.5, 0) ** 2) ** 0.5
+    world = f'{log.format(0.3)}<body pos="{shift} 0 {height}"><freejoint/>{log.format(0.2)}</body>'
+    written = models.load(f"<mujoco><worldbody>{world}</worldbody></mujoco>")
+    assert model.read(written).pairs[0].listing is None
+    found, expected = from_both(written, 0.02)
+    assert expected.ncon == 2
+    np.testing.assert_allclose(found.qvel, expected.qvel, atol=1e-5)
 
 
 HILLS = " ".join(f"{x:.3f}" for x in np.random.default_rng(0).random(900))
@@ -117,12 +210,6 @@ def test_whatever_the_solver_remembers_it_finds_the_same_answer():
     for qacc, unsolved, _ in solve(qpos, qvel, noise), solve(qpos, qvel, memory):
         np.testing.assert_allclose(qacc, expected, rtol=1e-4, atol=1e-3)
         assert not unsolved.any()
-
-
-def test_a_box_on_a_height_field_with_no_margin_gets_a_warning():
-    text = LISTED["more prisms than MuJoCo keeps"].replace('size="0.3"', 'type="box" size="0.01 0.01 0.01"')
-    with pytest.warns(JarsWarning, match="change with rounding"):
-        model.read(models.load(text))
 
 
 STOOL = scene(

@@ -3,7 +3,7 @@
 import mujoco
 
 from jars.physics import support
-from jars.physics.shapes import boxes, convex, floors, rounds, terrain
+from jars.physics.shapes import box_box, boxes, convex, floors, rounds, terrain
 from jars.physics.shapes.base import Collider
 
 # MuJoCo keeps only this many of a pair's contacts. Only a height field can make more.
@@ -19,6 +19,15 @@ def find(model: mujoco.MjModel, shapes: tuple[str, str]) -> Collider | None:
 def parts(model: mujoco.MjModel, shapes: tuple[str, str], geoms: tuple[int, int]) -> int:
     """How often a pair's collider is called."""
     return terrain.parts(model, *geoms) if shapes[0] == "hfield" else 1
+
+
+def most_contacts(shapes: tuple[str, str]) -> int:
+    """How many contacts one call of a collider can give."""
+    if shapes[0] == "plane" and shapes[1] in floors.POINTS:
+        return len(floors.POINTS[shapes[1]])
+    if {"hfield", "sphere", "ellipsoid"} & set(shapes):
+        return 1
+    return 2 if shapes[0] == "capsule" else box_box.CONTACTS if shapes == ("box", "box") else 4
 
 
 def lacking(model: mujoco.MjModel, shapes: tuple[str, str], geoms: set[int]) -> list[str]:

@@ -1,5 +1,7 @@
 """Spheres and capsules against each other, and a sphere against a cylinder."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -63,6 +65,20 @@ def _sphere_capsule(sphere: Solid, capsule: Solid, reach: jax.Array, part: jax.A
     )
 
 
+def are_parallel(a: jax.Array, b: jax.Array) -> jax.Array:
+    """Whether capsules with these axes touch at both ends of the stretch that they share."""
+    return dot(jnp.cross(a, b), jnp.cross(a, b)) < _PARALLEL**2
+
+
+def shared_end(
+    apart: jax.Array, a: jax.Array, half: Any, b: jax.Array, other_half: Any, end: np.ndarray
+) -> tuple[jax.Array, jax.Array]:
+    """`nearest_places` for parallel segments: the `end`, 1 or -1, of a stretch that may be one point."""
+    place = jnp.clip(dot(apart, a) + other_half * end, -half, half)
+    opposite = jnp.clip(dot(a, b) * place - dot(apart, b), -other_half, other_half)
+    return place, jnp.where(jnp.abs(place) < half, sign(dot(a, b)) * other_half * end, opposite)
+
+
 def _capsule_capsule(first: Solid, second: Solid, reach: jax.Array, part: jax.Array) -> Touches:
     apart, a, b = second.centre - first.centre, first.rotation[:, 2], second.rotation[:, 2]
     half, other_half = first.size[1], second.size[1]
@@ -70,11 +86,8 @@ def _capsule_capsule(first: Solid, second: Solid, reach: jax.Array, part: jax.Ar
     line = apart + t * b - s * a
 
     def touching() -> Touches:
-        # Parallel capsules touch at both ends of the stretch that they share, even if it is one point.
-        parallel = dot(jnp.cross(a, b), jnp.cross(a, b)) < _PARALLEL**2
-        ends = jnp.clip(dot(apart, a) + other_half * _ENDS, -half, half)
-        opposite = jnp.clip(dot(a, b) * ends - dot(apart, b), -other_half, other_half)
-        opposite = jnp.where(jnp.abs(ends) < half, sign(dot(a, b)) * other_half * _ENDS, opposite)
+        parallel = are_parallel(a, b)
+        ends, opposite = shared_end(apart, a, half, b, other_half, _ENDS)
         starts = jnp.where(parallel, ends, s)[:, None] * a
         lines = apart + jnp.where(parallel, opposite, t)[:, None] * b - starts
         touches = _balls(first, second, first.centre + starts, lines)
