@@ -3,6 +3,8 @@
 from collections.abc import Collection, Mapping
 from typing import Any
 
+import numpy as np
+
 from jars import names
 
 # The key `format` of a stored config. The first version had none.
@@ -15,14 +17,24 @@ _ALWAYS_STORED = {
 }
 
 
+def has_every_setting(keys: Collection[str]) -> bool:
+    """Whether a file with these keys is a config that a run stored, in any version."""
+    return set(keys) >= _ALWAYS_STORED
+
+
 def is_first_config(keys: Collection[str]) -> bool:
     """Whether a file with these keys is a config that a run stored in the first version."""
-    return "format" not in keys and set(keys) >= _ALWAYS_STORED
+    return "format" not in keys and has_every_setting(keys)
 
 
 def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that repeat a run of the first version."""
     return {"raw_units": True, **settings, "physics": physics(settings["task"], settings["physics"])}
+
+
+def state(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
+    """The arrays of a checkpoint up to version 2, in which a race's scores are measured from 0."""
+    return {**arrays, **({"state/level": np.zeros((), np.float32)} if "state/order" in arrays else {})}
 
 
 def physics(task: str | None, stored: str | None) -> str | None:

@@ -3,9 +3,11 @@
 import contextlib
 import hashlib
 import warnings
+from pathlib import Path
 
 import jax
 
+from jars import jax_private
 from jars.kernels import cache
 from jars.kernels.cpu import target
 
@@ -25,5 +27,18 @@ def enable() -> None:
             entry.unlink()
         jax.config.update("jax_compilation_cache_dir", str(folder))
         jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.05)
-        # A damaged entry or a full disk only costs time.
+        # JAX's own store has no checksums, and never replaces a damaged entry.
+        jax_private.store_compiled_code_in(_Store(folder))
+        # What XLA cannot store or load again only costs time.
         warnings.filterwarnings("ignore", "Error (reading|writing) persistent compilation cache")
+
+
+class _Store:
+    def __init__(self, folder: Path) -> None:
+        self._path = folder
+
+    def get(self, key: str) -> bytes | None:
+        return cache.read(key, self._path)
+
+    def put(self, key: str, content: bytes) -> None:
+        cache.write(key, content, self._path)
