@@ -13,8 +13,8 @@ from jars.physics import softness, spatial, support, versions
 from jars.physics.shapes import colliders, floors
 from jars.physics.shapes.base import Collider
 
-# A list has room for every contact that its pairs could make. That grows with the square of the geoms, so past
-# `_ANY_CONTACTS` it has room for each geom to touch `_NEIGHBOURS` others; packed spheres touch 12.
+# A list has room for every contact that its pairs could make. That grows with the square of the geoms, so
+# past `_ANY_CONTACTS` it has room for each geom to touch `_NEIGHBOURS` others; packed spheres touch 12.
 _ANY_CONTACTS, _NEIGHBOURS = 2048, 16
 
 # An unrolled contact is quickest when it touches, but has code of its own: some for itself, and more for the
@@ -102,7 +102,7 @@ def read(
     def gathered(shapes: tuple[str, ...], condim: int, rows: list[Any]) -> Pairs:
         names, geoms, end, margin, gap, friction, solref, solimp = map(np.array, zip(*rows, strict=True))
         numbers = (x.astype(np.float32) for x in (end, margin, gap, np.maximum(friction, mujoco.mjMINMU)))
-        listing = None if shapes else _listing(model, names, geoms, found)
+        listing = None if shapes else _listing(model, names, geoms, end, found)
         kind = shapes, condim, bool(elliptic and condim > 1)
         fields: Any = (*kind, geoms, model.geom_bodyid[geoms], *numbers, softness.read(model, solref, solimp))
         return Pairs._make((*fields, listing))
@@ -167,7 +167,9 @@ def _unrolled(model: mujoco.MjModel, tested: list[Candidate]) -> set[tuple[int, 
     return {x.geoms for x in chosen}
 
 
-def _listing(model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, found: dict[Any, Any]) -> Listing:
+def _listing(
+    model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, part: np.ndarray, found: dict[Any, Any]
+) -> Listing:
     is_level = (model.geom_bodyid == 0) & ~model.geom_quat[:, 1:3].any(1)
     kinds = []
     for shapes in dict.fromkeys(map(tuple, names.tolist())):
@@ -178,14 +180,14 @@ def _listing(model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, found:
     is_capsule = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE
     radii = np.where(is_capsule, model.geom_size[:, 0], np.minimum(half, model.geom_rbound + middle))
     bounds = spatial.clean(boxes), spatial.clean(radii)
-    return Listing(tuple(kinds), *_room(model, kinds, geoms), *bounds, model.geom_dataid.copy())
+    return Listing(tuple(kinds), *_room(model, kinds, geoms, part), *bounds, model.geom_dataid.copy())
 
 
-def _room(model: mujoco.MjModel, kinds: list[Kind], geoms: np.ndarray) -> tuple[int, bool]:
+def _room(model: mujoco.MjModel, kinds: list[Kind], geoms: np.ndarray, part: np.ndarray) -> tuple[int, bool]:
     """A list's capacity, and whether it can fill. As in MuJoCo, `nconmax` is never a limit."""
     most: list[int] = []
     for kind in kinds:
-        _, parts = np.unique(geoms[kind.entries], axis=0, return_counts=True)
+        parts = np.bincount(np.cumsum(part[kind.entries] == 0))[1:]
         each = parts * colliders.most_contacts(kind.shapes)
         most += (np.minimum(each, colliders.MOST_OF_A_PAIR) if kind.shapes[0] == "hfield" else each).tolist()
     packed = sum(sorted(most, reverse=True)[: len(np.unique(geoms)) * _NEIGHBOURS // 2])

@@ -132,7 +132,7 @@ def test_a_box_on_level_ground_touches_as_deep_as_in_mujoco_and_under_its_sole()
 
 @pytest.mark.parametrize("roll", [0, 0.6], ids=["on a face", "on an edge"])
 def test_a_flush_contact_lies_on_both_the_box_and_its_own_prism(roll):
-    model, rows, _ = level("box")
+    _, rows, _ = level("box")
     rng, size, cell = np.random.default_rng(0), np.array(SIZES["box"]), np.array([1 / 13, 0.1])
     turns = [turned([0, 0, yaw]) @ turned([roll, 0, 0]) for yaw in rng.uniform(0, 7, 30)]
     cases = [placed("box", [*rng.uniform(-0.2, 0.2, 2), abs(x[2]) @ size - 1e-4], x, 0.0) for x in turns]
@@ -142,7 +142,7 @@ def test_a_flush_contact_lies_on_both_the_box_and_its_own_prism(roll):
         (parts,) = np.nonzero(np.isfinite(found[:, 0]) & (found[:, 6] > 0.999999))
         points, extent = found[parts, 1:4], np.abs(box.rotation[:2]) @ size
         assert len(parts) > 1 and (np.abs((points - box.centre) @ box.rotation) < size + 1e-6).all()
-        # MuJoCo counts the cells under the bounding box row by row, and in each the upper left triangle first.
+        # MuJoCo counts the cells under the bounding box row by row, each upper left triangle first.
         first, last = ((box.centre[:2] + [0.5, 0.4] + side * extent) // cell for side in (-1, 1))
         row, column = np.divmod(parts // 2, last[0] - first[0] + 1)
         x, y = ((points[:, :2] + [0.5, 0.4]) / cell - first - np.stack([column, row], 1)).T
