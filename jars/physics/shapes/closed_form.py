@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars import varying
 from jars.physics.shapes.base import Solid, Touches
 from jars.physics.spatial import TINY, dot
 
@@ -85,4 +86,5 @@ def within(reach: jax.Array, touches: Touches) -> Touches:
 def only_if(near: jax.Array, find: Callable[[], Touches], count: int, dtype: Any) -> Touches:
     """`find()` where `near`, and otherwise `count` unused contacts at no cost."""
     zeros = jnp.zeros((count, 3), dtype)
-    return jax.lax.cond(near, find, lambda: Touches(jnp.full(count, jnp.inf, dtype), zeros, zeros + AXES[2]))
+    unused = varying.like(Touches(jnp.full(count, jnp.inf, dtype), zeros, zeros + AXES[2]), near)
+    return jax.lax.cond(near, lambda: varying.like(find(), near), lambda: unused)

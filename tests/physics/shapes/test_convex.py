@@ -5,7 +5,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from jars.kernels import lanes, show
+from jars.kernels import lanes, real_numbers, show
 from jars.physics.shapes import colliders, convex
 from jars.physics.shapes.base import Solid
 
@@ -261,7 +261,7 @@ def test_a_collider_stays_small():
     assert (
         len(
             show(
-                convex.collider(model, ("mesh", "mesh")),
+                real_numbers()(convex.collider(model, ("mesh", "mesh"))),
                 *jax.tree.map(lambda x: x[0], stacked(scatter(model, count=1))),
             ).splitlines()
         )
