@@ -103,7 +103,7 @@ def _closest_points(pairs: Pairs, first: _Shape, second: _Shape) -> tuple[Any, .
     parallel = rounds.are_parallel(first.axis, second.axis)
     s, t, touching = jax.lax.cond(
         parallel.any(),
-        lambda: choose(parallel, judged(*rounds.shared_end(*segments, pairs.end), counts=True), crossed),
+        lambda: choose(parallel, judged(*rounds.shared_end(pairs.end, *segments), counts=True), crossed),
         lambda: crossed,
     )
     return first.at(s), second.at(t), parallel | (pairs.end < 0), touching

@@ -1,7 +1,5 @@
 """Spheres and capsules against each other, and a sphere against a cylinder."""
 
-from typing import Any
-
 import jax
 import jax.numpy as jnp
 import mujoco
@@ -71,7 +69,7 @@ def are_parallel(a: jax.Array, b: jax.Array) -> jax.Array:
 
 
 def shared_end(
-    apart: jax.Array, a: jax.Array, half: Any, b: jax.Array, other_half: Any, end: np.ndarray
+    end: np.ndarray, apart: jax.Array, a: jax.Array, half: jax.Array, b: jax.Array, other_half: jax.Array
 ) -> tuple[jax.Array, jax.Array]:
     """`nearest_places` for parallel segments: the `end`, 1 or -1, of a stretch that may be one point."""
     place = jnp.clip(dot(apart, a) + other_half * end, -half, half)
@@ -87,7 +85,7 @@ def _capsule_capsule(first: Solid, second: Solid, reach: jax.Array, part: jax.Ar
 
     def touching() -> Touches:
         parallel = are_parallel(a, b)
-        ends, opposite = shared_end(apart, a, half, b, other_half, _ENDS)
+        ends, opposite = shared_end(_ENDS, apart, a, half, b, other_half)
         starts = jnp.where(parallel, ends, s)[:, None] * a
         lines = apart + jnp.where(parallel, opposite, t)[:, None] * b - starts
         touches = _balls(first, second, first.centre + starts, lines)
