@@ -1,5 +1,6 @@
 """Plays a saved policy against an opponent, with the seats in turn."""
 
+import functools
 from pathlib import Path
 from typing import Any
 
@@ -11,10 +12,10 @@ from jars.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, checkpoint, pretrained
 from jars.files.folder import CHECKPOINT
+from jars.files.scores import with_failures
 from jars.games import opponents, versus
 from jars.games.opponents import Opponent
 from jars.games.self_play import Pool
-from jars.machines import memory
 from jars.population import Scores, scores_of
 from jars.runs import evaluation, failures, opponent
 from jars.runs.evaluation import Trial
@@ -27,26 +28,28 @@ _COUNTED = {"wins": "win_rate", "draws": "draw_rate", "losses": "loss_rate"}
 def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> dict[str, Any]:
     """The result of `evaluation.score` and the counts, in all and by seat. Episode i has seat i mod 2."""
     env, actor, name = opponent.check_game(trial.env, trial.task), trial.actor, lasting_name(rival)
-    memory.check(
-        f"{episodes:,} episodes", episodes * memory.episode_bytes(actor.controller), "lower --episodes"
-    )
+    size = evaluation.batch_size(actor.controller, half := (episodes + 1) // 2, is_shared=True)
     if name == POOL:
         other = _past_selves(pretrained.locate(source), actor)
     else:
         other = versus(env, opponent.load(name, env, trial.task)).opponent
 
     @jax.jit
-    def from_seat(seat: jax.Array, seed: jax.Array) -> Scores:
+    def from_seat(seat: jax.Array, key: jax.Array) -> Scores:
         seated = env.against(other, seat=seat)
         run = rollout.one_policy_evaluator(seated, actor.controller, action_repeat=trial.action_repeat)
-        key = jax.random.fold_in(jax.random.key(seed), seat)
-        return scores_of(run, actor, key, (episodes + 1) // 2, trial.horizon)
+        return scores_of(run, actor, key, size, trial.horizon)
 
-    by_seat = [from_seat(np.int32(seat), np.uint32(seed)) for seat in (0, 1)]
+    key = jax.random.key(np.uint32(seed))
+    by_seat = [
+        evaluation.in_batches(functools.partial(from_seat, seat), jax.random.fold_in(key, seat), half)
+        for seat in np.arange(2, dtype=np.int32)
+    ]
     scores = jax.tree.map(lambda *seats: np.stack(seats, 1).ravel()[:episodes], *by_seat)
 
     def counts(games: slice) -> dict[str, int]:
-        return {word: int(np.nansum(scores.outcomes[rate][games])) for word, rate in _COUNTED.items()}
+        outcomes = with_failures(scores.returns, scores.outcomes)
+        return {word: int(outcomes[rate][games].sum()) for word, rate in _COUNTED.items()}
 
     seats = [counts(slice(seat, None, 2)) for seat in (0, 1)]
     return {"opponent": name, **counts(slice(None)), "seats": seats, **evaluation.summary(trial, scores)}
@@ -65,7 +68,7 @@ def table(result: dict[str, Any]) -> list[str]:
         if result[rate]:
             lines.append(f"The {who} lost {result[rate]:.1%} of the games by an illegal move.")
     if result["diverged"]:
-        lines.append(f"{result['diverged']:,} games diverged and are left out.")
+        lines.append(f"{result['diverged']:,} games diverged, and count as losses.")
     return lines
 
 
