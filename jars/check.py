@@ -45,9 +45,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     if lacking := ", ".join(dict.fromkeys(engines.lacking_sensors(arguments.physics, model).values())):
         say(f"It lacks these sensors, so the others are read by name only: {lacking}.")
     if found.overflowed:
-        say(
-            f'The list of contacts was full in {found.overflowed:,} states; <size nconmax="200"/> makes room.'
-        )
+        say(f'Contacts overflowed in {found.overflowed:,} states; <size nconmax="20000"/> makes room.')
     if found.unsolved:
         say(f"The solver reached its cap in {found.unsolved:,} states.")
     if arguments.physics == "native" and model.opt.iterations < 20:

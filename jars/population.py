@@ -174,8 +174,11 @@ class Population(NamedTuple):
             return_moments = normalizer.pool(played.scaled.moments, keep)
         returns = jnp.where(jnp.isneginf(rewards).any(1), -jnp.inf, returns)
         moments = normalizer.pool(played.moments, keep)
+        # A shortfall of the physics may be why a member diverged, so it still counts.
         outcomes = {
-            name: jnp.where(diverged, jnp.nan, x.reshape(-1, episodes).mean(1))
+            name: jnp.where(
+                diverged & (name not in rollout.SHORTFALLS), jnp.nan, x.reshape(-1, episodes).mean(1)
+            )
             for name, x in (played.outcomes or {}).items()
         }
         steps = steps.sum(1, dtype=jnp.int32)

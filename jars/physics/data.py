@@ -51,7 +51,7 @@ class Data(NamedTuple):
 
     # These are not MuJoCo's.
     unsolved: Any = None  # [], how often since the reset the native solver has stopped at its cap
-    overflowed: Any = None  # [], and how often a list of contacts has had to leave some out
+    overflowed: Any = None  # [], and how often a list of contacts was full, which makes the world NaN
     partial_sensordata: Any = None  # in place of a `sensordata` that is None, with zeros for what it lacks
     names: Any = None  # a `naming.Names`
     state: Any = None  # a `jars.Task`'s own

@@ -57,7 +57,7 @@ def placed(groups: list[Group], *, remembers: bool) -> list[Group]:
             if (row == 0 and used > 0) if is_list else (used + size > _BITS):
                 word, used = word + 1, 0
             words.append(np.arange(_WORDS) == word)
-            bits.append([2**bit * (used + size <= _BITS) for bit in range(used, used + size)])
+            bits.append([2**bit if used + size <= _BITS else 0 for bit in range(used, used + size)])
             used += size
         rows = Placed(group.rows, np.array(words, np.uint32), np.array(bits, np.uint32))
         result.append(group._replace(rows=rows))

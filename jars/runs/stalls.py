@@ -56,8 +56,8 @@ class Watch:
             )
         if self._full:
             self._warn(
-                f"the list of contacts was full {self._full:,} times, and those steps left some out; "
-                'make room with <size nconmax="200"/> in the model'
+                f"the list of contacts was full {self._full:,} times, and those episodes count as diverged; "
+                'make room with <size nconmax="20000"/> in the model'
             )
         if 0 < self._ties == self._seen:
             self._report_ties(progress.line)

@@ -147,6 +147,11 @@ class Trainer:
     def check_alive(self, progress: Progress) -> None:
         """Refuses to go on from the latest generation if every member diverged in it."""
         if progress.line["diverged"] == self._returns.size:
+            if progress.line.get("contacts_full"):
+                raise JarsError(
+                    f"every member diverged in generation {progress.iteration}, since more geoms touched at "
+                    'once than the list of contacts holds; give the model <size nconmax="20000"/>'
+                )
             raise JarsError(
                 f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
                 "so the run stopped. A reward must stay below 1e10, and an observation must not blow up "

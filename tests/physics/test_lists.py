@@ -140,6 +140,14 @@ def test_more_contacts_than_any_packing_has_make_the_world_nan(cone):
     assert listed.listing.capacity == 2500
 
 
+def test_a_run_that_overflows_says_so():
+    heap = 50 * '<geom size="0.1"/>'
+    env = jars.make(task_of(scene(f'{heap}<body pos="0 0 0.19"><joint name="a" type="slide"/>{heap}</body>')))
+    search = jars.policy_search(env, jars.linear(), jars.ars(), horizon=3)
+    with pytest.raises(jars.JarsError, match=r"list of contacts holds.*nconmax"):
+        jars.fit(search, jax.random.key(0), iterations=1, progress=False)
+
+
 @pytest.mark.parametrize("shift", [0, 0.25, -0.52], ids=["above", "overhanging", "end to end"])
 def test_a_capsule_lies_on_a_parallel_one_at_two_points(shift):
     log = '<geom type="capsule" size="0.1 {}" euler="0 90 0"/>'
