@@ -56,7 +56,7 @@ def _scalarize(program: Program, graph: Graph, matrices: set[int]) -> Function:
 class _Interpreter:
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        self._constants: dict[int, Any] = {}
+        self._constants: dict[tuple[int, bool], Any] = {}
         # The equations being run, outermost first; and for each loop, the carries known to change.
         self._path: tuple[int, ...] = ()
         self._changing: dict[tuple[int, ...], set[int]] = {}
@@ -70,17 +70,20 @@ class _Interpreter:
         }
 
     def run(self, program: Program, inputs: Sequence[Array]) -> list[Array]:
-        values, path = dict(enumerate(inputs)), self._path
+        values, path, was_real = dict(enumerate(inputs)), self._path, self.graph.is_real
 
         def value(atom: Atom) -> Array:
             if isinstance(atom, int):
                 return values[atom]
-            if id(atom) not in self._constants:
-                self._constants[id(atom)] = self._constant(atom)
-            return self._constants[id(atom)]
+            if (key := (id(atom), self.graph.is_real)) not in self._constants:
+                self._constants[key] = self._constant(atom)
+            return self._constants[key]
 
         for equation in program.equations:
+            self.graph.is_real = was_real or equation.is_real
             operands = list(map(value, equation.inputs))
+            if equation.is_real and not was_real:
+                operands = [arrays.each(_unsigned, x) if isinstance(x, np.ndarray) else x for x in operands]
             if (results := self._in_memory(equation, operands)) is not None:
                 pass
             elif equation.name in RULES:
@@ -90,7 +93,9 @@ class _Interpreter:
                     self.graph, *map(memory.unrolled, operands), out=equation.types[0], **equation.params
                 )
             elif equation.name in self._control:
-                for out in equation.types * (equation.name != "call"):
+                # Only these make new arrays. The others pass some on, which may be buffers of any length.
+                made = {"scan": equation.params.get("carries"), "lanes": 0}.get(equation.name)
+                for out in equation.types[made:] if made is not None else ():
                     arrays.check_size(out.shape)
                 self._path = (*path, id(equation))
                 results = self._control[equation.name](equation, *operands, **equation.params)
@@ -99,7 +104,7 @@ class _Interpreter:
             results = results if isinstance(results, list) else [results]
             results = [arrays.wrap(x) if isinstance(x, Node) else x for x in results]
             values.update(zip(equation.outputs, results, strict=True))
-        self._path = path
+        self._path, self.graph.is_real = path, was_real
         return [value(atom) for atom in program.outputs]
 
     def _constant(self, values: np.ndarray) -> Any:
@@ -107,8 +112,11 @@ class _Interpreter:
 
     def _in_memory(self, equation: Equation, operands: list[Any]) -> Any:
         """The result of an equation that leaves its array in memory. None for any other."""
-        if equation.name == "name" and equation.params["name"] == buffers.NAME and 0 not in operands[0].shape:
-            return memory.Buffer.blank(self.graph, *equation.types[0])
+        if equation.name == "name" and equation.params["name"] == buffers.NAME:
+            return memory.Blank()
+        if operands and isinstance(operands[0], memory.Blank):
+            shape, dtype = equation.types[0]
+            return np.empty(shape, object) if 0 in shape else memory.Buffer.blank(self.graph, shape, dtype)
         if matrices := [x for x in operands if isinstance(x, products.Matrix)]:
             if equation.name == "transpose":
                 return matrices[0].transposed(equation.params["permutation"])
@@ -231,7 +239,7 @@ class _Interpreter:
             # A `vmap` inside the function leaves a test for each row, and rows that fail it stand still.
             if (rows := wanted(before)).ndim:
                 after = [
-                    arrays.each(Node.choose, rows.T, memory.unrolled(x).T, old.T).T
+                    arrays.each(Node.choose, rows.T, memory.unrolled(x).T, old.T).T if old.size else old
                     for x, old in zip(after, before, strict=True)
                 ]
             moved = [(counter, after[i].item()) for i, counter in shared.items()]
@@ -359,6 +367,11 @@ def _will_change(carry: Array) -> list[bool]:
     """A guess that saves attempts: counters, flags and arrays of zeros are there to change."""
     all_zero = all(node.number == 0 for node in carry.flat)
     return [all_zero or node.number is None or node.dtype.kind != "f" for node in carry.flat]
+
+
+def _unsigned(node: Node) -> Node:
+    """Among real numbers there is one zero."""
+    return node.like(0) if node.number == 0 else node
 
 
 def _given(predicate: Node, node: Node) -> Node:
