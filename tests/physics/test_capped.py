@@ -115,10 +115,12 @@ def test_a_gradient_is_that_of_the_capped_steps(text):
 
 @slow
 def test_islands_run_by_vmap_on_several_devices():
-    text = TREES.format('iterations="2">').replace(
-        'type="capsule" size="0.03" fromto="0 0 0 0.2 0 0"', 'size=".03"'
-    )
-    text = text.replace('<geom size="0.05"/>', '<geom type="box" size=".05 .05 .05"/>', 1)
+    text = """<mujoco><option iterations="2"/><worldbody><geom type="plane" size="1 1 1"/>
+    <body pos="0 0 0.049"><joint name="a" type="slide" axis="1 0 0"/><joint name="b" type="slide"/>
+      <geom type="box" size="0.1 0.1 0.05"/></body>
+    <body pos="0 0 0.148"><joint name="c" type="slide"/><joint/><geom size="0.05" condim="1"/></body>
+    </worldbody><actuator><motor joint="a" gear="50"/><motor joint="b"/><motor joint="c"/></actuator>
+    </mujoco>"""
     task = jars.Task(model=text, observation=lambda d: d.qvel, reward=lambda *_: 0.0, frame_skip=3)
     env, ctrl = jars.make(task, lanes=False), np.float32([[0.5, -0.3, 0.2]] * 2)
     step = jax.vmap(lambda u: env.step(env.state_at(np.zeros(4), np.zeros(4)), u).obs)
