@@ -9,7 +9,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars.physics import contacts, listing, spatial
+from jars.physics import contacts, kinematics, listing, spatial
 from jars.physics.contacts import Contacts
 from jars.physics.kinematics import Pose
 from jars.physics.model import Model
@@ -38,12 +38,12 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
         return listing.collide(model, where, pairs)
     geoms = model.geoms
     rotation = where.rotation[geoms.body]
-    centres = where.position[geoms.body] + spatial.rotate(rotation, geoms.position)
+    anchors, centres = kinematics.geom_centres(model, where)
     axes = spatial.rotate(rotation, geoms.rotation[:, :, 2])
     first, second = (_Shape(centres[i], axes[i], geoms.size[i, 0], geoms.size[i, 1]) for i in pairs.geoms.T)
-    # Everything is measured from the second body's origin.
-    apart = where.origin[pairs.bodies[:, 0]] - where.origin[pairs.bodies[:, 1]]
-    first = first._replace(centre=first.centre + apart)
+    # Everything is measured from the second geom's anchor.
+    anchor = anchors[pairs.geoms[:, 1]]
+    first = first._replace(centre=first.centre + (anchors[pairs.geoms[:, 0]] - anchor))
 
     counts: Any = True
     if pairs.shapes[1] in EDGED:
@@ -75,7 +75,7 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     return Contacts(
         touching,
         distance,
-        jnp.stack([point - apart, point], 1),
+        point[:, None] - (where.origin[pairs.bodies] - anchor[:, None]),
         frame,
         counts & (distance < pairs.margin + pairs.gap),
     )

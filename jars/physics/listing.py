@@ -7,14 +7,14 @@ collider only if its bounding spheres or capsules meet, and then its bounding bo
 import functools
 import itertools
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from jars import buffers, varying
-from jars.physics import active, contacts, spatial
+from jars.physics import active, contacts, kinematics, spatial
 from jars.physics.contacts import Contacts
 from jars.physics.kinematics import Pose
 from jars.physics.model import Model
@@ -37,6 +37,7 @@ class _Placed(NamedTuple):
     middle: jax.Array  # [3], of its bounding box
     half: jax.Array  # [3], that box's half sides
     origin: jax.Array  # [3], of its body's tree
+    anchor: Any  # [3], the place in the world that those are measured from; None if all share one
 
 
 class _Candidate(NamedTuple):
@@ -53,13 +54,17 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     geoms, (kinds, capacity, can_fill, boxes, radii, assets) = model.geoms, pairs.listing
     used, numbers = np.unique(pairs.geoms, return_inverse=True)
     body, moving = geoms.body[used], pairs.bodies[model.bodies.dofs[pairs.bodies].any(2)]
-    # Measured from a moving body's origin, which stays near the contacts however far it travels.
-    origin = where.origin[body] - where.origin[moving[0]]
-    centre = origin + where.position[body] + spatial.rotate(where.rotation[body], geoms.position[used])
+    anchor, centre = (x[used] for x in kinematics.geom_centres(model, where))
+    # One tree's origin stays near its contacts however far it travels. Several trees may be far apart.
+    is_one_tree = not np.ptp(model.bodies.root[moving])
+    base = where.origin[moving[0]] if is_one_tree else anchor
+    origin, centre = where.origin[body] - base, (anchor - base) + centre
     rotation = where.rotation[body] @ geoms.rotation[used]
     solids = Solid(centre, rotation, jnp.asarray(geoms.size[used], centre.dtype), jnp.asarray(assets[used]))
     middle = centre + spatial.rotate(rotation, boxes[used, :3])
-    table = _Placed(solids, middle, jnp.asarray(boxes[used, 3:], centre.dtype), origin)
+    table = _Placed(
+        solids, middle, jnp.asarray(boxes[used, 3:], centre.dtype), origin, None if is_one_tree else anchor
+    )
 
     reach, entries = pairs.margin + pairs.gap, np.arange(len(pairs.geoms), dtype=np.int32)
     apart = radii[pairs.geoms].sum(1) + reach + np.float32(_SLACK)
@@ -79,11 +84,21 @@ def collide(model: Model, where: Pose, pairs: Pairs) -> Contacts:
     return Contacts(count, distance, points, frame, count, entry, is_full)
 
 
+def _both(table: _Placed, candidate: _Candidate) -> tuple[_Placed, _Placed]:
+    """A candidate's geoms, measured from one place."""
+    first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+    if table.anchor is None:
+        return first, second
+    apart = first.anchor - second.anchor
+    solid = first.solid._replace(centre=first.solid.centre + apart)
+    return first._replace(solid=solid, middle=first.middle + apart, origin=first.origin + apart), second
+
+
 def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
     """For one world: how many contacts there are, and buffers with those that fit."""
 
     def visit(kind: Kind, found: PyTree, candidate: _Candidate, near: jax.Array) -> PyTree:
-        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        first, second = _both(table, candidate)
         found = (found[0], jnp.where(candidate.part == 0, found[0], found[1]), found[2])
 
         def add(found: PyTree, touch: PyTree) -> tuple[PyTree, None]:
@@ -123,7 +138,7 @@ def _visit_all(visit: Callable, found: PyTree, kind: Kind, candidates: _Candidat
     """Passes `found` through `visit(found, candidate, whether its bounds meet)` for each candidate."""
 
     def is_near(candidate: _Candidate) -> jax.Array:
-        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        first, second = _both(table, candidate)
         return _bounds_meet(kind, first, second, candidate.apart)
 
     if len(kind.entries) > _MOST_UNROLLED or kind.shapes[0] == "hfield":
@@ -148,7 +163,7 @@ def _at_once(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, ta
     """The same without branches, for `vmap` and derivatives."""
 
     def rows_of(kind: Kind, candidate: _Candidate) -> PyTree:
-        first, second = (buffers.read(table, geom) for geom in candidate.geoms)
+        first, second = _both(table, candidate)
         distance, *rest = _touches(kind, first, second, candidate)
         wanted = distance < candidate.reach
         row = functools.partial(_row, kind, condim, first, second, candidate)

@@ -71,15 +71,16 @@ def test_a_state_keeps_its_digits_until_it_is_replaced():
 @pytest.mark.parametrize("shape", ['size="0.1"', 'type="box" size="0.1 0.2 0.2"'])
 def test_bodies_meet_far_from_the_origin_as_they_do_at_it(shape):
     written = mujoco.MjModel.from_xml_string(f"""<mujoco><option gravity="0 0 0"/><worldbody>
+    <body><joint type="slide"/><geom size="0.1"/></body>
     <body pos="20000.1 0 0"><freejoint/><geom size="0.1"/></body>
     <body pos="20000.301 0.05 0"><joint type="slide" axis="1 0 0"/><geom {shape}/></body>
-    <body pos="19999.897 -0.02 0"><geom {shape}/></body></worldbody></mujoco>""")
+    <geom pos="19999.897 -0.02 0" {shape}/></worldbody></mujoco>""")
     model, exact = physics.put_model(written), mujoco.MjData(written)
-    exact.qvel[[0, 6]] = 0.01, -0.05
+    exact.qvel[[1, 7]] = 0.01, -0.05
     data = jax.tree.map(lambda x: x[None], physics.put_data(model, exact))
     (ours,) = physics.get_data(model, jax.vmap(lambda d: physics.step(model, d, 200))(data))
     mujoco.mj_step(written, exact, 200)
-    assert abs(exact.qvel[6]) < 0.02
+    assert abs(exact.qvel[7]) < 0.02
     np.testing.assert_allclose(ours.qvel, exact.qvel, atol=1e-5)
     np.testing.assert_allclose(ours.qpos, exact.qpos, rtol=0, atol=1e-5)
 

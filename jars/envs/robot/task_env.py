@@ -86,7 +86,6 @@ class TaskEnv:
         lanes: bool = True,
         randomize: Ranges | None = None,
         simplify: str | Sequence[str] = (),
-        follows_cap: bool = False,
         first_ctrl: np.ndarray | None = None,
     ) -> None:
         self.task, self.backend = task, physics

@@ -71,7 +71,7 @@ class Walk(Task):
         model = models.load(self.model)
         has_its_model = fingerprint.of_model(model) == self.design["model"]
         first = np.array(self.wiring["pose"]) if len(self.wiring["pose"]) == model.nu else None
-        env: Any = super().environment(physics, follows_cap=True, first_ctrl=first, **options)
+        env: Any = super().environment(physics, first_ctrl=first, **options)
         if has_its_model and all(getattr(self, name) == self.design[name] for name in _WIRED):
             env.jars_summary, env.jars_wiring = self.summary, self.wiring
         env.jars_look = self.look if self.look and has_its_model else lambda: env.mj_model
@@ -295,6 +295,6 @@ def _summary(
         f"Actuators: {kind}, with kp {span(kp)} and kd {span(kd)}",
         f"Commands:  {f'always {list(options.command)}' if options.command else commands}",
         f"Gait:      {steps.frequency:g} cycles a second, lifting the feet by {lift:g} m",
-        *[f"Solver:    stops after {model.opt.iterations} of Newton's iterations, as the model says"]
+        *[f"Solver:    stops after {model.opt.iterations} of its iterations, as the model says"]
         * capped.applies(model),
     )
