@@ -5,7 +5,6 @@ from typing import NamedTuple
 import mujoco
 import numpy as np
 
-from jars.errors import warn
 from jars.physics import support
 
 # From these numbers of iterations on, each solver ends at the answer, which `solver` finds sooner.
@@ -24,17 +23,8 @@ class Cap(NamedTuple):
     trees: np.ndarray  # [ntree, nv], 1 for each tree's degrees of freedom; one row if islands are off
 
 
-def warn_if_ignored(model: mujoco.MjModel) -> None:
-    """Says so if the model has a low cap on PGS, the one solver that `capped` lacks."""
-    if model.opt.solver == mujoco.mjtSolver.mjSOL_PGS and model.opt.iterations < _ENOUGH["newton"]:
-        warn(
-            f"the model stops the PGS solver after {model.opt.iterations} iterations, and native physics "
-            "solves to convergence; jars check shows the difference, and --physics mujoco has none"
-        )
-
-
 def read(model: mujoco.MjModel) -> Cap | None:
-    """None where the caps are too high to matter, and for PGS, which is not followed."""
+    """None where the caps are too high to matter, as those of PGS must be."""
     options, solver = model.opt, support.enum_name(mujoco.mjtSolver, model.opt.solver)
     if solver not in _ENOUGH:
         return None

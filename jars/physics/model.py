@@ -156,7 +156,6 @@ def read(model: mujoco.MjModel, dropped: Container[tuple[int, int]] = ()) -> Mod
     """Raises `JarsError` if the model uses anything that the engine lacks. `dropped` pairs never collide."""
     contacts, lacking = pairs.read(model, dropped)
     support.check_native(model, lacking, suits_mjx=not pairs.wrong_in_mjx(model))
-    cap_table.warn_if_ignored(model)
     joints = tuple(
         Joint(
             support.enum_name(mujoco.mjtJoint, model.jnt_type[i]),

@@ -35,6 +35,8 @@ _FIELDS = {
     "capstan friction": ["ncap"],
 }
 
+_ENOUGH_FOR_PGS = 20
+
 # What MJX is known to get right of all that the native engine lacks. It refuses some more by itself.
 _MJX_TAKES = (
     *("gravity compensation by actuators", "muscle actuators"),
@@ -222,6 +224,9 @@ def _options(model: mujoco.MjModel) -> Iterable[str]:
         yield f"the {integrator} integrator"
     if options.noslip_iterations:
         yield "the noslip solver"
+    # Newton's method stands in for it, which is only right where it converges.
+    if options.solver == mujoco.mjtSolver.mjSOL_PGS and options.iterations < _ENOUGH_FOR_PGS:
+        yield f"the PGS solver with under {_ENOUGH_FOR_PGS} iterations"
     if versions.MIXES_BY_OPTIONS and options.solmix != mujoco.mjtSolMix.mjSOLMIX_AVERAGE:
         yield f'solmix="{enum_name(mujoco.mjtSolMix, options.solmix)}"'
     if options.disableactuator:

@@ -11,7 +11,6 @@ import pytest
 import jars
 from jars import physics
 from jars.envs.robot import models
-from jars.errors import JarsWarning
 from jars.physics import cap_table, capped
 from jars.runs import agreement
 
@@ -134,8 +133,14 @@ def test_gymnasiums_robots_converge():
     assert [capped.applies(models.load(file)) for file in files].count(False) == 14
 
 
-def test_the_check_says_why_a_cap_on_pgs_differs(jars_command, tmp_path):
+@pytest.mark.parametrize("engine", ["native", "mjx"])
+def test_a_cap_on_pgs_is_refused(engine, refused, tmp_path):
     (path := tmp_path / "robot.xml").write_text(CHAIN.format('solver="PGS" iterations="1"'))
-    with pytest.warns(JarsWarning, match="stops the PGS solver after 1 iterations"):
-        shown = jars_command("check", path, "--states", 50, status=1).out
-    assert "DIFFERS" in shown and "PGS solver stops short of it, at iterations=1" in shown
+    said = refused("check", path, "--physics", engine)
+    assert "the PGS solver with under 20 iterations" in said and "--physics mujoco" in said
+
+
+def test_the_check_says_why_a_loose_tolerance_differs(jars_command, tmp_path):
+    (path := tmp_path / "robot.xml").write_text(CHAIN.format('solver="PGS" tolerance="1"'))
+    shown = jars_command("check", path, "--states", 50, status=1).out
+    assert "DIFFERS" in shown and "PGS solver stops short of it" in shown
