@@ -51,7 +51,9 @@ def test_a_version_1_checkpoint_goes_on_as_it_did(jars_command, metrics, tmp_pat
     np.testing.assert_allclose(best[0], [0.03589713, -0.00935966, -0.0245189], atol=1e-7)
 
 
-@pytest.mark.parametrize(("version", "actions"), [(1, [0.25, 0.25]), (2, [1.7147256, 1.3820595])])
+@pytest.mark.parametrize(
+    ("version", "actions"), [(1, [0.25, 0.25]), (2, [1.7147256, 1.3820595]), (3, [1.1342838, 1.1997331])]
+)
 def test_a_policy_for_a_range_without_zero_acts_as_it_did_also_as_a_start(version, actions):
     actor, observations = (
         jars.load(FORMATS / f"policy-{version}-offset.npz"),
@@ -61,10 +63,12 @@ def test_a_policy_for_a_range_without_zero_acts_as_it_did_also_as_a_start(versio
     state, info = jax.jit(search.step)(search.init(jax.random.key(0), actor))
     for act in (actor, search.policy(state)):
         np.testing.assert_allclose(act(observations).ravel(), actions, atol=0.01)
-    assert (info.lengths.mean() > 11) == (version == 2)
+    assert version == 3 or (info.lengths.mean() > 11) == (version == 2)
 
 
-@pytest.mark.parametrize(("version", "steps", "score"), [(1, 148, -1.821205), (2, 372, 10.437626)])
+@pytest.mark.parametrize(
+    ("version", "steps", "score"), [(1, 148, -1.821205), (2, 372, 10.437626), (3, 402, -1.784366)]
+)
 def test_a_run_on_a_range_without_zero_goes_on_as_it_did(
     jars_command, metrics, tmp_path, version, steps, score
 ):
