@@ -10,7 +10,7 @@ from jars import streams
 from jars.envs import checker, origin, user_code
 from jars.envs import task_options as option_forms
 from jars.envs.robot.task import Task
-from jars.envs.spec import Amended
+from jars.envs.spec import Amended, spec_of
 from jars.envs.user_code import SUITES
 from jars.errors import JarsError, NotSimulated, letters, unknown, warn
 from jars.types import Env
@@ -77,6 +77,7 @@ def make(
     task = task_name(task)
     physics = chosen or default_physics(task)
     check_pair(task, physics)
+    physics = physics if default_physics(task) else None
     task_options = lasting_options(task, task_options)
     found = _definition(task, physics, task_options)
     try:
@@ -87,6 +88,8 @@ def make(
             raise
         warn(f"{task} runs on MJX, for {str(error).partition('; use')[0]}")
         env = _environment(found, task, physics := "mjx", lanes, changes, task_options)
+    if chosen and family(task) == "gym" and spec_of(env).host_model is not None:
+        raise _has_its_own_physics(task, chosen)
     origin.mark(env, task, physics, simplify, task_options)
     return env
 
@@ -322,7 +325,7 @@ def check_pair(task: str, physics: str | None) -> None:
     if task == "swimmer" and physics in ("spring", "positional"):
         raise JarsError(f"Brax has no swimmer on {physics} physics; use native physics")
     suite = family(task)
-    if physics is None or physics == default_physics(task) or suite not in SUITES + OTHER_TASKS:
+    if physics in (None, default_physics(task) or "native") or suite not in SUITES + OTHER_TASKS:
         return
     if suite not in _SUITE_PHYSICS:
         raise _has_its_own_physics(task, physics)

@@ -26,7 +26,7 @@ class Origin(NamedTuple):
 
 
 def mark(
-    env: Env, task: str, physics: str, simplify: str | Sequence[str], options: Mapping[str, Any]
+    env: Env, task: str, physics: str | None, simplify: str | Sequence[str], options: Mapping[str, Any]
 ) -> None:
     """Lets a new environment remember how it was made, unless no file could repeat its options."""
     ways = (simplify,) if isinstance(simplify, str) and simplify else tuple(simplify or ())

@@ -75,7 +75,7 @@ def versus(
     )
     _check_opponent(env, opponent)
     if isinstance(game, str):
-        origin.mark(env, game, "native", (), {})
+        origin.mark(env, game, None, (), {})
     elif isinstance(game, Versus) and (made := spec_of(game).made):
         origin.mark(env, *made)
     return env

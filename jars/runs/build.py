@@ -163,7 +163,7 @@ def _environment(config: Config) -> tuple[Config, Env]:
     except JarsError as error:
         raise config.blame(error, *options, "task_options") from None
     made = Origin(*spec_of(env).made)
-    return dataclasses.replace(config, physics=made.physics or config.physics), env
+    return dataclasses.replace(config, physics=made.physics if made.task else config.physics), env
 
 
 def _with_strategy(

@@ -39,7 +39,7 @@ def test_a_run_is_the_librarys_search(finished, metrics):
     for line in lines:
         state, info = step(state)
         steps += int(info.env_steps)
-        unshifted = np.float64(info.returns) + np.float64(info.lengths)
+        unshifted = np.float64(info.returns) + np.float64(info.remainders) + np.float64(info.lengths)
         assert (line["episodes"], line["env_steps"], line["diverged"]) == (10 * line["iteration"], steps, 0)
         for name in ("mean", "min", "max", "std"):
             assert line[f"{name}_return"] == pytest.approx(getattr(np, name)(unshifted), rel=1e-12)

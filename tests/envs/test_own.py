@@ -64,7 +64,7 @@ FAULTS = {
     "Mine.action_size is a method": {"action_size": lambda self: 2},
     "Mine.horizon must be a whole number": {"horizon": 0},
     "Mine.reward_shift must be a finite number": {"reward_shift": "1"},
-    "must be a jars.spaces.Box": {"action_space": gymnasium.spaces.Discrete(2)},
+    "must be a jars.spaces.Box": {"action_space": gymnasium.spaces.Discrete(2, start=1)},
     "needs 2 lows and highs": {"action_space": spaces.Box((0.0,), (1.0,))},
     "low that is not below": {"action_space": spaces.Box((0.0, 2.0), (1.0, 1.0))},
     "its tuple has no obs or reward or done": {"reset": lambda self, key: (jnp.zeros(2), {})},

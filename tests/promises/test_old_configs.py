@@ -46,7 +46,7 @@ def test_a_newer_config_is_refused(tmp_path, refused):
     assert "upgrade jars" in refused("train", path)
 
 
-@pytest.mark.parametrize("task", ["brax:ant", "gym:CartPole-v1", "pgx:tic_tac_toe"])
+@pytest.mark.parametrize("task", ["brax:ant", "gym:Hopper-v5"])
 def test_native_never_stands_for_another_physics(task, refused):
     assert "on native" in refused("train", task, "--physics", "native")
     with pytest.raises(jars.JarsError, match="on native"):

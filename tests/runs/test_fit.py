@@ -7,6 +7,7 @@ import signal
 import jax
 import numpy as np
 import optax
+import onnx
 import pytest
 import tiny
 from commands import compilations
@@ -162,7 +163,8 @@ def test_a_saved_policy_is_scored_and_filmed_on_its_own_task(jars_command, tmp_p
     assert (tmp_path / "again.npz").read_bytes() == (tmp_path / "new" / "first.npz").read_bytes()
     result = json.loads(jars_command("eval", tmp_path / "again.npz", "--json", "--episodes", 1).out)
     assert (result["task"], result["mean_return"]) == ("hopper-v4", pytest.approx(600, abs=1))
-    assert "held for 2 steps" in jars_command("export", tmp_path / "again.npz", tmp_path / "out.onnx").err
+    jars_command("export", tmp_path / "again.npz", tmp_path / "out.onnx")
+    assert {x.key: x.value for x in onnx.load(tmp_path / "out.onnx").metadata_props}["action_repeat"] == "2"
     jars.save_video(tmp_path / "hopper.gif", policy)
     assert (tmp_path / "hopper.gif").read_bytes().startswith(b"GIF")
 
