@@ -110,7 +110,8 @@ def test_only_returns_and_moments_cross_devices():
     program = jax.jit(search.step).lower(jax.eval_shape(search.init, jax.random.key(0))).compile().as_text()
     crossing = collectives(program)
     assert [kind for kind, _ in crossing] == ["all-gather"]
-    # For each member a return, its remainder and a length. For each device a count, and two moments of each feature.
+    # For each member a return, its remainder and a length.
+    # For each device a count, and two moments of each feature.
     assert sum(size for _, size in crossing) == 4 * (3 * members + count * (1 + 2 * features))
     # Each device holds the policies of its own members only.
     assert re.search(rf"f32\[{members // count},64", program)

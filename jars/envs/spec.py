@@ -118,7 +118,7 @@ def spec_of(env: Env) -> Spec:
         name=name,
         action_space=_action_space(name, optional("action_space"), action_size),
         observation_classes=optional("observation_classes"),
-        observation_limit=limit and float(limit),
+        observation_limit=None if limit is None else float(limit),
         env_spaces=maps if isinstance(maps := optional("env_spaces"), EnvSpaces) else None,
         has_mask_apart=host.has_mask_apart if host else False,
         observed=host.observed if host else [],

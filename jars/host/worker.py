@@ -97,9 +97,8 @@ def episodes_of(player: Player, world: gym_spaces.World) -> Callable[[Job], Epis
         total, remainder = (reward, 0.0) if reward == -np.inf else _sum(rewards)
         outcomes = {"success_rate": bool(world.last.is_success)} if player.reports_success else None
         recording = player.recorder and player.recorder.record(world, first, notes, job.seed)
-        return Episode(
-            total, len(rewards), diverged, seen.moments(units), scaled, outcomes, recording, remainder
-        )  # type: ignore[arg-type]
+        fields = total, len(rewards), diverged, seen.moments(units), scaled, outcomes, recording, remainder
+        return Episode._make(fields)
 
     return play
 

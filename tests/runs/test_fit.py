@@ -6,8 +6,8 @@ import signal
 
 import jax
 import numpy as np
-import optax
 import onnx
+import optax
 import pytest
 import tiny
 from commands import compilations
