@@ -17,7 +17,6 @@ import subprocess
 import sys
 import tempfile
 import time
-import warnings
 from collections import defaultdict
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -89,12 +88,11 @@ def cells(path: Path) -> str:
     """A row of the table, less the model's name."""
     try:
         timed = speed(model := models.load(path))
-        with warnings.catch_warnings(record=True) as cautions:
-            found = agreement.measure(model)
+        found = agreement.measure(model)
     except jars.JarsError as error:
         lacking = str(error).partition("; use")[0].removeprefix("native physics does not support ")
         return f"Refused: {lacking} ||||||"
-    mark = " (differs)" if found.typical >= agreement.BAR else " (with a margin)" * bool(cautions)
+    mark = " (differs)" * (found.typical >= agreement.BAR)
     return f"{model.nv} | {32 << found.in_float64} | {found.typical:.0e}{mark} | {timed} |"
 
 

@@ -256,7 +256,8 @@ class Actor:
                 "this policy was trained with an action mask, and would play illegal moves without one: "
                 "give action_masks= to predict or step"
             )
-        for field in filter(lambda field: field.classes, controller.layout):
+        # An environment in JAX declares no space, and may mean "none" by an integer outside its classes.
+        for field in filter(lambda field: field.classes and controller.env_spaces, controller.layout):
             value = spaces.select(observation, field.path)
             if not isinstance(value, jax.Array) and not 0 <= np.min(value) <= np.max(value) < field.classes:
                 raise JarsError(

@@ -72,7 +72,7 @@ def make(
     changes = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
     if not isinstance(task, str):
         _refuse_options(type(task).__name__, task_options)
-        return _environment(task, None, chosen, lanes, changes, {})
+        return _if_it_runs_on(chosen, _environment(task, None, chosen, lanes, changes, {}))
 
     task = task_name(task)
     physics = chosen or default_physics(task)
@@ -88,9 +88,14 @@ def make(
             raise
         warn(f"{task} runs on MJX, for {str(error).partition('; use')[0]}")
         env = _environment(found, task, physics := "mjx", lanes, changes, task_options)
-    if chosen and family(task) == "gym" and spec_of(env).host_model is not None:
-        raise _has_its_own_physics(task, chosen)
     origin.mark(env, task, physics, simplify, task_options)
+    return _if_it_runs_on(chosen, env) if family(task) == "gym" else env
+
+
+def _if_it_runs_on(chosen: str | None, env: Env) -> Env:
+    """Gymnasium's own robots run on MuJoCo C, whatever was asked for."""
+    if chosen and (spec := spec_of(env)).host_model is not None:
+        raise _has_its_own_physics(getattr(env, "name", spec.name), chosen)
     return env
 
 

@@ -15,8 +15,8 @@ from jars.types import PyTree
 
 # Under `raw_units` a coordinate with a smaller deviation normalizes to zero, as in the ARS authors' code.
 RAW_CONSTANT_STD = 1e-7
-# Otherwise only rounding counts as constant: float64's about 0, or float32's about the mean.
-_CONSTANT_STD, _CONSTANT_SHARE = 1e-14, 2.0**-25
+# Otherwise only rounding counts as constant: float64's about 0, or a few steps of float32 about the mean.
+_CONSTANT_STD, _CONSTANT_SHARE = 1e-14, 2.0**-22
 
 _HUGE = 2.0**40
 

@@ -207,8 +207,10 @@ def one_policy_evaluator(env: Env, controller: Controller, *, action_repeat: int
 def _limit_for(first: jax.Array, scaling: Scaling) -> jax.Array:
     """The size at which an observation has blown up: far past its first, and past those of training."""
     usual = jnp.abs(scaling.mean) + jnp.where(scaling.scale > 0, 1 / scaling.scale, 0)
-    size = jnp.maximum(jnp.abs(first), usual).max()
-    return jnp.where(size > 0, jnp.clip(_BLOWN_UP * size, ABSURD, LARGEST_OBSERVATION), LARGEST_OBSERVATION)
+    sizes = jnp.maximum(jnp.abs(first), usual)
+    # A coordinate that has only been 0 may be in any units.
+    largest = jnp.where(sizes > 0, sizes, jnp.inf).max()
+    return jnp.clip(_BLOWN_UP * largest, ABSURD, LARGEST_OBSERVATION)
 
 
 def _absurd(values: jax.Array, limit: float | jax.Array) -> jax.Array:

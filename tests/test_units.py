@@ -153,6 +153,22 @@ def test_a_policy_with_no_bias_leaves_a_fixed_start():
     assert scores.min() > -0.9 * Point.horizon and np.median(scores) > -0.5 * Point.horizon
 
 
+def test_rounding_is_no_signal():
+    def seen(t, draw, action):
+        return jnp.stack([0.2 * (jnp.sin(t * draw) ** 2 + jnp.cos(t * draw) ** 2), 1e-9 * draw])
+
+    search = jars.policy_search(Script(obs=seen), jars.linear(), jars.ars(), horizon=50)
+    state = trained(search, 1)[0]
+    assert state.statistics.variance[0] > 0
+    np.testing.assert_array_equal(search.policy(state).scaling.scale > 0, [False, True])
+
+
+def test_a_large_coordinate_may_start_from_zero_beside_a_small_one():
+    env = Script(obs=lambda t, draw, action: jnp.stack([t * 1e10, draw]))
+    search = jars.policy_search(env, jars.linear(), jars.ars(), horizon=20)
+    assert not any(line["diverged"] for line in jars.fit(search, KEY, iterations=3, progress=False).history)
+
+
 def test_raw_units_are_the_papers_rules():
     search = jars.policy_search(Plant(0, seen=[1e-8, 1, 1]), jars.linear(), jars.ars(), raw_units=True)
     policy = search.policy(trained(search, 1)[0])

@@ -2,6 +2,7 @@
 
 import dataclasses
 import hashlib
+import json
 from collections.abc import Callable
 from pathlib import Path
 
@@ -17,6 +18,8 @@ from jars.runs.build import Job
 from jars.runs.loop import Display
 
 _FIGURES = ("mean_return", "min_return", "max_return", "std_return", "env_steps", "diverged")
+# The key in versions.json of a seed that has gone on with a changed task.
+_MOVED_ON = "went_on_after"
 
 
 def start_keeper(job: Job, group: GroupFolder) -> Callable[[], None]:
@@ -41,22 +44,26 @@ def hold_to_the_first(job: Job, group: GroupFolder, members: list[int], display:
     any_begins = not set(job.config.seeds) <= set(begun)
     if any_begins or copy.is_file():
         job.start(copy if copy.is_file() else None)
-    if not any_begins and len(job.config.seeds) == len(members) and _all_have_finished(group.path):
-        # They all go on together, as a single run may on a task that has changed.
-        return
-    change = _recorded_change(job, run)
+    has_moved_on = _MOVED_ON in provenance.recorded(run)
+    change = "the task has changed" if has_moved_on and any_begins else _recorded_change(job, run)
     # No digest covers the data that code reads.
     if (
-        not change
+        not (change or has_moved_on)
         and inputs.code_names(job.config)
         and (inputs.START in job.digests or not job.config.init_from)
     ):
         own = job._replace(config=dataclasses.replace(job.config, seed=seed))
         change = None if _repeats(own, run, display) else "the task gives other returns"
-    if change:
+    if change and not any_begins and len(job.config.seeds) == len(members) and _all_have_finished(group.path):
+        # They all go on together, as a single run may. From here on they are held to the new task.
+        for path in map(group.folder_of, members):
+            versions = provenance.recorded(path) | job.digests | {_MOVED_ON: change}
+            archive.replace_file(path / folder.VERSIONS, json.dumps(versions, indent=2).encode() + b"\n")
+    elif change:
         raise JarsError(
             f"since {run} began, {change}, so the seeds would not be alike. "
-            "Undo that change, or start a new group with another --out"
+            + ("Start" if has_moved_on and any_begins else "Undo that change, or start")
+            + " a new group with another --out"
         )
 
 

@@ -77,8 +77,13 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     # A budget of steps is meant to be spent, so the default number of generations does not cut it short.
     if merged.settings.get("max_steps"):
         merged.settings.setdefault("iterations", None)
-    if merged.settings.get("fit_to_budget") is None:
-        merged.settings["fit_to_budget"] = _fits_to_budget(typed)
+    # A run keeps its schedule, and a new one from a stored config follows what the user adds to that.
+    by_hand = [source for source in typed if not upgrade.has_every_setting(source.settings)]
+    is_open = merged.settings.get("fit_to_budget") is None or not (
+        saved or _latest("fit_to_budget", by_hand) is not None
+    )
+    if is_open and (fits := _fits_to_budget(by_hand)) is not None:
+        merged.settings["fit_to_budget"] = fits
     # The paper's population is part of its method.
     free = set() if task in names.PAPER_TASKS else tuned
     chosen = any(merged.settings.get(name) for name in _OF_THE_POPULATION - free)
@@ -236,6 +241,8 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
     settings = {"policy": name, "policy_options": options, "observation_clip": controller.observation_clip}
     # Its gait is already chosen.
     settings["entrants"] = 1
+    if saved.action_repeat > 1 or saved.task == task:
+        settings["action_repeat"] = saved.action_repeat
     if saved.task == task and saved.task_options:
         settings["task_options"] = saved.task_options
     return [Source(settings, dict.fromkeys(settings, path))]
@@ -243,8 +250,7 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
 
 def _fits_to_budget(typed: list[Source]) -> bool | None:
     """Whichever the user gave last decides: a budget, or the length of the decay. None leaves it open."""
-    # A stored config has both, and nobody typed them.
-    for source in reversed([source for source in typed if not upgrade.has_every_setting(source.settings)]):
+    for source in reversed(typed):
         if source.settings.get("decay_iterations"):
             return False
         if source.settings.get("max_steps") or source.settings.get("max_seconds"):

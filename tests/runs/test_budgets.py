@@ -108,12 +108,20 @@ def test_the_step_size_follows_too(left, step_size):
         ("lqr --final-step-size 0.01 --max-steps 1e7", True),
         ("halfcheetah --max-steps 1e7 --decay-iterations 50", False),
         (f"{Path(__file__).parents[1]}/promises/8200770/plain --resume --max-steps 1e7", False),
+        (f"{Path(__file__).parents[1]}/promises/8200770/plain/config.yaml --max-steps 1e7", True),
+        ("halfcheetah --max-steps 1e7 --fit-to-budget false", False),
     ],
 )
 def test_only_the_users_budget_counts_and_a_stored_config_repeats(arguments, expected, tmp_path):
     config = flags.read(arguments.split()).config
     (tmp_path / "config.yaml").write_text(yaml.safe_dump({"format": 2} | config.as_dict()))
     assert config.fit_to_budget is expected is flags.read([tmp_path / "config.yaml"]).config.fit_to_budget
+
+
+def test_a_run_holds_its_actions_as_long_as_its_starting_policy_did(tmp_path):
+    search = jars.policy_search(jars.make("lqr"), jars.linear(), jars.ars(), action_repeat=4)
+    jars.save(path := tmp_path / "start.npz", search.policy(search.init(jax.random.key(0))))
+    assert flags.read(["lqr", "--init-from", path]).config.action_repeat == 4
 
 
 def test_what_a_run_filled_in_gives_way_to_a_new_task_option(tmp_path):

@@ -131,6 +131,22 @@ def test_a_later_seed_is_refused_on_other_code_or_data(jars_command, tmp_path, m
     add(0)
 
 
+def test_seeds_that_go_on_with_a_changed_task_are_held_to_that_one(jars_command, tmp_path, monkeypatch):
+    def resume(*arguments, status=0):
+        return jars_command("train", "group", "--resume", *arguments, status=status).err
+
+    monkeypatch.chdir(tmp_path)
+    for name, text in {"wage.py": WAGE, "beside_the_wage.py": "RATE = 1", "wage.txt": "1"}.items():
+        Path(name).write_text(text)
+    jars_command("train", "wage.py:task", "-n", 1, "--no-report", "--seeds", "0-1", "--out", "group")
+    Path("wage.py").write_text(WAGE + "\nEDITED = True")
+    resume("-n", 2)
+    resume("--seeds", 0, "-n", 3)
+    assert "Start a new group" in resume("--seeds", 2, status=2)
+    Path("wage.py").write_text(WAGE)
+    assert "the code of the task" in resume("--seeds", 1, "-n", 3, status=2)
+
+
 def test_an_opponents_file_has_a_digest(finished, tmp_path):
     config = flags.read(
         ["pgx:tic_tac_toe", "--opponent", shutil.copy(finished[0] / "policy.npz", tmp_path)]
