@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 import yaml
 
+import jars
 from jars.cli import flags
 from jars.runs import build, trainer
 from jars.settings import factories
