@@ -42,12 +42,12 @@ def lay_out(program: Schedule) -> Layout:
     in_use, spilled = np.zeros(usage.clock.time + 1, np.int16), dict.fromkeys(usage.indexed)
 
     def worth(slot: Slot) -> float:
-        return usage.accesses[slot] / (slot.end - slot.start + 1)
+        return usage.accesses[slot] / (usage.is_held(slot).sum() + 1)
 
     for slot in sorted((slot for slot in usage.accesses if slot not in spilled), key=worth, reverse=True):
         during, registers = in_use[int(slot.start) : int(slot.end)], slot.size // _WORD
-        if during.max(initial=0) + registers <= _REGISTERS:
-            during += registers
+        if during.max(initial=0, where=(is_held := usage.is_held(slot))) + registers <= _REGISTERS:
+            during[is_held] += registers
         else:
             spilled[slot] = None
     spaces = {node: slot for node, slot in usage.slots.items() if node.op == "space"}
@@ -67,16 +67,31 @@ class _Usage:
         self.accesses: dict[Slot, float] = defaultdict(float)
         self.indexed: list[Slot] = []  # of the tables, for registers have no addresses
         self._results = {variable for variables in program.results for variable in variables}
+        self._idle: dict[Slot, list[tuple[int, int]]] = defaultdict(list)
+        self._touched: list[Slot] = []
         self._walk(program.steps, 1.0)
 
+    def is_held(self, slot: Slot) -> np.ndarray:
+        """For each time of a slot's life, whether a later step may read what it holds then."""
+        held = np.ones(int(slot.end - slot.start), bool)
+        for first, last in self._idle.get(slot, ()):
+            held[max(first - int(slot.start), 0) : max(last - int(slot.start), 0)] = False
+        return held
+
     def _walk(self, steps: list[Step], frequency: float) -> None:
+        began, last_used = self.clock.time, dict[Slot, int]()
         for step in steps:
-            self.clock.time += 1
+            self.clock.time, seen = self.clock.time + 1, len(self._touched)
             if isinstance(step, Control):
                 self._control(step, frequency)
             else:
                 written = step.variable if isinstance(step, Store) else step
                 self._access([*inputs_of(step), written], frequency)
+            touched = self._touched[seen:]
+            # What a loop carries is idle from its last use in a trip until the next trip's value is stored.
+            if isinstance(step, Store) and touched.count(slot := self.slots.get(step.variable)) == 1 and slot:
+                self._idle[slot].append((last_used.get(slot, began) + 1, self.clock.time))
+            last_used |= dict.fromkeys(touched, self.clock.time)
 
     def _control(self, control: Control, frequency: float) -> None:
         region, clock = control.region, self.clock
@@ -105,6 +120,7 @@ class _Usage:
                 slot = self._slot(node)
                 self.clock.read(slot)
                 self.accesses[slot] += frequency
+                self._touched.append(slot)
 
     def _slot(self, node: Node) -> Slot:
         node = node.args[0] if node.op == "final" else node
