@@ -95,6 +95,7 @@ def ranks() -> Iterator[Run]:
         "--num-directions=128",
         "--entrants=1",
         "--iterations=150",
+        "--raw-units",
     )
     for variant, more in {"full noise": (), "rank 1": ("--rank=1",)}.items():
         for seed in range(VARIANT_SEEDS):
@@ -112,6 +113,8 @@ SUITES = {suite.__name__: suite for suite in (paper, variants, presets, ranks, b
 def digest(run: Run) -> str:
     """Stands for the run's settings, as resolved. Defaults are left out, so a new setting changes nothing."""
     settings, defaults = flags.read(run.arguments).config.as_dict(), Config().as_dict()
+    # These are what a record's run had where its digest does not name them.
+    defaults |= {"physics": "native", "raw_units": True}
     changed = {name: value for name, value in settings.items() if value != defaults[name]}
     return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
 
@@ -182,6 +185,10 @@ def ship(out: Path, work: Path) -> None:
             chosen = results_report.best(records)
             if (policy := folder_of(chosen, work) / "policy.npz").exists():
                 shutil.copyfile(policy, pretrained.FOLDER / f"{task}{ending}.npz")
+                if not ending:
+                    others = [x for x in results_report.read(out / "shipped.jsonl") if x["task"] != task]
+                    own = {name: chosen[name] for name in ("task", "variant", "seed", "gymnasium")}
+                    results_report.write(out / "shipped.jsonl", [*others, own])
                 print(f"Shipped {task}{ending}, seed {chosen['seed']}: {chosen['gymnasium']} in Gymnasium")
 
 

@@ -73,6 +73,7 @@ def tables(folder: Path, suite: str) -> str:
         return _records([record for (record,) in grouped.values()])
     if suite == "presets":
         grouped |= groups(folder / "peers.jsonl")
+    in_package = {record["task"]: record["gymnasium"] for record in read(folder / "shipped.jsonl")}
     reaching, scores = [], []
     for (task, variant), records in grouped.items():
         for level in THRESHOLDS.get(task, ())[: None if variant == "preset" else 1]:
@@ -82,7 +83,9 @@ def tables(folder: Path, suite: str) -> str:
             reaching.append([task, variant, str(level), reached, *map(figure, medians)])
         whole = statistics.median(record["total"]["seconds"] for record in records)
         finals = sorted(record["gymnasium"] for record in records)
-        shipped = [figure(best(records)["gymnasium"]) if variant == "preset" else ""] * (suite == "presets")
+        shipped = [figure(in_package[task]) if variant == "preset" and task in in_package else ""] * (
+            suite == "presets"
+        )
         figures = map(figure, (whole, statistics.median(finals), finals[0], finals[-1]))
         scores.append([task, variant, str(len(records)), *figures, *shipped])
     if not grouped:

@@ -12,3 +12,5 @@ reward_shift: 0.5
 observation_clip: 3
 entrants: 4
 turn_iterations: 60
+# The settings above were tuned in this robot's own units.
+raw_units: true

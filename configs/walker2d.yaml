@@ -11,3 +11,5 @@ policy_options: {bias: true}
 # The gait is chosen early, and some gaits level off near 3,500.
 entrants: 8
 turn_iterations: 70
+# The settings above were tuned in this robot's own units.
+raw_units: true

@@ -176,6 +176,9 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
     # The shift is tuned to the survival bonus. A stored config has one whether or not anybody chose it.
     if "healthy_reward" in changed and ("reward_shift" in tuned or upgrade.has_every_setting(old)):
         dropped.add("reward_shift")
+    # Another model may have other units than the one that a preset was tuned on.
+    if "xml_file" in changed:
+        dropped |= tuned & {"raw_units"}
     if "max_episode_steps" in changed:
         dropped.add("horizon")
     if "seed" in new:

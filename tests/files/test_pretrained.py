@@ -4,6 +4,7 @@ import json
 
 import in_gymnasium
 import numpy as np
+import onnxruntime
 import pytest
 from results import RECORDS
 from results_report import THRESHOLDS, read
@@ -53,10 +54,12 @@ def test_each_long_preset_gave_a_policy_that_scores_as_recorded(record):
 def test_the_name_serves_wherever_a_file_does(jars_command, tmp_path):
     name = "Pretrained:InvertedPendulum-v5"
     assert json.loads(jars_command("eval", name, "--json").out)["mean_return"] >= 950
-    jars_command("export", name, tmp_path / "theirs.npz")
-    np.testing.assert_allclose(
-        *(jars.load(x)(np.full(4, 1e-3)) for x in (name, tmp_path / "theirs.npz")), 1e-4
-    )
+    jars_command("export", name, tmp_path / "policy.onnx")
+    seen = np.full((1, 4), 1e-3, np.float32)
+    exported = onnxruntime.InferenceSession(tmp_path / "policy.onnx").run(["action"], {"observation": seen})[
+        0
+    ]
+    np.testing.assert_allclose(exported, jars.load(name)(seen), 1e-4)
     assert flags.read(["inverted_pendulum", "--init-from", name]).config.init_from == name
 
 

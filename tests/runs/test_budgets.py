@@ -91,7 +91,7 @@ def test_a_budget_that_is_not_reached_changes_nothing(run, outcome):
     assert outcome(Path("capped")) == outcome(Path("run"))
 
 
-@pytest.mark.parametrize(("left", "step_size"), [(np.inf, 0.025), (0, 0.01), (1, 0.0175)])
+@pytest.mark.parametrize(("left", "step_size"), [(np.inf, 0.025), (0, 0.006), (1, 0.0155)])
 def test_the_step_size_follows_too(left, step_size):
     countdown = Countdown()
     config = flags.read(["halfcheetah", "--max-steps", "1e7"]).config
@@ -123,6 +123,11 @@ def test_a_run_holds_its_actions_as_long_as_its_starting_policy_did(tmp_path):
     search = jars.policy_search(jars.make("lqr"), jars.linear(), jars.ars(), action_repeat=4)
     jars.save(path := tmp_path / "start.npz", search.policy(search.init(jax.random.key(0))))
     assert flags.read(["lqr", "--init-from", path]).config.action_repeat == 4
+
+
+def test_a_presets_raw_units_give_way_to_another_model():
+    assert flags.read(["hopper"]).config.raw_units
+    assert not flags.read(["hopper", "--task-options", "{xml_file: mine.xml}"]).config.raw_units
 
 
 def test_what_a_run_filled_in_gives_way_to_a_new_task_option(tmp_path):

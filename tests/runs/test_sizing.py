@@ -88,7 +88,7 @@ def test_a_race_that_began_by_turns_goes_on_by_turns(gpus, tmp_path):
     del settings["side_by_side"]
     (tmp_path / "config.yaml").write_text(yaml.safe_dump(settings))
     resumed = gpus(f"{tmp_path} --resume")
-    assert (resumed.num_directions, resumed.entrants, resumed.side_by_side) == (32, 4, False)
+    assert (resumed.num_directions, resumed.entrants, resumed.side_by_side) == (32, 8, False)
     assert gpus("halfcheetah").side_by_side and not gpus("hopper --entrants 4 --max-steps 1e7").side_by_side
 
 
