@@ -94,8 +94,8 @@ def make(
 
 def _if_it_runs_on(chosen: str | None, env: Env) -> Env:
     """Gymnasium's own robots run on MuJoCo C, whatever was asked for."""
-    if chosen and (spec := spec_of(env)).host_model is not None:
-        raise _has_its_own_physics(getattr(env, "name", spec.name), chosen)
+    if chosen and spec_of(env).host_model is not None:
+        raise _has_its_own_physics("this Gymnasium environment", chosen)
     return env
 
 

@@ -89,7 +89,8 @@ class _Usage:
                 self._access([*inputs_of(step), written], frequency)
             touched = self._touched[seen:]
             # What a loop carries is idle from its last use in a trip until the next trip's value is stored.
-            if isinstance(step, Store) and touched.count(slot := self.slots.get(step.variable)) == 1 and slot:
+            slot = self.slots.get(step.variable) if isinstance(step, Store) else None
+            if slot and touched.count(slot) == 1:
                 self._idle[slot].append((last_used.get(slot, began) + 1, self.clock.time))
             last_used |= dict.fromkeys(touched, self.clock.time)
 
