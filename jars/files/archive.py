@@ -5,6 +5,7 @@ The header names the format and its version. A version's meaning never changes: 
 
 import contextlib
 import functools
+import hashlib
 import io
 import json
 import os
@@ -40,6 +41,14 @@ def replace_file(path: Path, content: bytes) -> None:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise cannot_write(path, error) from None
+
+
+def copy_beside(path: Path, before: str, after: str = "") -> Path:
+    """Copies a file to a name with a digest of its content in the middle, so no other copy is replaced."""
+    content = content_of(path)
+    copy = path.with_name(f"{before}{hashlib.sha256(content).hexdigest()[:8]}{after}")
+    replace_file(copy, content)
+    return copy
 
 
 def cannot_write(path: Path, error: OSError) -> JarsError:

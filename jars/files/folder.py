@@ -1,7 +1,6 @@
 """A run's folder. All that a run writes goes through one `RunFolder`."""
 
 import contextlib
-import hashlib
 import itertools
 import json
 import os
@@ -88,9 +87,7 @@ class RunFolder:
             return None
         if not log.exists():
             return f"{log} is missing, so the log and the report start at generation {progress.iteration}"
-        content = archive.content_of(log)
-        copy = self.path / f"{METRICS}.damaged-{hashlib.sha256(content).hexdigest()[:8]}"
-        archive.replace_file(copy, content)
+        copy = archive.copy_beside(log, f"{METRICS}.damaged-")
         self._has_kept_log = True
         return (
             f"{log} is damaged: {damage}. The run goes on with its sound lines, and {copy} has it as it was"

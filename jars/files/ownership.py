@@ -1,7 +1,6 @@
 """Tells the files that a run wrote from a user's own of the same name, which must never be lost."""
 
 import contextlib
-import hashlib
 import json
 from collections.abc import Callable, Iterable
 from pathlib import Path
@@ -20,9 +19,7 @@ _MOST_READ = 2**20
 
 def keep_copy(path: Path) -> None:
     """Copies a file that is about to be replaced, and says so."""
-    content = archive.content_of(path)
-    copy = path.with_stem(f"{path.stem}.kept-{hashlib.sha256(content).hexdigest()[:8]}")
-    archive.replace_file(copy, content)
+    copy = archive.copy_beside(path, f"{path.stem}.kept-", path.suffix)
     warn(f"{path} is not as jars wrote it, so it is kept as {copy}")
 
 

@@ -1,7 +1,6 @@
 """A run from start to end: prepare, train until something stops it, and close."""
 
 import contextlib
-import hashlib
 import math
 import time
 from collections.abc import Callable
@@ -197,9 +196,7 @@ def _rescored(files: RunFolder, then: Best | None, now: Best | None) -> str | No
     news = f"the best policy now scores {scores[0]}, where it had {scores[1]}"
     if not (path := files.path / folder.POLICY).is_file():
         return news
-    content = archive.content_of(path)
-    copy = path.with_stem(f"policy-before-{hashlib.sha256(content).hexdigest()[:8]}")
-    archive.replace_file(copy, content)
+    copy = archive.copy_beside(path, "policy-before-", path.suffix)
     return f"{news}. {copy} keeps the policy from before this resume"
 
 
