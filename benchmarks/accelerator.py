@@ -1,6 +1,6 @@
 """Agreement with MuJoCo C, then control steps a second beside the peers, on the first device that JAX finds.
 
-    python benchmarks/accelerator.py [--tasks TASK ...] [--engines NAME ...] [--populations N ...]
+    python -m benchmarks.accelerator [--tasks TASK ...] [--engines NAME ...] [--populations N ...]
 
 The kernel, our vmap, Brax's spring pipeline and MJX each run whole generations of an untrained linear policy,
 in which no episode ends early. MuJoCo Warp steps the same model under random controls, with no policy.
@@ -15,9 +15,8 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-import timing
-import turns
-from timing import Result
+from benchmarks.harness import timing, turns
+from benchmarks.harness.timing import Result
 
 # On the error that `agreement.error` defines. TF32, with its 10-bit mantissa, would not meet it.
 TOLERANCE = 1e-3
@@ -43,10 +42,10 @@ def machine() -> Iterator[Result]:
 
 def agrees(task: str) -> Iterator[Result]:
     """One control step by the path that training takes, from the states that random actions visit."""
-    import agreement
     import numpy as np
 
     import jars
+    from benchmarks.fidelity import agreement
     from jars.kernels import paths
 
     env = jars.make(task)
@@ -94,9 +93,8 @@ class _Endless:
 
 
 def _generation(task: str, engine: str, population: int, horizon: int) -> Work:
-    import cases
-
     import jars
+    from benchmarks.speed import cases
     from jars.kernels import paths
 
     physics = engine if engine in ("spring", "mjx") else "native"

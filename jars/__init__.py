@@ -5,14 +5,14 @@ from jars.envs import Task
 from jars.errors import JarsError
 from jars.files.export import save
 from jars.files.policy_file import load
-from jars.maximize import maximize
 from jars.names import make
 from jars.policies import linear, mlp, recurrent
-from jars.race import race
-from jars.runs.evaluation import save_video
-from jars.runs.fit import fit
-from jars.scorer import Scorer
-from jars.search import policy_search
+from jars.rollout.scorer import Scorer
+from jars.runs.evaluate.evaluation import save_video
+from jars.runs.train.fit import fit
+from jars.search.evolution import policy_search
+from jars.search.maximize import maximize
+from jars.search.race import race
 from jars.strategies import ars, basic_random_search
 from jars.viz.plots import plot
 

@@ -9,7 +9,7 @@ from jars.cli.command import Parser, command, flag_type
 from jars.cli.terminal import say
 from jars.envs.robot import engines, models
 from jars.errors import JarsError
-from jars.runs import agreement
+from jars.runs.evaluate import agreement
 from jars.settings import values
 
 _SOLVERS = ("PGS", "CG", "Newton")

@@ -9,7 +9,7 @@ from jars.cli.command import Parser, command, flag_type
 from jars.cli.terminal import say, warn
 from jars.errors import JarsError
 from jars.files import archive
-from jars.runs import comparison, groups
+from jars.runs.compare import comparison, groups
 from jars.settings import values
 from jars.viz import curves, plots
 

@@ -8,13 +8,14 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jars import names, streams
+from jars import names
+from jars._base import streams
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.display import scored, world
 from jars.cli.terminal import say, warn
 from jars.envs.spec import spec_of
 from jars.games.versus import Versus
-from jars.runs import evaluation, match
+from jars.runs.evaluate import evaluation, match
 from jars.settings import sources, values, yaml_text
 from jars.settings.opponents import RANDOM
 

@@ -6,14 +6,14 @@ import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jars import streams
+from jars._base import streams
+from jars._base.types import Env
 from jars.envs import checker, origin, user_code
 from jars.envs import task_options as option_forms
 from jars.envs.robot.task import Task
 from jars.envs.spec import Amended, spec_of
 from jars.envs.user_code import SUITES
 from jars.errors import JarsError, NotSimulated, letters, unknown, warn
-from jars.types import Env
 
 GYMNASIUM_TASKS = (
     *("swimmer", "hopper", "halfcheetah", "walker2d", "ant", "humanoid"),
@@ -215,7 +215,7 @@ def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> E
 
         return Regulator(use_lanes=lanes)
     if family(task) == "bitflip":
-        from jars.goals.bitflip import BitFlip
+        from jars.goals.tasks.bitflip import BitFlip
 
         return BitFlip(int(task.partition("-")[2] or BitFlip.bits), lanes)
     if suite == "pgx":
@@ -243,10 +243,10 @@ def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> E
 def built_in(name: str, options: Mapping[str, Any] | None = None) -> Task:
     """The definition of one of `TASKS`, `GOAL_ROBOTS` or `FETCH_TASKS`."""
     from jars.envs.tasks import arguments, gymnasium_v4, gymnasium_v5, paper
-    from jars.goals import robots
+    from jars.goals.tasks import robots
 
     if name in FETCH_TASKS:
-        from jars.goals import fetch
+        from jars.goals.tasks import fetch
 
         return arguments.call(getattr(fetch, name.removeprefix("fetch_")), name, options or {})
     robot, _, version = name.partition("-")

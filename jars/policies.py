@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
+from jars._base.types import PyTree
 from jars.errors import JarsError, check_count, unknown
-from jars.types import PyTree
 
 _MOST_LAYERS = 100
 

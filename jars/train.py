@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from jars.cli import cluster_flags, display, flags
 from jars.cli.command import command
 from jars.machines.process_group import ProcessGroup
-from jars.runs import loop, seeds
+from jars.runs.train import loop, seeds
 
 
 @command

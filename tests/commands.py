@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 
 from jars import __main__ as console
-from jars.runs import build
+from jars.runs.train import build
 
 TINY = Path(__file__).with_name("tiny.py")
 

@@ -14,11 +14,11 @@ import threading
 import types
 from concurrent.futures import ThreadPoolExecutor
 
-import assembly
 import jax
 import numpy as np
 import pytest
 
+from benchmarks.speed import assembly
 from jars.kernels import cache, llvm, primitive
 from jars.kernels.cpu import runtime, target
 from jars.kernels.cuda import backend, checks, launch, ptx

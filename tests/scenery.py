@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import jars
-from jars.actor import Actor, Controller
-from jars.normalizer import Scaling
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 
 # A red ball on a rail with no friction: under a force of 1 it has gone t^2 / 2 after t seconds.
 BALL = """

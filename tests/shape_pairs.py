@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jars.physics.shapes.base import Solid
+from jars.physics.collision.shapes.base import Solid
 
 # One case is (first, second, reach), with NumPy's float64 in each solid.
 

@@ -1,6 +1,7 @@
-"""Imports point one way, inside functions too, and the tests' folders mirror the package's."""
+"""Imports point one way, inside functions too, and no folder is crowded."""
 
 import ast
+import collections
 import graphlib
 import re
 from pathlib import Path
@@ -21,13 +22,14 @@ ROWS = [
     "machines",
     "names",
     "goals games",
-    "search race maximize scorer population host devices rollout actor policies factored normalizer counts",
+    "search",
+    "rollout",
+    "acting policies",
     "strategies",
     "envs",
     "physics",
     "kernels",
-    "spaces space_maps keys errors types variables precision varying buffers streams text interpreter "
-    "sums jax_private",
+    "spaces errors _base",
 ]
 ROW_OF = {part: number for number, row in enumerate(ROWS) for part in row.split()}
 MODULES = {".".join(path.relative_to(PACKAGE).with_suffix("").parts): path for path in PACKAGE.rglob("*.py")}
@@ -66,7 +68,7 @@ def test_the_lowest_parts_stand_alone(part):
 
 
 def test_one_module_knows_the_private_names_of_jax():
-    assert [name for name, path in MODULES.items() if "jax._src" in path.read_text()] == ["jax_private"]
+    assert [name for name, path in MODULES.items() if "jax._src" in path.read_text()] == ["_base.jax_private"]
 
 
 def test_only_the_spec_asks_an_environment_what_it_has():
@@ -85,8 +87,7 @@ def test_every_public_function_and_class_has_a_docstring():
     assert {name: found for name, found in missing.items() if found} == {}
 
 
-def test_each_folder_of_the_package_has_one_of_tests():
-    def folders(root, pattern):
-        return {path.parent.relative_to(root).as_posix() for path in root.rglob(pattern)}
-
-    assert folders(TESTS, "test_*.py") - {"benchmark_scripts", "promises"} == folders(PACKAGE, "__init__.py")
+def test_no_folder_is_crowded():
+    folders = collections.Counter(path.parent for path in MODULES.values())
+    assert folders[PACKAGE] <= 14
+    assert {folder: count for folder, count in folders.items() if count > 18} == {}

@@ -11,7 +11,7 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from jars import jax_private, variables
+from jars._base import jax_private, variables
 from jars.cli import interrupts, terminal
 from jars.envs import checker
 from jars.errors import JarsError, JarsWarning

@@ -19,10 +19,11 @@ from jars.files.checkpoint import Line, Progress
 from jars.files.scores import Evaluation
 from jars.kernels import paths
 from jars.machines import hardware
-from jars.runs import evaluation, status
-from jars.runs.build import Job
+from jars.runs import status
+from jars.runs.evaluate import evaluation
 from jars.runs.status import Show, figure
 from jars.runs.stopping import Limits, Stop
+from jars.runs.train.build import Job
 from jars.settings.config import Config
 
 __all__ = ["compiling", "figure", "say", "scored", "sum_up", "warn", "watching", "world"]

@@ -11,7 +11,7 @@ from jars.errors import JarsError
 from jars.files import folder, pretrained
 from jars.files.folder import CONFIG, GROUP
 from jars.machines.process_group import ProcessGroup
-from jars.runs.loop import Request
+from jars.runs.train.loop import Request
 from jars.settings import resolve, sources, values, yaml_text
 from jars.settings.config import SETTINGS
 

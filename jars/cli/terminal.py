@@ -3,7 +3,7 @@
 import os
 import sys
 
-from jars.text import plain
+from jars._base.text import plain
 
 _LONGEST_MESSAGE = 2000
 

@@ -14,9 +14,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import spaces
+from jars._base.types import PyTree
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count
-from jars.types import PyTree
 
 _ADVICE = {
     jax.errors.TracerBoolConversionError: "uses if, while, and, or, min or max on an array: use jnp.where",

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jars._base.types import Env
 from jars.envs.spec import spec_of
-from jars.types import Env
 
 Fingerprint = dict[str, Any]
 

@@ -4,9 +4,9 @@ import contextlib
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
+from jars._base.types import Env
 from jars.envs import fingerprint, task_options
 from jars.envs.spec import spec_of
-from jars.types import Env
 
 
 class Origin(NamedTuple):

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import jax
 
-from jars.types import PyTree
+from jars._base.types import PyTree
 
 
 class PlainState(NamedTuple):

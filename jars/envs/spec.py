@@ -11,9 +11,9 @@ import jax
 import numpy as np
 
 from jars import spaces
+from jars._base.types import Env, PyTree
 from jars.errors import JarsError, check_count
-from jars.space_maps import EnvSpaces
-from jars.types import Env, PyTree
+from jars.spaces.maps import EnvSpaces
 
 DEFAULT_HORIZON = 1000
 
@@ -35,7 +35,7 @@ class Goal(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class Spec:
-    """An environment's optional attributes, which `jars.types.Env` lists, with their defaults filled in."""
+    """An environment's optional attributes, which `Env` lists, with their defaults filled in."""
 
     name: str  # for messages
     action_space: spaces.ActionSpace

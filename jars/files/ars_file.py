@@ -14,10 +14,10 @@ import jax
 import numpy as np
 
 from jars import spaces
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.errors import JarsError
 from jars.files import archive
-from jars.normalizer import Scaling
 from jars.policies import linear
 
 _MEMBER = "arr_0.npy"

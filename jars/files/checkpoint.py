@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import jax
 
+from jars._base.types import PyTree
+from jars.acting.normalizer import Scaling
 from jars.envs.fingerprint import Fingerprint
 from jars.files import archive, upgrade
 from jars.files.scores import Evaluation
-from jars.normalizer import Scaling
-from jars.space_maps import OutputMap
-from jars.types import PyTree
+from jars.spaces.maps import OutputMap
 
 VERSION = 3
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from jars.actor import Actor
+from jars.acting.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, export_ars, export_onnx, folder, policy_file, pretrained
 

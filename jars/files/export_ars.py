@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from jars import spaces
-from jars.actor import Actor
+from jars.acting.actor import Actor
 from jars.errors import JarsError
 from jars.files import ars_file, policy_file
 

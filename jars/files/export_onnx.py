@@ -8,11 +8,11 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from jars import spaces
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
 from jars.errors import JarsError, missing_extra
 from jars.files import archive, network, onnx_network
 from jars.files.onnx_network import Batch
-from jars.space_maps import EnvSpaces
+from jars.spaces.maps import EnvSpaces
 
 # Old enough for the runtimes on robots and phones.
 _OPSET, _IR_VERSION = 13, 7

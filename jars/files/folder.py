@@ -12,11 +12,11 @@ from pathlib import Path
 import filelock
 
 from jars import names
-from jars.actor import Actor
+from jars.acting.actor import Actor
 from jars.errors import JarsError
 from jars.files import archive, checkpoint, logs, ownership, policy_file, pretrained
 from jars.files.checkpoint import Line, Progress, Settings
-from jars.space_maps import OutputMap
+from jars.spaces.maps import OutputMap
 
 CONFIG = "config.yaml"
 VERSIONS = "versions.json"

@@ -13,13 +13,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from jars import interpreter
-from jars.actor import MOST_PARAMETERS, Actor
+from jars._base import interpreter
+from jars._base.types import PyTree
+from jars.acting.actor import MOST_PARAMETERS, Actor
 from jars.errors import JarsError
 from jars.files import archive
 from jars.kernels.jaxprs import CALLS
 from jars.policies import Policy
-from jars.types import PyTree
 
 FEATURES, MEMORY, FIRST_MEMORY = "features", "memory", "network/memory"
 

@@ -11,14 +11,14 @@ import jax
 import numpy as np
 
 from jars import policies, spaces
-from jars.actor import Actor, Controller
+from jars._base.types import PyTree
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.envs.origin import Origin
 from jars.errors import JarsError, warn
 from jars.files import archive, ars_file, network, pretrained, upgrade
-from jars.normalizer import Scaling
 from jars.policies import Policy
-from jars.space_maps import EnvSpaces, OutputMap
-from jars.types import PyTree
+from jars.spaces.maps import EnvSpaces, OutputMap
 
 FILE_NAME, GROUP_FILE = "policy.npz", "group.yaml"
 VERSION = 3

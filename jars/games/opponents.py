@@ -8,9 +8,9 @@ import jax
 import jax.numpy as jnp
 
 from jars import spaces
-from jars.actor import Actor
+from jars._base.types import PyTree
+from jars.acting.actor import Actor
 from jars.errors import JarsError
-from jars.types import PyTree
 
 # (key, {"observation": ..., "action_mask": ...}) -> action
 Rule = Callable[[jax.Array, PyTree], jax.Array]

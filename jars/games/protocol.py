@@ -6,9 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from jars import spaces
+from jars._base.types import PyTree
 from jars.envs import checker
 from jars.errors import JarsError, check_count
-from jars.types import PyTree
 
 
 class Game(Protocol):

@@ -5,18 +5,18 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars import keys
-from jars.actor import Actor
+from jars._base import keys
+from jars._base.types import PyTree
+from jars.acting.actor import Actor
+from jars.acting.normalizer import Scaling
 from jars.errors import check_count, check_fraction
 from jars.games import opponents
 from jars.games.protocol import Game
 from jars.games.versus import Versus, versus
-from jars.normalizer import Scaling
 from jars.policies import Policy
-from jars.population import Scores, SearchInfo
-from jars.search import Search, policy_search
+from jars.rollout.population import Scores, SearchInfo
+from jars.search.evolution import Search, policy_search
 from jars.strategies.base import Strategy
-from jars.types import PyTree
 
 
 class Pool(NamedTuple):

@@ -6,7 +6,8 @@ import jax
 import jax.numpy as jnp
 
 from jars import spaces
-from jars.actor import Actor
+from jars._base.types import PyTree
+from jars.acting.actor import Actor
 from jars.envs import checker, origin, user_code
 from jars.envs.spec import DEFAULT_HORIZON, spec_of
 from jars.errors import JarsError, check_fraction
@@ -14,7 +15,6 @@ from jars.games import opponents, protocol
 from jars.games.opponents import Opponent, Rule
 from jars.games.pgx import PgxGame
 from jars.games.protocol import Game
-from jars.types import PyTree
 
 # An opponent that keeps the turn this long is in a game that would never end, and a kernel cannot be stopped.
 _MOST_MOVES_IN_A_ROW = 1000

@@ -7,10 +7,10 @@ from typing import Any, Protocol
 import jax
 import jax.numpy as jnp
 
+from jars._base.types import Env, PyTree
 from jars.envs import checker
 from jars.envs.spec import Amended, spec_of
 from jars.errors import JarsError
-from jars.types import Env, PyTree
 
 ACHIEVED, DESIRED = "achieved_goal", "desired_goal"
 _KEYS = ("observation", ACHIEVED, DESIRED)

@@ -7,10 +7,10 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from jars._base.types import Env, PyTree
 from jars.envs.robot.task import Task
 from jars.goals import protocol
 from jars.physics.data import Data
-from jars.types import Env, PyTree
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)

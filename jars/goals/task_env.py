@@ -2,9 +2,9 @@
 
 import jax
 
+from jars._base.types import PyTree
 from jars.envs.robot.task_env import State, TaskEnv
 from jars.goals import protocol
-from jars.types import PyTree
 
 
 class GoalTaskEnv(TaskEnv):

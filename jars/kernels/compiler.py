@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator
 from jars.kernels import cache, llvm
 from jars.kernels.ir import UnsupportedError
 from jars.kernels.jaxprs import Program
-from jars.kernels.scalarize import scalarize
+from jars.kernels.scalar.scalarize import scalarize
 from jars.kernels.schedule import Schedule, schedule
 
 logger = logging.getLogger("jars.kernels")

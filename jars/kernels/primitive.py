@@ -16,7 +16,7 @@ import numpy as np
 from jax.extend import core
 from jax.interpreters import ad, batching, mlir
 
-from jars import variables
+from jars._base import variables
 from jars.kernels import jaxprs, paths
 from jars.kernels.compiler import failing_to, scheduled
 from jars.kernels.cpu import backend as cpu

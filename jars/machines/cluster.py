@@ -21,7 +21,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jars import jax_private, variables
+from jars._base import jax_private, variables
 from jars.errors import JarsError
 from jars.machines import hardware
 from jars.machines.process_group import Address, ProcessGroup

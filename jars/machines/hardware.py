@@ -6,9 +6,9 @@ import os
 import jax
 from jax.sharding import Mesh
 
+from jars._base.types import Env
+from jars._base.variables import cores, uses_lanes
 from jars.envs.spec import spec_of
-from jars.types import Env
-from jars.variables import cores, uses_lanes
 
 AXIS = "population"
 

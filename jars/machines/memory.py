@@ -6,10 +6,10 @@ from pathlib import Path
 
 import jax
 
-from jars.actor import Controller
+from jars._base.types import PyTree
+from jars.acting.actor import Controller
 from jars.errors import JarsError
 from jars.strategies import directions
-from jars.types import PyTree
 
 _CGROUP_LIMITS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import jax
 
-from jars import jax_private
+from jars._base import jax_private
 from jars.kernels import cache
 from jars.kernels.cpu import target
 

@@ -1,6 +1,6 @@
 """MuJoCo's dynamics for one world in plain JAX, with MJX's interface: `from jars import physics as mjx`.
 
-Within jars, `model.read` takes a model, and `dynamics` steps it.
+Within jars, `model.reader.read` takes a model, and `dynamics` steps it.
 """
 
 import importlib

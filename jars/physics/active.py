@@ -2,7 +2,7 @@
 
 `active` marks each row, or counts the rows at the head of a list. For one world a marked row is a `cond` in
 an unrolled loop: the lane compiler folds that row's constants, and skips it when no lane needs it. A list is
-a loop over `jars.buffers`, which runs as long as the longest lane's. Under `vmap` nothing can be skipped, so
+a loop over `_base.buffers`, which runs as long as the longest lane's. Under `vmap` nothing can be skipped, so
 there rows are computed together and masked, which suits XLA: a long list in blocks, as far as the longest
 world's goes. All forms give the same values.
 
@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import buffers, varying
-from jars.physics.shapes.closed_form import choose
-from jars.types import PyTree
+from jars._base import buffers, varying
+from jars._base.types import PyTree
+from jars.physics.collision.shapes.closed_form import choose
 
 RowFunction = Callable[[PyTree, PyTree], PyTree]
 

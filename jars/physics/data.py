@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import jax
 
 from jars.errors import unknown
-from jars.physics.naming import Part, placed
+from jars.physics.model.naming import Part, placed
 
 
 class Data(NamedTuple):

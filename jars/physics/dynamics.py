@@ -9,28 +9,17 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from jars import precision, varying
+from jars._base import precision, varying
 from jars.kernels import real_numbers
-from jars.physics import (
-    actuators,
-    capped,
-    conditioning,
-    constraints,
-    equalities,
-    forces,
-    kinematics,
-    readings,
-    recall,
-    remainders,
-    sensors,
-    solver,
-    support,
-    tendons,
-)
+from jars.physics import remainders
+from jars.physics.constraint import capped, constraints, equalities, recall, solver
 from jars.physics.data import Data
 from jars.physics.integrators import INTEGRATORS, Answer, Stage, Stepped
-from jars.physics.model import Model
+from jars.physics.model import conditioning, support
+from jars.physics.model.reader import Model
 from jars.physics.problem import Problem, assemble
+from jars.physics.sensing import readings, sensors
+from jars.physics.smooth import actuators, forces, kinematics, tendons
 
 
 class _Inputs(NamedTuple):

@@ -6,10 +6,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars import varying
-from jars.physics import actuators, implicit, inertia, kinematics, remainders, spatial, versions
-from jars.physics.model import Model
+from jars._base import varying
+from jars.physics import remainders, spatial
+from jars.physics.model import versions
+from jars.physics.model.reader import Model
 from jars.physics.remainders import Fine
+from jars.physics.smooth import actuators, implicit, inertia, kinematics
 
 
 class Stage(NamedTuple):

@@ -12,8 +12,9 @@ import numpy as np
 
 from jars.errors import JarsError, check_count
 from jars.kernels import one_lane
-from jars.physics import dynamics, exchange, naming, sensor_table, simplify
+from jars.physics import dynamics, exchange
 from jars.physics.data import Data
+from jars.physics.model import naming, sensor_table, simplify
 
 _INPUTS = (*exchange.STATE, "ctrl", *exchange.APPLIED, *exchange.SHORTFALLS)
 

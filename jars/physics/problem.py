@@ -5,20 +5,11 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars.physics import (
-    actuators,
-    collision,
-    constraints,
-    equalities,
-    forces,
-    implicit,
-    kinematics,
-    rigid,
-    tendons,
-    transmissions,
-)
-from jars.physics.contacts import Contacts
-from jars.physics.model import Model
+from jars.physics.collision import detection
+from jars.physics.collision.contacts import Contacts
+from jars.physics.constraint import constraints, equalities
+from jars.physics.model.reader import Model
+from jars.physics.smooth import actuators, forces, implicit, kinematics, rigid, tendons, transmissions
 
 
 class Problem(NamedTuple):
@@ -64,7 +55,7 @@ def assemble(model: Model, qpos: jax.Array, qvel: jax.Array, fine: jax.Array | N
             force -= tendons.bias(model, where, moving, paths)
         slopes = implicit.slopes(model, where, moving, paths, qvel)
     with jax.named_scope("collision"):
-        contacts = [collision.collide(model, where, pairs) for pairs in model.pairs]
+        contacts = [detection.collide(model, where, pairs) for pairs in model.pairs]
     with jax.named_scope("constraints"):
         groups = [
             constraints.contacts(model, where, qvel, *x) for x in zip(model.pairs, contacts, strict=True)

@@ -11,8 +11,10 @@ import numpy as np
 
 from jars.errors import JarsError, unknown
 from jars.kernels import real_numbers
-from jars.physics import inertia, kinematics, spatial, stance, tendons
-from jars.physics.model import Model
+from jars.physics import spatial
+from jars.physics.model import stance
+from jars.physics.model.reader import Model
+from jars.physics.smooth import inertia, kinematics, tendons
 
 Ranges = Mapping[str, tuple[float, float]]
 

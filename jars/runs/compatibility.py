@@ -3,9 +3,9 @@
 import importlib.util
 
 from jars import names, spaces
-from jars.actor import Controller
+from jars._base.types import Env
+from jars.acting.actor import Controller
 from jars.errors import JarsError
-from jars.types import Env
 
 
 def check(controller: Controller, env: Env, path: str, task: str) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import jax
 
-from jars import jax_private
+from jars._base import jax_private
 from jars.envs import checker
 from jars.errors import JarsError
 

@@ -4,16 +4,17 @@ import dataclasses
 import inspect
 from typing import Any
 
+from jars._base.types import Env
 from jars.envs import user_code
 from jars.errors import JarsError
 from jars.files import policy_file
 from jars.games import self_play, versus
 from jars.games.versus import Versus
-from jars.runs import compatibility, inputs
+from jars.runs import compatibility
+from jars.runs.train import inputs
 from jars.settings import factories
 from jars.settings.config import Config
 from jars.settings.opponents import POOL, RANDOM
-from jars.types import Env
 
 
 def load(name: str, env: Env, task: str) -> Any:

@@ -11,10 +11,10 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
+from jars._base.types import Env
 from jars.envs import fingerprint
 from jars.files.folder import VERSIONS
 from jars.kernels.cpu import target
-from jars.types import Env
 
 _PACKAGES = (
     *("jars-es", "jax", "jaxlib", "numpy", "optax", "flax", "llvmlite"),

@@ -5,11 +5,11 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 
+from jars._base.text import plain
 from jars.files import logs
 from jars.files.checkpoint import Line, Progress
 from jars.files.scores import Evaluation
 from jars.runs.stopping import Limits
-from jars.text import plain
 
 Show = Callable[[Progress], None]
 

@@ -10,7 +10,7 @@ import optax
 
 from jars import names
 from jars.errors import JarsError, unknown
-from jars.population import START_GROUPS
+from jars.rollout.population import START_GROUPS
 from jars.settings import methods, values
 from jars.settings.values import count, not_negative, number, optional, options, positive, switch, text
 

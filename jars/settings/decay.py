@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars.types import PyTree
+from jars._base.types import PyTree
 
 
 class Countdown:

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from jars import policies, strategies
 from jars.goals import hindsight_search
-from jars.search import policy_search
+from jars.search.evolution import policy_search
 
 Parameters = Mapping[str, inspect.Parameter]
 

@@ -6,11 +6,11 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars._base.types import PyTree
 from jars.errors import JarsError, check_count, check_positive
 from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import safe_to_square, usable_fitness
-from jars.types import PyTree
 
 
 class ArsState(NamedTuple):

@@ -9,10 +9,10 @@ import numpy as np
 import optax
 from jax.flatten_util import ravel_pytree
 
-from jars import keys
+from jars._base import keys
+from jars._base.types import PyTree
 from jars.errors import JarsError, check_positive, warn
 from jars.strategies.fitness import is_informative
-from jars.types import PyTree
 
 # A number, or a function of the generation's number.
 Schedule = float | jax.Array | Callable[[jax.Array], float | jax.Array]

@@ -5,12 +5,12 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars import keys
+from jars._base import keys
+from jars._base.types import PyTree
 from jars.errors import JarsError, check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
-from jars.types import PyTree
 
 
 class CemState(NamedTuple):

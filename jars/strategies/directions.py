@@ -14,10 +14,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import keys
+from jars._base import keys
+from jars._base.types import PyTree
 from jars.errors import check_count
 from jars.strategies import base
-from jars.types import PyTree
 
 
 class Factors(NamedTuple):

@@ -4,7 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import jax_private
+from jars._base import jax_private
 from jars.errors import JarsError
 from jars.strategies import rounding
 

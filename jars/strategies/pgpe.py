@@ -6,12 +6,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars import keys
+from jars._base import keys
+from jars._base.types import PyTree
 from jars.errors import check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
-from jars.types import PyTree
 
 # The largest relative change of a deviation in one generation.
 _MAX_STD_CHANGE = 0.2

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars import keys
+from jars._base import keys
+from jars._base.types import PyTree
 from jars.errors import check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
-from jars.types import PyTree
 
 
 class SnesState(NamedTuple):

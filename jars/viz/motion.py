@@ -10,11 +10,11 @@ import jax
 import mujoco
 import numpy as np
 
-from jars.actor import Actor
+from jars._base.types import Env, PyTree
+from jars.acting.actor import Actor
 from jars.envs.robot import models
 from jars.envs.robot.task_env import TaskEnv
 from jars.envs.spec import ABSURD, spec_of
-from jars.types import Env, PyTree
 
 # Quicker steps than this share a frame.
 _FRAMES_A_SECOND = 30

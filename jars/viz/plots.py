@@ -9,9 +9,9 @@ from typing import Any
 
 import numpy as np
 
+from jars._base.text import printable
 from jars.errors import JarsError, among, missing_extra
 from jars.files import archive
-from jars.text import printable
 from jars.viz import curves
 from jars.viz.curves import Curve, Run
 

@@ -14,12 +14,12 @@ from typing import Any
 
 import numpy as np
 
-from jars.actor import Actor
+from jars._base.text import printable
+from jars._base.types import Env
+from jars.acting.actor import Actor
 from jars.envs import checker
 from jars.envs.spec import spec_of
 from jars.files import archive, logs
-from jars.text import printable
-from jars.types import Env
 from jars.viz import motion, scenes
 from jars.viz.charts import Series, chart
 

@@ -13,13 +13,13 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jars.actor import Actor
+from jars._base.types import Env
+from jars.acting.actor import Actor
 from jars.envs import checker
 from jars.envs.robot import models
 from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, missing_extra
 from jars.files import archive
-from jars.types import Env
 from jars.viz import drawing, motion, renderer, scenes
 
 Frames = Iterator[Image.Image]

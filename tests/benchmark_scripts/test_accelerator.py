@@ -3,9 +3,10 @@
 import re
 from pathlib import Path
 
-import accelerator
 import pytest
-import turns
+
+from benchmarks import accelerator
+from benchmarks.harness import turns
 
 CASES = """
 import os, sys, time, turns

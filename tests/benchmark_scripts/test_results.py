@@ -2,9 +2,7 @@
 
 from pathlib import Path
 
-import results
-import results_report
-
+from benchmarks.learning import results, results_report
 from jars.cli import flags
 
 

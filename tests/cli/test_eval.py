@@ -9,9 +9,9 @@ from PIL import Image
 
 import jars
 from jars import spaces
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.files import policy_file
-from jars.normalizer import Scaling
 
 TINY = Path(__file__).parents[1] / "tiny.py"
 
@@ -119,6 +119,6 @@ def test_an_evaluation_runs_in_batches_of_different_episodes(jars_command, finis
         return json.loads(jars_command("eval", finished[0], "--episodes", 11, "--json").out)["returns"]
 
     whole = returns()
-    monkeypatch.setattr("jars.runs.evaluation._BATCH_BYTES", 600)
+    monkeypatch.setattr("jars.runs.evaluate.evaluation._BATCH_BYTES", 600)
     parts = returns()
     assert len(set(parts)) == 11 and parts[:4] == whole[:4] and not set(parts[4:]) & set(whole)

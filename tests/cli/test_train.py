@@ -15,12 +15,13 @@ import yaml
 
 import jars
 from jars import names, train
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.cli import flags
 from jars.files import policy_file
 from jars.machines import memory
-from jars.normalizer import Scaling
-from jars.runs import build, provenance, trainer
+from jars.runs import provenance
+from jars.runs.train import build, trainer
 from jars.settings import factories
 from jars.strategies.directions import LowRankAsk
 
@@ -166,7 +167,7 @@ def test_a_run_that_cannot_compile_leaves_no_folder(jars_command, slide, tmp_pat
     def refuse(*arguments):
         raise jars.JarsError("no")
 
-    monkeypatch.setattr("jars.runs.trainer.start", refuse)
+    monkeypatch.setattr("jars.runs.train.trainer.start", refuse)
     jars_command(*slide, "--out", tmp_path / "run", status=2)
     assert not (tmp_path / "run").exists()
 

@@ -10,11 +10,11 @@ import pytest
 
 import jars
 from jars import export, policies
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.files import export_ars, policy_file
-from jars.normalizer import Scaling
-from jars.space_maps import EnvSpaces, OutputMap
 from jars.spaces import Box, Discrete, Field
+from jars.spaces.maps import EnvSpaces, OutputMap
 
 VECTOR = (Field((), (5,)),)
 NESTED = (Field(("grid",), (2, 3)), Field(("pair", 0), (), 4), Field(("pair", 1), (2,), 3))

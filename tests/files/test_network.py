@@ -14,8 +14,8 @@ from flax import nnx
 
 import jars
 from jars import spaces
-from jars.actor import Actor, Controller
-from jars.normalizer import Scaling
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 
 ACTIVATIONS = (
     nn.relu,

@@ -11,9 +11,9 @@ import pytest
 
 import jars
 from jars import spaces
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.files import policy_file
-from jars.normalizer import Scaling
 from jars.policies import Policy
 
 VECTOR = np.array([0.3, -1.2, 2.0], np.float32)

@@ -2,14 +2,14 @@
 
 import json
 
-import in_gymnasium
 import numpy as np
 import onnxruntime
 import pytest
-from results import RECORDS
-from results_report import THRESHOLDS, read
 
 import jars
+from benchmarks.harness import in_gymnasium
+from benchmarks.learning.results import RECORDS
+from benchmarks.learning.results_report import THRESHOLDS, read
 from jars import names
 from jars.cli import flags
 from jars.files import pretrained

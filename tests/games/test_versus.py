@@ -13,11 +13,11 @@ import optax
 import pytest
 
 import jars
-from jars import rollout
-from jars.actor import Actor, Controller
+from jars.acting.actor import Actor, Controller
+from jars.acting.normalizer import Scaling
 from jars.games import opponents, self_play, versus
-from jars.normalizer import Scaling
-from jars.population import scores_of
+from jars.rollout import episodes as rollout
+from jars.rollout.population import scores_of
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OWN = runpy.run_path(str(EXAMPLES / "custom_games.py"))

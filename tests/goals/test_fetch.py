@@ -2,13 +2,13 @@
 
 import functools
 
-import in_gymnasium
 import jax
 import numpy as np
 import pytest
 from scipy import stats
 
 import jars
+from benchmarks.harness import in_gymnasium
 from jars import names
 
 KEYS = ("observation", "achieved_goal", "desired_goal")

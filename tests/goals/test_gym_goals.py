@@ -9,7 +9,8 @@ from gyms import Corridor, EndingCorridor
 
 import jars
 from jars.envs.adapters.gym_spaces import World
-from jars.goals import gym_judge, gym_source, hindsight_search, replay
+from jars.goals import hindsight_search
+from jars.goals.hindsight import gym_judge, gym_source, replay
 
 SMALL = {"updates": 2, "batch_size": 8, "buffer_episodes": 128, "critic_hidden": [4], "horizon": 10}
 

@@ -11,7 +11,8 @@ from toys import Point, State, fresh
 
 import jars
 from jars import spaces
-from jars.goals import hindsight_search, learners
+from jars.goals import hindsight_search
+from jars.goals.hindsight import learners
 
 KEYS = ("observation", "achieved_goal", "desired_goal")
 SMALL = {"num_directions": 4, "updates": 2, "batch_size": 8, "buffer_episodes": 12, "critic_hidden": [4]}

@@ -7,10 +7,10 @@ from scipy import special, stats
 
 import jars
 from jars import spaces
-from jars.actor import Controller
-from jars.goals import learners
-from jars.goals.replay import Transitions
-from jars.normalizer import Scaling
+from jars.acting.actor import Controller
+from jars.acting.normalizer import Scaling
+from jars.goals.hindsight import learners
+from jars.goals.hindsight.replay import Transitions
 
 SIZE = 64
 SCALING = Scaling(np.float32([0.5, -1, 0]), np.float32([2, 1, 0.5]))

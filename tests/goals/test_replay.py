@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 from toys import fresh
 
-from jars.goals import replay, source
-from jars.rollout import Recording
+from jars.goals.hindsight import replay, source
+from jars.rollout.episodes import Recording
 
 HORIZON, ROWS, DRAWS = 6, 5, 20_000
 # Eight episodes in five rows: the first three are overwritten, and 5 diverged.

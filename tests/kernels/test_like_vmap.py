@@ -12,7 +12,7 @@ from jax.sharding import PartitionSpec as P
 
 import jars
 from jars.kernels import UnsupportedError, lanes
-from jars.kernels.primitives import RULES
+from jars.kernels.scalar.primitives import RULES
 
 X = np.arange(16, dtype=np.float32).reshape(4, 4) / 7
 

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from jars import buffers
+from jars._base import buffers
 from jars.kernels import UnsupportedError, lanes, show
 
 VALUES = np.float32(np.random.default_rng(0).normal(size=(37, 12)))

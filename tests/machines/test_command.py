@@ -13,7 +13,8 @@ import numpy as np
 import pytest
 
 import jars
-from jars import jax_private, train
+from jars import train
+from jars._base import jax_private
 from jars.machines import hardware
 
 BY_VMAP = f"{Path(__file__).parents[1] / 'worlds.py'}:by_vmap"

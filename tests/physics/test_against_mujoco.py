@@ -9,14 +9,14 @@ import jax
 import mujoco
 import numpy as np
 import pytest
-import random_models
 
 import jars
+from benchmarks.fidelity import random_models
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import model as constants
-from jars.physics import solver
-from jars.runs import agreement
+from jars.physics.constraint import solver
+from jars.physics.model import reader
+from jars.runs.evaluate import agreement
 
 slow = pytest.mark.slow
 FLOOR = '<geom type="plane" size="1 1 1"/>'
@@ -47,7 +47,7 @@ def test_no_lasting_array_has_64_bits():
     # After a float32 model, JAX would hand a float64 one the same array with 32 bits. See `narrowed`.
     lasting = {name: vars(module) for name, module in sys.modules.items() if name.startswith("jars.physics")}
     for seed in range(24):
-        lasting[seed] = constants.read(models.load(random_models.random_model(seed)))
+        lasting[seed] = reader.read(models.load(random_models.random_model(seed)))
     assert not list(wide_arrays(lasting, ""))
 
 

@@ -11,8 +11,9 @@ import pytest
 import jars
 from jars import physics
 from jars.envs.robot import models
-from jars.physics import cap_table, capped
-from jars.runs import agreement
+from jars.physics.constraint import capped
+from jars.physics.model import cap_table
+from jars.runs.evaluate import agreement
 
 OPTIMIZE = False
 slow = pytest.mark.slow

@@ -1,12 +1,12 @@
 """The bar of `jars check` follows the timestep and the robot, and a tie is no difference."""
 
 import pytest
-import random_models
 
+from benchmarks.fidelity import random_models
 from jars.envs.robot import models
 from jars.errors import JarsWarning
 from jars.physics import remainders
-from jars.runs import agreement
+from jars.runs.evaluate import agreement
 
 
 def pendulum(size, timestep):

@@ -10,7 +10,7 @@ import jars
 from jars import physics as mjx
 from jars.kernels import paths
 from jars.physics import exchange
-from jars.runs import agreement
+from jars.runs.evaluate import agreement
 
 ROBOT = """<mujoco><option timestep="0.004" tolerance="1e-14" {option}/>
 <worldbody><geom name="floor" type="plane" size="1 1 1"/>

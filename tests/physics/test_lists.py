@@ -11,8 +11,11 @@ from jars import physics
 from jars.envs.robot import models
 from jars.errors import JarsWarning
 from jars.kernels import lanes, show
-from jars.physics import dynamics, listing, model, problem, simplify, solver
-from jars.runs import agreement
+from jars.physics import dynamics, problem
+from jars.physics.collision import listing
+from jars.physics.constraint import solver
+from jars.physics.model import reader, simplify
+from jars.runs.evaluate import agreement
 
 FLOOR = '<geom name="floor" type="plane" size="1 1 1"/>'
 
@@ -35,7 +38,7 @@ def brush(bristles, top=""):
 
 def test_only_the_first_test_of_a_few_pairs_grows_with_their_number(monkeypatch):
     def lines(bristles):
-        constants, zero = model.read(models.load(brush(bristles))), np.zeros(1, np.float32)
+        constants, zero = reader.read(models.load(brush(bristles))), np.zeros(1, np.float32)
         return len(show(lambda q, v: dynamics.forward(constants, q, v).qacc, zero, zero).splitlines())
 
     assert lines(90) < lines(9) + 5 * 81
@@ -120,7 +123,7 @@ def test_a_derivative_counts_the_last_of_many_contacts():
 
 def test_a_list_costs_no_code_for_its_length():
     def lines(capacity):
-        constants = model.read(written := crowd(40, CUBE))
+        constants = reader.read(written := crowd(40, CUBE))
         longer = tuple(x._replace(listing=x.listing._replace(capacity=capacity)) for x in constants.pairs)
         state = np.float32(written.qpos0), np.zeros(6, np.float32)
         return len(
@@ -136,7 +139,7 @@ def test_more_contacts_than_any_packing_has_make_the_world_nan(cone):
     world = f'{heap}<body pos="0 0 0.19"><joint name="a" type="slide"/>{heap}</body>'
     found, expected = from_both(models.load(scene(world, f'<option cone="{cone}"/>')))
     assert expected.ncon == 2500 and found.overflowed == 1 and np.isnan(found.qpos).all()
-    (listed,) = model.read(models.load(scene(world, '<size nconmax="9000"/>'))).pairs
+    (listed,) = reader.read(models.load(scene(world, '<size nconmax="9000"/>'))).pairs
     assert listed.listing.capacity == 2500
 
 
@@ -154,7 +157,7 @@ def test_a_capsule_lies_on_a_parallel_one_at_two_points(shift):
     height = (0.199**2 - max(abs(shift) - 0.5, 0) ** 2) ** 0.5
     world = f'{log.format(0.3)}<body pos="{shift} 0 {height}"><freejoint/>{log.format(0.2)}</body>'
     written = models.load(f"<mujoco><worldbody>{world}</worldbody></mujoco>")
-    assert model.read(written).pairs[0].listing is None
+    assert reader.read(written).pairs[0].listing is None
     found, expected = from_both(written, 0.02)
     assert expected.ncon == 2
     np.testing.assert_allclose(found.qvel, expected.qvel, atol=1e-5)
@@ -201,7 +204,7 @@ def test_a_listed_model_agrees(name, batcher, monkeypatch):
 
 def test_whatever_the_solver_remembers_it_finds_the_same_answer():
     written = models.load(STOOL.replace('cone="elliptic" noslip_iterations="2"', ""))
-    constants, rng = model.read(written), np.random.default_rng(0)
+    constants, rng = reader.read(written), np.random.default_rng(0)
     qpos = np.float32(written.qpos0 + rng.normal(0, 0.02, (32, written.nq)))
     qvel, noise = (
         np.float32(rng.normal(0, 0.3, (32, written.nv))),

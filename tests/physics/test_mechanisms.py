@@ -9,7 +9,8 @@ import pytest
 
 from jars.envs.robot import engines, models
 from jars.kernels import lanes
-from jars.physics import dynamics, model, randomize
+from jars.physics import dynamics, randomize
+from jars.physics.model import reader
 
 WORLDS = 40
 STATE = ("qpos", "qvel", "act", "mocap_pos", "mocap_quat")
@@ -134,7 +135,7 @@ def assert_as_mujoco(mj_models, states, ours):
 
 
 def check(mj_model):
-    constants, states = model.read(mj_model), random_states(mj_model)
+    constants, states = reader.read(mj_model), random_states(mj_model)
     ours = jax.jit(lanes(lambda state: our_step(mj_model, constants, state), strict=True))(states)
     assert_as_mujoco([mj_model] * WORLDS, states, jax.device_get(ours))
     return constants
@@ -177,7 +178,7 @@ def test_a_weld_on_a_body_whose_centre_cannot_move_runs_in_float64():
     wheel = '<body name="wheel"><joint axis="0 1 0"/><geom type="box" size="0.1 0.2 0.3"/></body>'
     weld = '<equality><weld body1="wheel" anchor="0.2 0 0"/></equality>'
     mj_model = load(weld, "Euler", world=wheel)
-    constants, states = model.read(mj_model), random_states(mj_model)
+    constants, states = reader.read(mj_model), random_states(mj_model)
     ours = jax.jit(lanes(lambda state: our_step(mj_model, constants, state).qvel))(states)
     data = mujoco.MjData(mj_model)
     for qpos, qvel, after in zip(states["qpos"], states["qvel"], ours, strict=True):
@@ -193,7 +194,7 @@ def test_new_rows_follow_randomized_masses_and_gears():
         + """<equality><weld site1="load" site2="tip" solref="0.1 1"/></equality><actuator>
         <position joint="shoulder" gear="0.1 0 0.1" kp="9"/><motor tendon="rope"/></actuator>"""
     )
-    constants, states = model.read(nominal), random_states(nominal)
+    constants, states = reader.read(nominal), random_states(nominal)
 
     def step(key, state):
         variation = randomize.draw(nominal, {"mass": (0.5, 2), "gear": (0.5, 2)}, key)

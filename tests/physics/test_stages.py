@@ -11,8 +11,11 @@ import pytest
 
 from jars.envs.robot import models
 from jars.kernels import lanes
-from jars.physics import dynamics, forces, inertia, kinematics, model, randomize, rigid, solver
+from jars.physics import dynamics, randomize
+from jars.physics.constraint import solver
 from jars.physics.data import Data
+from jars.physics.model import reader
+from jars.physics.smooth import forces, inertia, kinematics, rigid
 
 XML = Path(__file__).with_name("all_features.xml").read_text()
 WORLDS = 60
@@ -61,7 +64,7 @@ def states(mj_model):
 @pytest.fixture(scope="module", params=emulator.BACK_ENDS)
 def ours(mj_model, states, request):
     """Every stage's results, from one kernel."""
-    constants = model.read(mj_model)
+    constants = reader.read(mj_model)
     simulator = dynamics.Simulator(constants)
 
     def stages(qpos, qvel, ctrl):
@@ -118,7 +121,7 @@ def test_contacts(ours, mj_model, states):
     problem, kinds = ours["problem"], set()
     for world, state in enumerate(states):
         found = []
-        for pairs, contacts in zip(model.read(mj_model).pairs, problem.contacts, strict=True):
+        for pairs, contacts in zip(reader.read(mj_model).pairs, problem.contacts, strict=True):
             for i in np.flatnonzero(contacts.touching[world]):
                 kinds.add((*pairs.shapes, pairs.condim > 1))
                 point = contacts.points[world, i, 1] + problem.where.origin[world, pairs.bodies[i, 1]]
@@ -190,7 +193,7 @@ def test_rk4_by_line_search_on_a_randomized_model(states, monkeypatch):
     monkeypatch.setattr(solver, "_WHOLE_STEPS", dict.fromkeys(solver._WHOLE_STEPS, 0))
     xml = XML.replace("<option ", '<option integrator="RK4" ')
     nominal = models.load(xml)
-    constants, ranges = model.read(nominal), dict.fromkeys(("mass", "friction", "gear"), (0.5, 2.0))
+    constants, ranges = reader.read(nominal), dict.fromkeys(("mass", "friction", "gear"), (0.5, 2.0))
 
     def step(key, qpos, qvel, ctrl):
         variation = randomize.with_weights(constants, randomize.draw(nominal, ranges, key))
@@ -215,7 +218,10 @@ def test_rk4_by_line_search_on_a_randomized_model(states, monkeypatch):
 
 def test_a_robot_far_from_the_origin_moves_as_it_does_at_it():
     mj_model = models.load(models.gymnasium_file("hopper.xml"))
-    simulator, (qpos, qvel, ctrl) = dynamics.Simulator(model.read(mj_model)), inputs(moving_states(mj_model))
+    simulator, (qpos, qvel, ctrl) = (
+        dynamics.Simulator(reader.read(mj_model)),
+        inputs(moving_states(mj_model)),
+    )
     step = jax.jit(lanes(lambda qpos, qvel, ctrl: simulator.step(blank(qpos, qvel), ctrl, 4).qvel))
     np.testing.assert_array_equal(
         step(qpos + np.float32([300, 0, 0, 0, 0, 0]), qvel, ctrl), step(qpos, qvel, ctrl)

@@ -4,7 +4,7 @@ import pytest
 
 import jars
 from jars.envs.robot import models
-from jars.physics import model
+from jars.physics.model import reader
 
 TEMPLATE = """<mujoco>{top}
   <asset><mesh name="wedge" vertex="0 0 0 1 0 0 0 1 0 0 0 1"/>
@@ -70,7 +70,7 @@ def xml(**parts):
 )
 def test_refused_by_name(feature, parts):
     with pytest.raises(jars.JarsError, match=f"does not support .*{feature}.*--physics m"):
-        model.read(models.load(xml(**parts)))
+        reader.read(models.load(xml(**parts)))
 
 
 def test_one_refusal_names_all_that_is_lacking():
@@ -83,7 +83,7 @@ def test_one_refusal_names_all_that_is_lacking():
     with pytest.raises(
         jars.JarsError, match=r"gravity comp.*noslip.*hfield-ellipsoid collisions; use --physics mujoco"
     ):
-        model.read(models.load(text))
+        reader.read(models.load(text))
 
 
 @pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_what_mjx_would_ignore_is_refused_and_not_recommended(feature, parts):
 )
 def test_what_only_the_native_engine_gets_right_is_refused_on_mjx(feature, parts):
     task = jars.Task(model=xml(**parts), observation=lambda d: d.qpos, reward=lambda *_: 0.0)
-    model.read(models.load(task.model))
+    reader.read(models.load(task.model))
     with pytest.raises(jars.JarsError, match=f"MJX is not known to simulate .*{feature}"):
         jars.make(task, physics="mjx")
 
@@ -152,7 +152,7 @@ def test_a_sensor_that_would_be_wrong_is_refused(physics, sensor, name):
 def test_what_exerts_nothing_is_accepted():
     mesh = '<geom type="mesh" mesh="wedge" contype="0" conaffinity="0"/>'
     decorated = xml(top=WRAPPED.format(""), world=POST + mesh)
-    assert len(model.read(models.load(decorated)).joints) == 2
+    assert len(reader.read(models.load(decorated)).joints) == 2
 
 
 @pytest.mark.parametrize(

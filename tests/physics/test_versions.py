@@ -7,8 +7,9 @@ import pytest
 from jars.envs.adapters.brax import brax_env
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import kinematics, model, pairs, sensor_table, support
-from jars.runs import agreement
+from jars.physics.model import pairs, reader, sensor_table, support
+from jars.physics.smooth import kinematics
+from jars.runs.evaluate import agreement
 
 VERSION = divmod(mujoco.mj_version() // 1000, 1000)
 
@@ -46,7 +47,7 @@ def test_rk4_turns_fast_bodies():
 def test_the_rate_of_a_turn_gives_the_angular_velocity(angle):
     mj_model, spin, step = load(BALL), np.array([0.3, -1, 0.5]), 1e-6
     turn = angle * np.array([0.6, 0, 0.8])
-    constants = model.read(mj_model)
+    constants = reader.read(mj_model)
     rate = np.float64(kinematics.displacement_rate(constants, np.float32(turn), np.float32(spin)))
     before, after, found = mj_model.qpos0.copy(), mj_model.qpos0.copy(), np.zeros(3)
     mujoco.mj_integratePos(mj_model, before, turn, 1)
@@ -117,7 +118,7 @@ def test_contacts_are_mixed(options):
 )
 def test_what_is_new_is_refused(name, world, rest, options):
     with pytest.raises(JarsError, match=name):
-        model.read(load(world, rest, options))
+        reader.read(load(world, rest, options))
 
 
 def test_a_cable_without_damping_pulls_as_any_tendon():

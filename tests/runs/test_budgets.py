@@ -12,7 +12,7 @@ import yaml
 
 import jars
 from jars.cli import flags
-from jars.runs import build, trainer
+from jars.runs.train import build, trainer
 from jars.settings import factories
 from jars.settings.decay import Countdown
 

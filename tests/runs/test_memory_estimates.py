@@ -3,10 +3,10 @@
 import jax
 import pytest
 
-from jars.actor import Controller
+from jars.acting.actor import Controller
 from jars.cli import flags
 from jars.machines import memory
-from jars.runs import build, sizing
+from jars.runs.train import build, sizing
 from jars.settings import factories
 
 

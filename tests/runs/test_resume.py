@@ -15,7 +15,7 @@ import pytest
 
 import jars
 from jars.files import checkpoint, folder, logs
-from jars.runs.trainer import Trainer
+from jars.runs.train.trainer import Trainer
 
 
 @pytest.fixture

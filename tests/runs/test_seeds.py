@@ -12,8 +12,8 @@ from commands import TINY, compilations
 
 import jars
 from jars.cli import flags
-from jars.runs import inputs
-from jars.runs.trainer import Trainer
+from jars.runs.train import inputs
+from jars.runs.train.trainer import Trainer
 
 
 @pytest.fixture
@@ -157,7 +157,7 @@ def test_an_opponents_file_has_a_digest(finished, tmp_path):
 
 
 def test_a_group_that_cannot_start_leaves_nothing(jars_command, group, tmp_path, monkeypatch):
-    monkeypatch.setattr("jars.runs.trainer.start", lambda *_: flags.read(["nothing"]))
+    monkeypatch.setattr("jars.runs.train.trainer.start", lambda *_: flags.read(["nothing"]))
     jars_command(*group, "--seeds", "0-1", "--out", tmp_path / "group", status=2)
     assert not (tmp_path / "group").exists()
 

@@ -12,11 +12,11 @@ import yaml
 
 import jars
 from jars import train
-from jars.actor import Controller
+from jars.acting.actor import Controller
 from jars.cli import flags
 from jars.kernels import graph
 from jars.machines import memory
-from jars.runs import build, sizing
+from jars.runs.train import build, sizing
 from jars.settings import factories
 
 OPTIMIZE = False

@@ -15,7 +15,7 @@ from toys import Script
 import jars
 import jars.games
 from jars.files import scores
-from jars.runs import evaluation, match
+from jars.runs.evaluate import evaluation, match
 from jars.settings.opponents import RANDOM
 
 OPTIMIZE = False

@@ -15,7 +15,7 @@ from jars.cli import flags
 from jars.files.folder import RunFolder
 from jars.goals import hindsight_search
 from jars.machines import memory
-from jars.runs import build
+from jars.runs.train import build
 from jars.settings import factories, sources
 from jars.settings.config import SETTINGS
 

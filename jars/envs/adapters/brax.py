@@ -3,10 +3,10 @@
 import jax
 import numpy as np
 
+from jars._base.types import Env
 from jars.envs.robot import models
 from jars.errors import JarsError, among
-from jars.physics import versions
-from jars.types import Env
+from jars.physics.model import versions
 
 # The survival bonus, where ARS would otherwise learn to stand still.
 _REWARD_SHIFTS = {"hopper": 1.0, "walker2d": 1.0, "ant": 1.0, "humanoid": 5.0}

@@ -1,4 +1,4 @@
-"""Gymnasium's environments, which `jars.host` steps in worker processes."""
+"""Gymnasium's environments, which `jars.rollout.host` steps in worker processes."""
 
 import contextlib
 import copy
@@ -18,13 +18,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
+from jars._base.types import Env
 from jars.envs import checker, task_options, user_code
 from jars.envs.adapters import gym_probe, gym_spaces
 from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
 from jars.envs.spec import HostEnv
 from jars.errors import JarsError, among, missing_extra
-from jars.types import Env
 
 # A notebook's cells and a script both run as this module, which a worker cannot import.
 _MAIN = "__main__"

@@ -9,10 +9,10 @@ from gymnasium import wrappers
 from gymnasium.spaces import Dict
 
 from jars import spaces
+from jars._base.types import PyTree
 from jars.envs.adapters.gym_spaces import World, layers
 from jars.envs.spec import DEFAULT_HORIZON
 from jars.errors import JarsError, warn
-from jars.types import PyTree
 
 _STEPS = 4
 # Where Gymnasium's normalizing wrappers and their copies keep their statistics, and what jars has instead.

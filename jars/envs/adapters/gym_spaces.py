@@ -9,11 +9,11 @@ import numpy as np
 from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tuple
 
 from jars import spaces
+from jars._base.types import PyTree
 from jars.envs import checker
 from jars.envs.spec import ABSURD
 from jars.errors import JarsError
-from jars.space_maps import EnvSpaces
-from jars.types import PyTree
+from jars.spaces.maps import EnvSpaces
 
 
 class Step(NamedTuple):

@@ -14,7 +14,7 @@ from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
 from jars.envs.spec import ABSURD, DEFAULT_HORIZON, LARGEST_OBSERVATION
 from jars.errors import JarsError, among, missing_extra
-from jars.space_maps import EnvSpaces
+from jars.spaces.maps import EnvSpaces
 
 _BASE, _LIMIT = "gymnax.environments.environment", "max_steps_in_episode"
 

@@ -8,12 +8,12 @@ from unittest import mock
 import jax
 import mujoco
 
+from jars._base.types import Env
 from jars.envs.robot import models
 from jars.envs.spec import Amended
 from jars.envs.walking import robots
 from jars.errors import JarsError, NotSimulated, among, missing_extra
 from jars.physics import interface
-from jars.types import Env
 
 
 class _State(NamedTuple):

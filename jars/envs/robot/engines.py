@@ -14,10 +14,12 @@ import numpy as np
 
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import contact_sensors, dynamics, exchange, pairs, randomize, sensor_table, support
+from jars.physics import dynamics, exchange, randomize
 from jars.physics.data import Data
-from jars.physics.model import Model
+from jars.physics.model import pairs, sensor_table, support
+from jars.physics.model.reader import Model
 from jars.physics.randomize import Variation
+from jars.physics.sensing import contact_sensors
 
 _OF_PLACE = (
     "framepos",

@@ -11,7 +11,7 @@ from typing import Any
 
 import mujoco
 
-from jars import streams
+from jars._base import streams
 from jars.errors import JarsError
 
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Union
 import jax
 import numpy as np
 
+from jars._base.types import Env, PyTree
 from jars.errors import JarsError, check_count
 from jars.physics.data import Data
-from jars.types import Env, PyTree
 
 if TYPE_CHECKING:
     import mujoco

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars._base.types import PyTree
 from jars.envs import checker
 from jars.envs.robot import engines
 from jars.errors import JarsError
-from jars.physics import dynamics, exchange, naming
+from jars.physics import dynamics, exchange
 from jars.physics.data import Data
-from jars.types import PyTree
+from jars.physics.model import naming
 
 _OF_A_STEP = "before, action, after"
 _ARGUMENTS = {

@@ -9,18 +9,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars import keys, spaces
+from jars import spaces
+from jars._base import keys
+from jars._base.types import Env, PyTree
 from jars.envs.robot import engines, models, task_checks
 from jars.envs.robot.travel import Travel
 from jars.envs.spec import WIDEST_IN_A_KERNEL
 from jars.errors import JarsError
 from jars.kernels import one_lane
-from jars.physics import naming, remainders, stance
 from jars.physics import randomize as randomization
-from jars.physics import simplify as simplification
+from jars.physics import remainders
 from jars.physics.data import Data
+from jars.physics.model import naming, stance
+from jars.physics.model import simplify as simplification
 from jars.physics.randomize import Ranges, Variation
-from jars.types import Env, PyTree
 
 _OWN_STREAM, _NEXT_EPISODE = 0x7A5C, 0x7A5D
 _FIRST = ("first_pipeline_state", "first_obs")

@@ -6,8 +6,9 @@ import mujoco
 import numpy as np
 
 from jars.errors import JarsError
-from jars.physics import remainders, stance, support
+from jars.physics import remainders
 from jars.physics.data import Data
+from jars.physics.model import stance, support
 
 
 class Travel:

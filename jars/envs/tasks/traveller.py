@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
+from jars._base.types import Env
 from jars.envs.robot import travel
 from jars.envs.robot.task import Task
 from jars.envs.robot.task_env import TaskEnv, World
-from jars.types import Env
 
 
 def task(model: mujoco.MjModel, *, axes: int, hides_position: bool, **fields: Any) -> Task:

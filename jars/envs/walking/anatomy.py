@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 
 from jars.errors import JarsError, unknown
-from jars.physics import stance
+from jars.physics.model import stance
 
 # A leg with this many joints can turn its foot as well as place it.
 _WITH_ANKLE = 5

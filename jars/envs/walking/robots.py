@@ -12,7 +12,7 @@ import mujoco
 from jars.envs.robot import models
 from jars.envs.walking import options, task
 from jars.errors import JarsError, missing_extra
-from jars.physics import stance
+from jars.physics.model import stance
 
 # Each robot's folder in Menagerie, and the options that it has unless others are given.
 _OF_PLAYGROUND: dict[str, tuple[str, dict[str, Any]]] = {

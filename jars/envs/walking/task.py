@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars._base.types import Env
 from jars.envs import fingerprint
 from jars.envs.robot import models
 from jars.envs.robot.task import Task
@@ -16,9 +17,10 @@ from jars.envs.walking import anatomy, gait, servos
 from jars.envs.walking.anatomy import Anatomy
 from jars.envs.walking.options import Options
 from jars.errors import JarsError, letters
-from jars.physics import capped, spatial, stance
+from jars.physics import spatial
+from jars.physics.constraint import capped
 from jars.physics.data import Data
-from jars.types import Env
+from jars.physics.model import stance
 
 _SECONDS_A_STEP, _SECONDS_AN_EPISODE = 0.02, 10.0
 # The mean times between moves of the joystick, and between pushes.

@@ -8,13 +8,14 @@ import jax
 import numpy as np
 from jax.interpreters import mlir
 
-from jars import variables
-from jars.kernels import compiler, jaxprs, products
+from jars._base import variables
+from jars.kernels import compiler, jaxprs
 from jars.kernels.cpu import codegen, target
 from jars.kernels.cpu.emit import emit
 from jars.kernels.cpu.frame import lay_out
 from jars.kernels.cpu.runtime import ffi_version, runtime
 from jars.kernels.ir import UnsupportedError
+from jars.kernels.scalar import products
 
 NAME = "CPU lanes"
 _MOST_THREADS, _MOST_MODULES = 4096, 8

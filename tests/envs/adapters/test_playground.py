@@ -7,7 +7,7 @@ import pytest
 import jars
 import jars.physics
 from jars.cli import flags
-from jars.runs import build
+from jars.runs.train import build
 from jars.settings.sources import preset
 
 

@@ -16,7 +16,7 @@ from PIL import Image
 import jars
 from jars.envs import user_code
 from jars.errors import JarsWarning
-from jars.host.evaluator import seed_of
+from jars.rollout.host.evaluator import seed_of
 from jars.viz.video import write_video
 
 

@@ -3,15 +3,14 @@
 import os
 from pathlib import Path
 
-import agreement
 import emulator
-import in_gymnasium
 import jax
 import numpy as np
-import published
 import pytest
 
 import jars
+from benchmarks.fidelity import agreement, published
+from benchmarks.harness import in_gymnasium
 from jars import names
 from jars.envs.robot import models
 from jars.kernels import lanes

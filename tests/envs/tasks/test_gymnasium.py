@@ -2,13 +2,13 @@
 
 import types
 
-import agreement
 import emulator
 import jax
 import numpy as np
 import pytest
 
 import jars
+from benchmarks.fidelity import agreement
 from jars import names
 
 SLOW = [pytest.mark.slow]
@@ -115,7 +115,7 @@ def test_a_trained_policy_scores_the_same_in_gymnasium(task):
 
 
 def test_violent_actions_give_no_nan(task):
-    """Short episodes, which go on past a fall. `benchmarks/stability.py` runs whole ones."""
+    """Short episodes, which go on past a fall. `benchmarks/fidelity/stability.py` runs whole ones."""
     reach = np.float32(task.env.action_space.high)
 
     def step(state, key):

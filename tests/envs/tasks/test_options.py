@@ -9,15 +9,15 @@ import math
 import shutil
 from pathlib import Path
 
-import agreement
 import gymnasium
-import in_gymnasium
 import jax
 import numpy as np
 import pytest
 import yaml
 
 import jars
+from benchmarks.fidelity import agreement
+from benchmarks.harness import in_gymnasium
 from jars import names
 from jars.cli import flags
 from jars.envs.robot import models

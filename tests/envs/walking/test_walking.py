@@ -16,7 +16,7 @@ from PIL import Image
 import jars
 from jars.envs import origin
 from jars.envs.spec import spec_of
-from jars.runs import evaluation
+from jars.runs.evaluate import evaluation
 
 OPTIMIZE = True
 EXAMPLE = Path(__file__).parents[3] / "examples" / "walk_onnx.py"

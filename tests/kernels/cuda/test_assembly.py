@@ -3,9 +3,9 @@
 import re
 import subprocess
 
-import assembly
 import pytest
 
+from benchmarks.speed import assembly
 from jars import names
 
 pytestmark = pytest.mark.skipif(not assembly.ptxas(), reason="needs ptxas: pip install nvidia-cuda-nvcc")

@@ -1,0 +1,1 @@
+"""How closely the physics and the tasks follow MuJoCo C."""

@@ -1,0 +1,1 @@
+"""What the benchmarks share: timing, taking turns, and scores from Gymnasium itself."""

@@ -1,0 +1,1 @@
+"""The scores that training reaches, and how soon."""

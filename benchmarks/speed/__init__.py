@@ -1,0 +1,1 @@
+"""Steps a second, start-up and memory, beside the peers."""

@@ -1,0 +1,1 @@
+"""Small helpers that any part of jars may use. None is public."""

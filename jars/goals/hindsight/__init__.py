@@ -1,0 +1,1 @@
+"""Hindsight experience replay: a collector of recorded episodes, and learners that relabel their goals."""

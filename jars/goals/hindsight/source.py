@@ -1,0 +1,55 @@
+"""Where hindsight's episodes come from, and who says what their steps are worth with other goals."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import jax
+
+from jars._base.types import Env, PyTree
+from jars.acting.actor import Controller
+from jars.acting.normalizer import Scaling
+from jars.envs.spec import spec_of
+from jars.goals import protocol
+from jars.goals.hindsight import replay
+from jars.goals.hindsight.replay import Buffer, Picks, Transitions
+from jars.goals.protocol import ACHIEVED, DESIRED
+from jars.rollout import episodes as rollout
+from jars.rollout.episodes import Episode, Evaluate
+
+
+class Source(NamedTuple):
+    """All that hindsight needs of a goal environment."""
+
+    recorder: Callable[[Controller], Evaluate]  # plays a batch of episodes, with their recordings
+    evaluator: Callable[[Controller], Evaluate]  # plays a batch of one policy's episodes
+    rule: replay.Rule | None  # picks new goals, in the form that `read` takes
+    read: Callable[[Buffer, Picks], Transitions]
+    moved: Callable[[Buffer], jax.Array]  # [rows]: whether each episode's end misses its start as a goal
+    at_goal: Callable[[Transitions], Transitions]  # with the rewards and ends of steps that reach their goals
+
+
+def in_jax(own: Env, horizon: int, relabel: str | None) -> Source:
+    """For an environment that JAX can trace. Its rewards are worked out anew whenever a step is read."""
+    env = protocol.adopt(own)
+
+    def recorder(controller: Controller) -> Evaluate:
+        def record(params: PyTree, scaling: Scaling, keys: jax.Array, horizons: jax.Array) -> Episode:
+            one = functools.partial(rollout.record_episode, env, controller, horizon)
+            return jax.vmap(one, (0, None, 0))(params, scaling, keys)
+
+        return record
+
+    def moved(buffer: Buffer) -> jax.Array:
+        achieved = buffer.episodes.observations[ACHIEVED]
+        first, last = (jax.tree.map(lambda x, step=step: x[:, step], achieved) for step in (0, -1))
+        return jax.vmap(env.is_success)(last, first) == 0
+
+    def at_goal(batch: Transitions) -> Transitions:
+        achieved, reward_for = batch.after[ACHIEVED], jax.vmap(env.compute_reward)
+        reward = batch.reward - reward_for(achieved, batch.after[DESIRED]) + reward_for(achieved, achieved)
+        return batch._replace(reward=reward, done=batch.done | bool(spec_of(env).goal.ends_on_success))
+
+    evaluator = functools.partial(rollout.one_policy_evaluator, env)
+    rule, read = replay.RULES[relabel] if relabel else None, functools.partial(replay.read, env=env)
+    return Source(recorder, evaluator, rule, read, moved, at_goal)

@@ -1,0 +1,1 @@
+"""Unrolls a program over arrays into a graph of scalar operations."""

@@ -1,0 +1,1 @@
+"""Finds the contacts between geoms."""

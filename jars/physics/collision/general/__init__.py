@@ -1,0 +1,1 @@
+"""The collider for any two convex shapes, meshes among them."""

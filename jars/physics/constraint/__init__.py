@@ -1,0 +1,1 @@
+"""Limits, contacts, friction and equalities as rows, and the solvers that satisfy them."""

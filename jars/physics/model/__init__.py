@@ -1,0 +1,1 @@
+"""Reads a MuJoCo model into NumPy constants, and says which of its features an engine takes."""

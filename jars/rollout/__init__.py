@@ -1,0 +1,1 @@
+"""Policies act in worlds: one at a time as written, and thousands at once as run."""

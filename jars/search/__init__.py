@@ -1,0 +1,1 @@
+"""Searches: each generation collects episodes, and learns from them."""
