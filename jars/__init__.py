@@ -1,6 +1,5 @@
 """Evolution strategies for control policies in JAX."""
 
-from jars import envs
 from jars.envs import Task
 from jars.errors import JarsError
 from jars.files.export import save
@@ -15,9 +14,6 @@ from jars.search.maximize import maximize
 from jars.search.race import race
 from jars.strategies import ars, basic_random_search
 from jars.viz.plots import plot
-
-# The first release offers it there too.
-envs.make = make  # type: ignore[attr-defined]
 
 __all__ = [
     "JarsError",

@@ -18,6 +18,13 @@ class JarsError(ValueError):
 class NotSimulated(JarsError):
     """The native physics lacks a feature of a model."""
 
+    def __init__(self, cause: str, way_out: str) -> None:
+        super().__init__(cause, way_out)
+        self.cause, self.way_out = cause, way_out
+
+    def __str__(self) -> str:
+        return f"{self.cause}; use {self.way_out}"
+
 
 class JarsWarning(UserWarning):
     """Something runs, but probably not as its user meant."""

@@ -13,8 +13,7 @@ from jars._base import streams
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.display import scored, world
 from jars.cli.terminal import say, warn
-from jars.envs.spec import spec_of
-from jars.games.versus import Versus
+from jars.games.versus import is_game
 from jars.runs.evaluate import evaluation, match
 from jars.settings import sources, values, yaml_text
 from jars.settings.opponents import RANDOM
@@ -49,10 +48,10 @@ def _result(arguments: argparse.Namespace) -> dict[str, Any]:
     trial = evaluation.prepare(policy, arguments.task, arguments.physics, arguments.horizon, options)
     if trial.model_change:
         warn(trial.model_change)
-    with contextlib.closing(spec_of(trial.env)):
+    with contextlib.closing(trial.env):
         if arguments.video:
             evaluation.film(trial, Path(arguments.video), arguments.seed)
-        if arguments.opponent or isinstance(trial.env, Versus):
+        if arguments.opponent or is_game(trial.env):
             return match.play(trial, policy, arguments.opponent or RANDOM, arguments.episodes, arguments.seed)
         return evaluation.score(trial, arguments.episodes, arguments.seed)
 

@@ -7,13 +7,18 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from jars._base import streams
-from jars._base.types import Env
-from jars.envs import checker, origin, user_code
+from jars.envs import checker, user_code
 from jars.envs import task_options as option_forms
+from jars.envs.environment import Env, Environment, as_environment
+from jars.envs.origin import Origin
 from jars.envs.robot.task import Task
-from jars.envs.spec import Amended, spec_of
+from jars.envs.tasks.lqr import Regulator
 from jars.envs.user_code import SUITES
 from jars.errors import JarsError, NotSimulated, letters, unknown, warn
+from jars.games import protocol as games
+from jars.games.versus import versus
+from jars.goals import protocol as goals
+from jars.goals.tasks.bitflip import BitFlip
 
 GYMNASIUM_TASKS = (
     *("swimmer", "hopper", "halfcheetah", "walker2d", "ant", "humanoid"),
@@ -48,7 +53,7 @@ def make(
     randomize: Mapping[str, tuple[float, float]] | None = None,
     simplify: str | Sequence[str] = (),
     **task_options: Any,
-) -> Env:
+) -> Environment:
     """Makes an environment with Brax's interface.
 
     Args:
@@ -70,36 +75,44 @@ def make(
     chosen = None if physics is None else physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
     changes = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
-    if not isinstance(task, str):
+    if isinstance(task, str):
+        env = _named(task_name(task), chosen, lanes, changes, task_options)
+    else:
         _refuse_options(type(task).__name__, task_options)
-        return _if_it_runs_on(chosen, _environment(task, None, chosen, lanes, changes, {}))
+        env = _environment(task, None, chosen, lanes, changes, {})
+    # Gymnasium's own robots run on MuJoCo C, whatever was asked for.
+    if chosen and env.host and env.host.model is not None and not user_code.is_code(env.made_from.task or ""):
+        raise _has_its_own_physics("this Gymnasium environment", chosen)
+    return env.replace(use_lanes=lanes and env.use_lanes)
 
-    task = task_name(task)
+
+def _named(
+    task: str, chosen: str | None, lanes: bool, changes: dict[str, Any], options: dict[str, Any]
+) -> Environment:
     physics = chosen or default_physics(task)
     check_pair(task, physics)
     physics = physics if default_physics(task) else None
-    task_options = lasting_options(task, task_options)
-    found = _definition(task, physics, task_options)
+    options = lasting_options(task, options)
+    found = _definition(task, physics, options)
     try:
-        env = _environment(found, task, physics, lanes, changes, task_options)
+        env = _environment(found, task, physics, lanes, changes, options)
     except NotSimulated as error:
         # Playground's tasks are published on MJX, so there they are just as right.
         if chosen or family(task) != "playground":
             raise
-        warn(f"{task} runs on MJX, for {str(error).partition('; use')[0]}")
-        env = _environment(found, task, physics := "mjx", lanes, changes, task_options)
-    origin.mark(env, task, physics, simplify, task_options)
-    return _if_it_runs_on(chosen, env) if family(task) == "gym" else env
+        warn(f"{task} runs on MJX, for {error.cause}")
+        env = _environment(found, task, physics := "mjx", lanes, changes, options)
+    ways = changes.get("simplify", ())
+    try:
+        stored = option_forms.stored(options)
+    except TypeError:
+        # No file could repeat these options, so a policy's file names no task.
+        return env
+    ways = (ways,) if isinstance(ways, str) else tuple(ways)
+    return env.replace(made_from=Origin(task, physics, ways, stored, wiring=env.made_from.wiring))
 
 
-def _if_it_runs_on(chosen: str | None, env: Env) -> Env:
-    """Gymnasium's own robots run on MuJoCo C, whatever was asked for."""
-    if chosen and spec_of(env).host_model is not None:
-        raise _has_its_own_physics("this Gymnasium environment", chosen)
-    return env
-
-
-def make_with(task: str, task_options: Mapping[str, Any], **arguments: Any) -> Env:
+def make_with(task: str, task_options: Mapping[str, Any], **arguments: Any) -> Environment:
     """`make`, for options from a file, which must not pass for its own arguments."""
     for name in task_options.keys() & {"task", "physics", "lanes", "randomize", "simplify"}:
         raise JarsError(f"{name} does not belong in task_options")
@@ -148,7 +161,7 @@ def _environment(
     lanes: bool,
     changes: dict[str, Any],
     options: dict[str, Any],
-) -> Env:
+) -> Environment:
     physics = chosen or "native"
     for name, engines in (("randomize", ("native", "mujoco")), ("simplify", ("native",))):
         if name in changes and not (isinstance(found, Task) and physics in engines):
@@ -160,9 +173,9 @@ def _environment(
             raise JarsError(f"a jars.Task runs on {', '.join(MUJOCO_PHYSICS)} physics, not on {physics}")
         return found.environment(physics, lanes=lanes, **changes)
     if isinstance(found, str):
-        return _adapted(found, physics, lanes, options)
+        return _adapted(found, physics, options)
 
-    env = _adopted(found, task, lanes, options)
+    env = _adopted(found, task, options)
     if physics != "native":
         raise _has_its_own_physics(type(found).__name__, physics)
     return env
@@ -176,11 +189,8 @@ def _refuse_options(task: str, options: Mapping[str, Any]) -> None:
         )
 
 
-def _adopted(found: Any, name: str | None, lanes: bool, options: dict[str, Any]) -> Env:
+def _adopted(found: Any, name: str | None, options: dict[str, Any]) -> Environment:
     """Checks a user's environment or game. Workers rebuild a Gymnasium environment by its `name`."""
-    from jars.games import protocol as games
-    from jars.goals import protocol as goals
-
     if gymnasium := sys.modules.get("gymnasium"):
         if isinstance(found, gymnasium.vector.VectorEnv):
             raise JarsError("jars runs its own copies of an environment: give one, and not a vector of them")
@@ -192,36 +202,21 @@ def _adopted(found: Any, name: str | None, lanes: bool, options: dict[str, Any])
         from jars.envs.adapters import gymnax
 
         if gymnax.is_gymnax(found):
-            return gymnax.GymnaxEnv(found, lanes=lanes)
+            return gymnax.own_env(found)
     if games.is_game(found):
-        return _against_random(found, lanes)
-    checker.check(found)
-    env: Any = found if lanes else Amended(found, use_lanes=False)
+        return versus(found)
+    checker.check(env := as_environment(found))
     return goals.adopt(env) if goals.is_goal_task(env) else env
 
 
-def _against_random(game: Any, lanes: bool) -> Env:
-    from jars.games import versus
-
-    env = versus(game)
-    env.use_lanes = lanes and env.use_lanes
-    return env
-
-
-def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> Env:
+def _adapted(task: str, physics: str, options: dict[str, Any]) -> Environment:
     suite, _, name = task.partition(":")
     if task == "lqr":
-        from jars.envs.tasks.lqr import Regulator
-
-        return Regulator(use_lanes=lanes)
+        return as_environment(Regulator())
     if family(task) == "bitflip":
-        from jars.goals.tasks.bitflip import BitFlip
-
-        return BitFlip(int(task.partition("-")[2] or BitFlip.bits), lanes)
+        return goals.adopt(as_environment(BitFlip(int(task.partition("-")[2] or BitFlip.bits))))
     if suite == "pgx":
-        from jars.games.pgx import PgxGame
-
-        return _against_random(PgxGame(name), lanes)
+        return versus(task)
     if suite == "gym":
         with streams.quiet():
             from jars.envs.adapters.gym import gym_env
@@ -230,14 +225,14 @@ def _adapted(task: str, physics: str, lanes: bool, options: dict[str, Any]) -> E
     if suite == "gymnax":
         from jars.envs.adapters.gymnax import gymnax_env
 
-        return gymnax_env(name, lanes=lanes)
+        return gymnax_env(name)
     if suite == "playground":
         from jars.envs.adapters.playground import playground_env
 
-        return playground_env(name, physics, lanes=lanes)
+        return playground_env(name, physics)
     from jars.envs.adapters.brax import brax_env
 
-    return brax_env(name or task, physics, lanes=lanes)
+    return brax_env(name or task, physics)
 
 
 def built_in(name: str, options: Mapping[str, Any] | None = None) -> Task:

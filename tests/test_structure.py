@@ -71,9 +71,9 @@ def test_one_module_knows_the_private_names_of_jax():
     assert [name for name, path in MODULES.items() if "jax._src" in path.read_text()] == ["_base.jax_private"]
 
 
-def test_only_the_spec_asks_an_environment_what_it_has():
+def test_only_the_record_asks_an_environment_what_it_has():
     probing = [name for name, path in MODULES.items() if re.search(r'attr\((\w+\.)?env, "', path.read_text())]
-    assert set(probing) <= {"envs.spec", "envs.checker"}
+    assert set(probing) == {"envs.environment"}
 
 
 def test_every_public_function_and_class_has_a_docstring():

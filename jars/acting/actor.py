@@ -11,11 +11,11 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from jars import spaces
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.normalizer import OffsetScaling, Scaling, Statistics
+from jars.envs.environment import Environment, as_environment
 from jars.envs.origin import Origin
-from jars.envs.spec import spec_of
 from jars.errors import JarsError
 from jars.policies import Policy
 from jars.spaces.maps import EnvSpaces, OutputMap
@@ -39,23 +39,28 @@ class Controller:
 
     @classmethod
     def for_env(
-        cls, env: Env, policy: Policy, observation_clip: float | None = None, *, raw_units: bool = False
+        cls,
+        env: Environment,
+        policy: Policy,
+        observation_clip: float | None = None,
+        *,
+        raw_units: bool = False,
     ) -> "Controller":
         """Fits a policy to an environment's observations and actions."""
         if not all(hasattr(policy, name) for name in Policy._fields):
             raise JarsError(f"a policy is what a factory returns, such as jars.linear(), and not {policy!r}")
-        observation = jax.eval_shape(lambda: env.reset(jax.random.PRNGKey(0)).obs)
-        spec = spec_of(env)
-        actions, layout = spec.action_space, spaces.layout_of(observation, spec.observation_classes)
-        mask = "apart" if spec.has_mask_apart else None
+        env = as_environment(env)
+        observation = env.example_observation()
+        actions, layout = env.action_space, spaces.layout_of(observation, env.observation_classes)
+        mask = "apart" if env.host and env.host.has_mask_apart else None
         if isinstance(actions, spaces.Discrete) and spaces.mask_in(observation) is not None:
             mask = "observation"
         output_map = OutputMap.fitted(
-            actions, integers=bool(spec.env_spaces and spec.env_spaces.has_integers), raw_units=raw_units
+            actions, integers=bool(env.env_spaces and env.env_spaces.has_integers), raw_units=raw_units
         )
-        units = normalizer.units_for(layout, spec.observed)
+        units = normalizer.units_for(layout, env.host.observed if env.host else [])
         return cls(
-            policy, layout, actions, observation_clip, output_map, spec.env_spaces, mask, units, raw_units
+            policy, layout, actions, observation_clip, output_map, env.env_spaces, mask, units, raw_units
         )
 
     def map_kept_from(self, start: "Actor | None") -> OutputMap | None:

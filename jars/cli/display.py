@@ -13,7 +13,6 @@ import numpy as np
 
 from jars import names
 from jars.cli.terminal import say, warn
-from jars.envs.spec import spec_of
 from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
 from jars.files.scores import Evaluation
@@ -95,7 +94,7 @@ def sum_up(
         say(f"Report:   {run / folder.REPORT}")
     if stop.signal:
         say(f"Go on:    python -m jars.train {path} --resume")
-    if (spec := spec_of(job.env)).mj_model is not None or spec.build:
+    if job.env.simulation.model is not None or job.env.host:
         say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(run / 'policy.gif'))}")
     else:
         say(f"Score it: python -m jars.eval {path} --episodes 100")

@@ -2,5 +2,4 @@
 
 from jars.envs.robot.task import Task
 
-# `jars` adds `make`, which is defined above this package.
-__all__ = ["Task", "make"]
+__all__ = ["Task"]

@@ -15,7 +15,7 @@ import numpy as np
 
 from jars import spaces
 from jars._base.types import PyTree
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 from jars.errors import JarsError, check_count
 
 _ADVICE = {
@@ -37,43 +37,37 @@ _NOT_THE_USERS = (
 )
 
 
-def check(env: Any) -> None:
+def check(env: Environment) -> None:
     """Raises a `JarsError` that names the first fault of `env`."""
-    name = type(env).__name__
-    if isinstance(env, type):
-        raise JarsError(f"{env.__name__} is a class: pass an instance, {env.__name__}()")
-    for method, arguments in (("reset", "key"), ("step", "state, action")):
-        if not callable(getattr(env, method, None)):
-            raise JarsError(f"{name} is not an environment: it has no method {method}({arguments})")
-    spec = spec_of(env)
-    _check_action_space(env, name, spec.action_space)
-    spaces.check_size(f"an action of {name}", spec.action_space.outputs)
-    if not spec.is_jax:
+    name, own = env.label, env.described
+    _check_action_space(env, name, env.action_space)
+    spaces.check_size(f"an action of {name}", env.action_space.outputs)
+    if env.host:
         return
 
-    action = spec.action_space.example()
-    settings = dict(getattr(env, "__dict__", {}))
+    action = env.action_space.example()
+    settings = dict(getattr(own, "__dict__", {}))
     key = jax.random.PRNGKey(0)
     first = _trace_state(f"{name}.reset(key)", env.reset, key)
     second = _trace_state(f"{name}.step(state, action)", env.step, first, action)
     check_same_types(name, first, second)
     spaces.check_size(f"an observation of {name}", sum(leaf.size for leaf in jax.tree.leaves(first.obs)))
-    _check_mask(name, first.obs, spec.action_space)
-    if spec.outcomes:
+    _check_mask(name, first.obs, env.action_space)
+    if env.outcomes:
         call = f"{name}.outcomes(state)"
-        check_outcomes(call, trace(call, spec.outcomes, second))
+        check_outcomes(call, trace(call, env.outcomes, second))
     for attribute, value in settings.items():
         if (
             isinstance(value, numbers.Number | np.ndarray | jax.Array)
-            and getattr(env, attribute) is not value
+            and getattr(own, attribute) is not value
         ):
             raise JarsError(
                 f"{name} changes self.{attribute} as it runs. JAX runs its Python code only once, "
                 "so whatever changes must be in the state"
             )
     # With a physics engine inside, this one step would cost a long compilation.
-    if spec.mj_model is None:
-        _check_finite(env, name, key, spec.action_space)
+    if env.simulation.model is None:
+        _check_finite(env, name, key, env.action_space)
 
 
 def describe(error: BaseException) -> str:

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from jars._base.types import Env
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
+from jars.envs.origin import Origin
 
 Fingerprint = dict[str, Any]
 
@@ -27,16 +27,20 @@ _WHOLE, _VERSION = "model_sha256", "mujoco"
 _MOST_NAMED = 8
 
 
-def of(env: Env) -> Fingerprint | None:
+def of(env: Environment) -> Fingerprint | None:
     """A short hash of each field that is not all zeros, where the environment has a model."""
-    spec = spec_of(env)
-    model = spec.host_model if spec.mj_model is None else spec.mj_model
+    model = env.host.model if env.host else env.simulation.model
     if not _is_model(model):
         return None
-    return of_model(model, spec.dt) | {
+    return of_model(model, env.simulation.dt) | {
         _VERSION: importlib.metadata.version("mujoco"),
         _WHOLE: model_hash(env),
     }
+
+
+def origin_of(env: Environment, **training: Any) -> Origin:
+    """The origin of the policies that are trained in `env`."""
+    return env.made_from._replace(model=of(env), **training)
 
 
 def of_model(model: Any, dt: float | None = None) -> Fingerprint:
@@ -50,9 +54,9 @@ def of_model(model: Any, dt: float | None = None) -> Fingerprint:
     return {name: _hash(value) for name, value in fields.items() if not callable(value) and np.any(value)}
 
 
-def model_hash(env: Env) -> str | None:
+def model_hash(env: Environment) -> str | None:
     """The hash of the whole compiled MuJoCo model, where the environment has one."""
-    if not _is_model(model := spec_of(env).mj_model):
+    if not _is_model(model := env.simulation.model):
         return None
     import mujoco
 

@@ -9,10 +9,11 @@ from jars._base import keys
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.acting.normalizer import Scaling
+from jars.envs.environment import Environment
 from jars.errors import check_count, check_fraction
 from jars.games import opponents
 from jars.games.protocol import Game
-from jars.games.versus import Versus, versus
+from jars.games.versus import against, versus
 from jars.policies import Policy
 from jars.rollout.population import Scores, SearchInfo
 from jars.search.evolution import Search, policy_search
@@ -51,7 +52,7 @@ class SelfPlayState(NamedTuple):
 
 
 def self_play(
-    game: "str | Game | Versus",
+    game: str | Game | Environment,
     policy: Policy,
     strategy: Strategy,
     *,
@@ -100,8 +101,8 @@ def self_play(
         choice = jax.random.randint(keys.threefry(choice_key), (), 0, pool.filled)
         rival = opponents.of(opponents.one_of(past, choice))
         # The rival's parameters are traced, so they are operands of one kernel and not its constants.
-        against = env.against(opponents.erratic(rival, random_move_rate))
-        stepped, info = policy_search(against, policy, strategy, **options).step(state.search)
+        seated = against(env, opponents.erratic(rival, random_move_rate))
+        stepped, info = policy_search(seated, policy, strategy, **options).step(state.search)
 
         latest, due = yardstick.policy(stepped), stepped.generation % pool_every == 0
         place = jnp.where(due, pool.added % pool_size, pool_size)

@@ -8,8 +8,9 @@ import jax.numpy as jnp
 from jars import spaces
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
-from jars.envs import checker, origin, user_code
-from jars.envs.spec import DEFAULT_HORIZON, spec_of
+from jars.envs import checker, user_code
+from jars.envs.environment import DEFAULT_HORIZON, Environment, as_environment
+from jars.envs.origin import Origin
 from jars.errors import JarsError, check_fraction
 from jars.games import opponents, protocol
 from jars.games.opponents import Opponent, Rule
@@ -43,8 +44,11 @@ class State(NamedTuple):
 
 
 def versus(
-    game: "str | Game | Versus", opponent: "str | Rule | Actor" = "random", *, random_move_rate: float = 0.0
-) -> "Versus":
+    game: str | Game | Environment,
+    opponent: "str | Rule | Actor" = "random",
+    *,
+    random_move_rate: float = 0.0,
+) -> Environment:
     """A two-player game as an environment, in which the learner takes a random seat in each episode.
 
     The observation is `{"observation": ..., "action_mask": ...}`, so a policy makes only legal moves. The
@@ -63,22 +67,29 @@ def versus(
     """
     check_fraction("random_move_rate", random_move_rate)
     base: Any = _named(game) if isinstance(game, str) else game
-    if not isinstance(base, Versus):
+    if not isinstance(base, Environment):
         protocol.check(base)
+        made_from = Origin(game, task_options={}) if isinstance(game, str) else Origin()
+        seated = Versus(base, opponents.of("random"))
+        base = as_environment(seated, use_lanes=getattr(base, "use_lanes", True), made_from=made_from)
+    elif not is_game(base):
+        raise JarsError(f"{base.made_from.task or base.label} is not a two-player game")
     player = opponents.of(opponent)
     if isinstance(random_move_rate, jax.Array) or random_move_rate:
         player = opponents.erratic(player, random_move_rate)
-    env = (
-        base.against(player)
-        if isinstance(base, Versus)
-        else Versus(base, player, lanes=getattr(base, "use_lanes", True))
-    )
-    _check_opponent(env, opponent)
-    if isinstance(game, str):
-        origin.mark(env, game, None, (), {})
-    elif isinstance(game, Versus) and (made := spec_of(game).made):
-        origin.mark(env, *made)
-    return env
+    _check_opponent(base.described, opponent)
+    return against(base, player)
+
+
+def is_game(env: Environment) -> bool:
+    """Whether `versus` made this environment."""
+    return isinstance(env.described, Versus)
+
+
+def against(env: Environment, opponent: Opponent, *, seat: jax.Array | None = None) -> Environment:
+    """The same game against another opponent, and with `seat` always from that seat."""
+    seated = Versus(env.game, opponent, seat)
+    return env.replace(described=seated, reset=seated.reset, step=seated.step)
 
 
 def _named(name: str) -> Any:
@@ -86,7 +97,7 @@ def _named(name: str) -> Any:
     if suite.strip().lower() == "pgx":
         return PgxGame(rest.strip())
     found = user_code.load(user_code.code_name(name, "task"), {}) if user_code.is_code(name) else None
-    if not (protocol.is_game(found) or isinstance(found, Versus)):
+    if not (protocol.is_game(found) or isinstance(found, Environment)):
         raise JarsError(f"{name} is not a two-player game")
     return found
 
@@ -96,16 +107,10 @@ class Versus:
 
     action_size = 1
 
-    def __init__(
-        self, game: Game, opponent: Opponent, *, seat: jax.Array | None = None, lanes: bool = True
-    ) -> None:
-        self.game, self.opponent, self.seat, self.use_lanes = game, opponent, seat, lanes
+    def __init__(self, game: Game, opponent: Opponent, seat: jax.Array | None = None) -> None:
+        self.game, self.opponent, self.seat = game, opponent, seat
         self.action_space = spaces.Discrete(int(game.num_actions))
         self.horizon = getattr(game, "horizon", DEFAULT_HORIZON)
-
-    def against(self, opponent: Opponent, *, seat: jax.Array | None = None) -> "Versus":
-        """The same game against another opponent, and with `seat` always from that seat."""
-        return Versus(self.game, opponent, seat=seat, lanes=self.use_lanes)
 
     def reset(self, key: jax.Array) -> State:
         """Starts a game, and plays the opponent's opening if it moves first."""

@@ -7,7 +7,8 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
+from jars.envs.environment import Environment
 from jars.envs.robot.task import Task
 from jars.goals import protocol
 from jars.physics.data import Data
@@ -28,8 +29,8 @@ class GoalTask(Task):
     is_success: Callable[[PyTree, PyTree], jax.Array]
     reward: Callable[[Data, jax.Array, Data], jax.Array] = lambda before, action, after: jnp.float32(0)
 
-    def environment(self, physics: str, **options: Any) -> Env:
+    def environment(self, physics: str, **options: Any) -> Environment:
         """Builds and checks the environment that `jars.make` returns."""
         from jars.goals.task_env import GoalTaskEnv
 
-        return protocol.adopt(GoalTaskEnv(self, physics, **options))
+        return protocol.adopt(GoalTaskEnv(self, physics, **options).record())

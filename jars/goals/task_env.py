@@ -10,8 +10,6 @@ from jars.goals import protocol
 class GoalTaskEnv(TaskEnv):
     """One world of a `GoalTask`."""
 
-    outcomes = protocol.outcomes
-
     def is_success(self, achieved: PyTree, desired: PyTree) -> jax.Array:
         """Whether what was achieved counts as reaching the desired goal."""
         return self.task.is_success(achieved, desired)

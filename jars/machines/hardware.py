@@ -6,9 +6,8 @@ import os
 import jax
 from jax.sharding import Mesh
 
-from jars._base.types import Env
 from jars._base.variables import cores, uses_lanes
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 
 AXIS = "population"
 
@@ -38,7 +37,7 @@ def prepare() -> None:
             jax.config.update("jax_num_cpu_devices", min(cores(), cores("JARS_THREADS")))
 
 
-def mesh_for(env: Env, *, strict: bool = False) -> Mesh | None:
+def mesh_for(env: Environment, *, strict: bool = False) -> Mesh | None:
     """Every device, or one a process where the environment uses the cores by itself. None for just one."""
     if on_host(env) or (wants_lanes(env, strict=strict) and jax.default_backend() == "cpu"):
         mesh = one_a_process()
@@ -47,15 +46,14 @@ def mesh_for(env: Env, *, strict: bool = False) -> Mesh | None:
     return mesh if mesh.size > 1 else None
 
 
-def on_host(env: Env) -> bool:
+def on_host(env: Environment) -> bool:
     """Whether its physics runs outside JAX, on the CPU."""
-    spec = spec_of(env)
-    return spec.steps_on_host or not spec.is_jax
+    return env.host is not None or env.simulation.physics == "mujoco"
 
 
-def wants_lanes(env: Env, *, strict: bool) -> bool:
+def wants_lanes(env: Environment, *, strict: bool) -> bool:
     """Whether an environment's episodes go to the lane compiler."""
-    return (strict or spec_of(env).use_lanes) and uses_lanes()
+    return (strict or env.use_lanes) and uses_lanes()
 
 
 def one_a_process() -> Mesh:

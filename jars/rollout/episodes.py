@@ -9,11 +9,16 @@ import jax
 import jax.numpy as jnp
 
 from jars._base import sums, varying
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting import factored, normalizer
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
-from jars.envs.spec import ABSURD, LARGEST_OBSERVATION, WIDEST_IN_A_KERNEL, spec_of
+from jars.envs.environment import (
+    ABSURD,
+    LARGEST_OBSERVATION,
+    WIDEST_IN_A_KERNEL,
+    Environment,
+)
 from jars.kernels import UnsupportedError, lanes, paths
 
 # An observation that has grown this many times over has blown up.
@@ -67,7 +72,7 @@ class _Loop(NamedTuple):
 
 
 def run_episode(
-    env: Env,
+    env: Environment,
     controller: Controller,
     action_repeat: int,
     params: PyTree,
@@ -82,7 +87,7 @@ def run_episode(
 
 
 def record_episode(
-    env: Env, controller: Controller, horizon: int, params: PyTree, scaling: Scaling, key: jax.Array
+    env: Environment, controller: Controller, horizon: int, params: PyTree, scaling: Scaling, key: jax.Array
 ) -> Episode:
     """The episode of `run_episode`, with its recording. It always costs `horizon` steps."""
     loop = _loop(env, controller, 1, params, scaling, key, horizon, None)
@@ -102,7 +107,7 @@ def record_episode(
 
 
 def _loop(
-    env: Env,
+    env: Environment,
     controller: Controller,
     action_repeat: int,
     params: PyTree,
@@ -114,7 +119,7 @@ def _loop(
     world, memory = env.reset(key), controller.policy.initial_state()
     # Measured from the first observation, the moments keep their digits when the mean dwarfs the spread.
     origin = controller.features(world.obs)
-    limit = spec_of(env).observation_limit or _limit_for(origin, scaling)
+    limit = env.observation_limit or _limit_for(origin, scaling)
 
     def running(progress: _Progress) -> jax.Array:
         episode = progress.episode
@@ -145,9 +150,8 @@ def _loop(
     def finish(progress: _Progress) -> Episode:
         moments = progress.episode.moments
         episode = progress.episode._replace(moments=moments._replace(mean=moments.mean + origin))
-        spec = spec_of(env)
-        outcomes = dict(spec.outcomes(progress.world)) if spec.outcomes else {}
-        outcomes |= spec.shortfalls(progress.world) if spec.shortfalls else {}
+        outcomes = dict(env.outcomes(progress.world)) if env.outcomes else {}
+        outcomes |= env.simulation.shortfalls(progress.world) if env.simulation.shortfalls else {}
         return episode._replace(
             outcomes={name: jnp.float32(x).reshape(()) for name, x in outcomes.items()} or None
         )
@@ -161,9 +165,11 @@ def _loop(
     return _Loop(first, running, advance, finish)
 
 
-def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, strict: bool = False) -> Evaluate:
+def evaluator(
+    env: Environment, controller: Controller, *, action_repeat: int = 1, strict: bool = False
+) -> Evaluate:
     """Batches `run_episode`: through the lane compiler where it applies, and otherwise by `vmap`."""
-    use_lanes = strict or spec_of(env).use_lanes
+    use_lanes = strict or env.use_lanes
     is_too_wide = use_lanes and not strict and controller.num_features > WIDEST_IN_A_KERNEL
 
     # Under `jit`, training and evaluation share one trace of the episode, whatever their batch sizes.
@@ -191,7 +197,7 @@ def evaluator(env: Env, controller: Controller, *, action_repeat: int = 1, stric
     return evaluate
 
 
-def one_policy_evaluator(env: Env, controller: Controller, *, action_repeat: int = 1) -> Evaluate:
+def one_policy_evaluator(env: Environment, controller: Controller, *, action_repeat: int = 1) -> Evaluate:
     """For a batch whose parameters are all the same. XLA runs a large policy as one matrix product, and only
     the environment's own step can be a kernel."""
 

@@ -1,7 +1,6 @@
 """Runs a population: each device draws its own members, plays their episodes, and shares the results."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -10,11 +9,11 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jars._base import keys, sums
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Moments, OffsetScaling, Scaling, Statistics
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 from jars.errors import check_count
 from jars.rollout import devices
 from jars.rollout import episodes as rollout
@@ -190,15 +189,14 @@ class Population(NamedTuple):
         )
 
 
-def evaluator_for(env: Env, controller: Controller, **options: Any) -> rollout.Evaluate:
+def evaluator_for(env: Environment, controller: Controller, **options: Any) -> rollout.Evaluate:
     """How a batch of episodes runs: in JAX, in worker processes, or in the environment's own way."""
-    spec = spec_of(env)
-    if spec.build is not None:
+    if env.host:
         # It loads Gymnasium.
         from jars.rollout.host.evaluator import evaluator
 
         return evaluator(env, controller, **options)
-    return (spec.evaluator or functools.partial(rollout.evaluator, env))(controller, **options)
+    return rollout.evaluator(env, controller, **options)
 
 
 def scores_of(

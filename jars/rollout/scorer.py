@@ -10,11 +10,11 @@ from jax.flatten_util import ravel_pytree
 from jax.typing import ArrayLike
 
 from jars._base import keys, sums
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
-from jars.envs import origin
-from jars.envs.spec import spec_of
+from jars.envs import fingerprint
+from jars.envs.environment import Environment, as_environment
 from jars.errors import JarsError, check_count
 from jars.policies import Policy
 from jars.rollout.population import Population, Scores, evaluator_for
@@ -43,14 +43,15 @@ class Scorer:
 
     def __init__(
         self,
-        env: Env,
+        env: Environment,
         policy: Policy | Actor,
         *,
         horizon: int | None = None,
         episodes: int = 1,
         raw_units: bool = False,
     ) -> None:
-        limit = spec_of(env).horizon if horizon is None else horizon
+        env = as_environment(env)
+        limit = env.horizon if horizon is None else horizon
         check_count("horizon", limit)
         check_count("episodes", episodes)
         controller = Controller.for_env(
@@ -63,8 +64,10 @@ class Scorer:
         else:
             unscaled = normalizer.scaling(normalizer.init(controller.num_features))
             actor = Actor(controller, controller.init(keys.threefry(jnp.zeros(2, jnp.uint32))), unscaled)
-        repeat = policy.origin.action_repeat if isinstance(policy, Actor) else spec_of(env).action_repeat
-        self._actor = dataclasses.replace(actor, origin=origin.of(env, horizon=limit, action_repeat=repeat))
+        repeat = policy.origin.action_repeat if isinstance(policy, Actor) else env.held_steps
+        self._actor = dataclasses.replace(
+            actor, origin=fingerprint.origin_of(env, horizon=limit, action_repeat=repeat)
+        )
         flat, self._unflatten = ravel_pytree(actor.params)
         self.start, run = np.array(flat), evaluator_for(env, actor.controller, action_repeat=repeat)
 

@@ -3,12 +3,12 @@
 import importlib.util
 
 from jars import names, spaces
-from jars._base.types import Env
 from jars.acting.actor import Controller
+from jars.envs.environment import Environment
 from jars.errors import JarsError
 
 
-def check(controller: Controller, env: Env, path: str, task: str) -> None:
+def check(controller: Controller, env: Environment, path: str, task: str) -> None:
     """Refuses a policy whose observations or actions are not those of the environment."""
     needed = Controller.for_env(env, controller.policy)
     if _interface(needed) == _interface(controller):

@@ -4,12 +4,12 @@ import dataclasses
 import inspect
 from typing import Any
 
-from jars._base.types import Env
 from jars.envs import user_code
+from jars.envs.environment import Environment
 from jars.errors import JarsError
 from jars.files import policy_file
 from jars.games import self_play, versus
-from jars.games.versus import Versus
+from jars.games.versus import is_game
 from jars.runs import compatibility
 from jars.runs.train import inputs
 from jars.settings import factories
@@ -17,7 +17,7 @@ from jars.settings.config import Config
 from jars.settings.opponents import POOL, RANDOM
 
 
-def load(name: str, env: Env, task: str) -> Any:
+def load(name: str, env: Environment, task: str) -> Any:
     """What `jars.games.versus` takes, for any lasting name but the pool."""
     if name == RANDOM:
         return name
@@ -28,16 +28,16 @@ def load(name: str, env: Env, task: str) -> Any:
     return actor
 
 
-def check_game(env: Env, task: str) -> Versus:
+def check_game(env: Environment, task: str) -> Environment:
     """Returns the environment if it is a game, and refuses it if not."""
-    if not isinstance(env, Versus):
+    if not is_game(env):
         raise JarsError(f"{task} is not a two-player game, so it takes no opponent")
     return env
 
 
-def seated(config: Config, env: Env) -> tuple[Config, Env]:
+def seated(config: Config, env: Environment) -> tuple[Config, Environment]:
     """For a game, the config with its opponent in full, and the game against it. A pool comes later."""
-    if not (isinstance(env, Versus) or config.opponent or config.opponent_options):
+    if not (is_game(env) or config.opponent or config.opponent_options):
         return config, env
     name = config.opponent or RANDOM
     parameters = inspect.signature(self_play if name == POOL else versus).parameters

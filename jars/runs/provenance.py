@@ -11,8 +11,8 @@ from typing import Any
 import jax
 from jax.sharding import Mesh
 
-from jars._base.types import Env
 from jars.envs import fingerprint
+from jars.envs.environment import Environment
 from jars.files.folder import VERSIONS
 from jars.kernels.cpu import target
 
@@ -22,7 +22,7 @@ _PACKAGES = (
 )
 
 
-def describe(env: Env) -> dict[str, str | None]:
+def describe(env: Environment) -> dict[str, str | None]:
     """The versions, the device and the model's hash, for versions.json."""
     return {
         "python": platform.python_version(),
@@ -33,7 +33,7 @@ def describe(env: Env) -> dict[str, str | None]:
     }
 
 
-def of_the_program(env: Env, mesh: Mesh | None) -> dict[str, str | int | None]:
+def of_the_program(env: Environment, mesh: Mesh | None) -> dict[str, str | int | None]:
     """What must match between the processes of one run, beyond the config."""
     versions = {f"the version of {package}": version(package) for package in ("jars-es", "jax", "jaxlib")}
     return {

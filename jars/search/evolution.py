@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jars._base import counts, keys, sums
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Moments, Statistics
-from jars.envs import origin
-from jars.envs.spec import check_shift, spec_of
+from jars.envs import fingerprint
+from jars.envs.environment import Environment, as_environment, check_shift
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
 from jars.policies import Policy
 from jars.rollout import devices
@@ -65,7 +65,7 @@ class Search(NamedTuple):
 
 
 def policy_search(
-    env: Env,
+    env: Environment,
     policy: Policy,
     strategy: Strategy,
     *,
@@ -115,11 +115,11 @@ def policy_search(
         >>> info.returns.shape
         (8,)
     """
-    spec = spec_of(env)
+    env = as_environment(env)
     check_strategy(strategy)
-    limit = spec.horizon if horizon is None else horizon
-    shift = spec.reward_shift if reward_shift is None else reward_shift
-    action_repeat = spec.action_repeat if action_repeat is None else action_repeat
+    limit = env.horizon if horizon is None else horizon
+    shift = env.reward_shift if reward_shift is None else reward_shift
+    action_repeat = env.held_steps if action_repeat is None else action_repeat
     size = strategy.population_size
     scored = limit if eval_horizon is None else eval_horizon
     numbers = {"horizon": limit, "eval_horizon": scored, "episodes": episodes, "action_repeat": action_repeat}
@@ -142,7 +142,7 @@ def policy_search(
     population = Population(size, limit, episodes, starts, shift, mesh, axis_name)
     controller.check_size()
     fitted = functools.cache(controller.with_map)
-    trained = origin.of(
+    trained = fingerprint.origin_of(
         env, horizon=scored, action_repeat=action_repeat, reward_shift=shift, episodes=episodes
     )
 

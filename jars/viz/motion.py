@@ -10,11 +10,10 @@ import jax
 import mujoco
 import numpy as np
 
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting.actor import Actor
+from jars.envs.environment import ABSURD, Environment
 from jars.envs.robot import models
-from jars.envs.robot.task_env import TaskEnv
-from jars.envs.spec import ABSURD, spec_of
 
 # Quicker steps than this share a frame.
 _FRAMES_A_SECOND = 30
@@ -38,7 +37,7 @@ class Simulator(NamedTuple):
 
 
 def record(
-    env: Env,
+    env: Environment,
     actor: Actor,
     *,
     seed: int,
@@ -48,7 +47,7 @@ def record(
 ) -> Motion | None:
     """Plays `actor` until the episode ends or diverges. An environment with no geometry gives None."""
     # MuJoCo C runs the same task, and has nothing to compile.
-    on_mujoco = env.on_mujoco if isinstance(env, TaskEnv) else spec_of(env).on_mujoco
+    on_mujoco = env.simulation.on_mujoco
     source = on_mujoco() if on_mujoco else env
 
     def film(model: mujoco.MjModel, dt: float, world: Simulator, pose: Callable[[], np.ndarray]) -> Motion:
@@ -63,17 +62,16 @@ def record(
         sound = np.logical_and.accumulate((np.abs(poses) < ABSURD).all(axis=(1, 2)))
         return Motion(model, np.array(poses)[sound], np.array(returns)[sound], dt * stride)
 
-    spec = spec_of(source)
-    if spec.build is not None:
-        return _film_on_host(spec.build, film)
-    model = spec.mj_model if spec.is_jax else None
+    if source.host:
+        return _film_on_host(source.host.build, film)
+    model = source.simulation.model
     if not isinstance(model, mujoco.MjModel) or not model.geom_bodyid.any():
         return None
     world = _JaxWorld(source)
     pose = _pose_reader(model, world.example)
     if pose is None:
         return None
-    dt = float(model.opt.timestep if spec.dt is None else spec.dt)
+    dt = float(source.simulation.dt or model.opt.timestep)
     return film(model, dt, Simulator(world.reset, world.step), lambda: pose(world.state))
 
 
@@ -104,7 +102,7 @@ def play(
 
 
 class _JaxWorld:
-    def __init__(self, env: Env) -> None:
+    def __init__(self, env: Environment) -> None:
         # For one episode, compiling Brax's physics takes far longer than running it.
         quickly = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
         self._reset, self._step = quickly(env.reset), quickly(env.step)

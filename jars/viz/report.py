@@ -15,10 +15,9 @@ from typing import Any
 import numpy as np
 
 from jars._base.text import printable
-from jars._base.types import Env
 from jars.acting.actor import Actor
 from jars.envs import checker
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 from jars.files import archive, logs
 from jars.viz import motion, scenes
 from jars.viz.charts import Series, chart
@@ -41,7 +40,7 @@ def write_report(
     *,
     config: Mapping[str, Any],
     metrics: Sequence[Mapping[str, Any]],
-    env: Env | None,
+    env: Environment | None,
     actor: Actor | None,
     fresh_return: float | None = None,
     best_return: float | None = None,
@@ -125,13 +124,13 @@ def _outcome_chart(name: str, columns: Columns) -> str:
     return chart(f"{title} against time", "seconds of training", columns["seconds"], curves)
 
 
-def _player(config: Mapping[str, Any], env: Env, actor: Actor) -> str:
+def _player(config: Mapping[str, Any], env: Environment, actor: Actor) -> str:
     try:
         recorded = motion.record(
             env,
             actor,
             seed=0,
-            horizon=min(config.get("horizon") or spec_of(env).horizon, _PLAYBACK_STEPS),
+            horizon=min(config.get("horizon") or env.horizon, _PLAYBACK_STEPS),
             action_repeat=config.get("action_repeat"),
             most_seconds=_PLAYBACK_SECONDS,
         )

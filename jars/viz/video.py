@@ -13,11 +13,10 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
-from jars._base.types import Env
 from jars.acting.actor import Actor
 from jars.envs import checker
+from jars.envs.environment import Environment
 from jars.envs.robot import models
-from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, missing_extra
 from jars.files import archive
 from jars.viz import drawing, motion, renderer, scenes
@@ -43,7 +42,7 @@ def check_path(path: str | os.PathLike[str]) -> None:
 
 def write_video(
     path: str | os.PathLike[str],
-    env: Env,
+    env: Environment,
     actor: Actor,
     *,
     seed: int = 0,
@@ -53,7 +52,7 @@ def write_video(
     """Writes one episode of `actor`, at the speed of real time, in the format that `path` ends in."""
     path = Path(path)
     check_path(path)
-    horizon = spec_of(env).horizon if horizon is None else horizon
+    horizon = env.horizon if horizon is None else horizon
     check_count("horizon", horizon)
     suffix = path.suffix.lower()
     encode, size = _mp4 if suffix == ".mp4" else _gif, _SIZES[suffix]
@@ -61,8 +60,8 @@ def write_video(
     recorded = motion.record(env, actor, seed=seed, horizon=horizon, action_repeat=action_repeat)
     scene = scenes.scene_of(recorded)
     if scene is not None:
-        content = encode(_drawn(scene, spec_of(env).look, size), scene.motion.seconds_a_frame)
-    elif spec_of(env).build:
+        content = encode(_drawn(scene, env.simulation.look, size), scene.motion.seconds_a_frame)
+    elif env.host:
         content = _rendered(
             env, encode, lambda world: motion.play(world, actor, seed, horizon, action_repeat)
         )
@@ -85,8 +84,12 @@ def _rendered(
     env: Any, encode: Callable[[Frames, float], bytes], play: Callable[[motion.Simulator], Iterator[Any]]
 ) -> bytes:
     """Gymnasium's own pictures."""
-    with checker.blaming(f"drawing {env.name}"), models.quiet(), env.build(render_mode="rgb_array") as own:
-        frames = (_picture(own, env.name) for _ in play(motion.on_host(own)))
+    with (
+        checker.blaming(f"drawing {env.label}"),
+        models.quiet(),
+        env.host.build(render_mode="rgb_array") as own,
+    ):
+        frames = (_picture(own, env.label) for _ in play(motion.on_host(own)))
         return encode(frames, 1 / (own.metadata.get("render_fps") or 30))
 
 

@@ -100,7 +100,7 @@ def test_the_checker_names_the_fault(message):
 
 def test_what_the_checker_passes_can_train():
     env = Sound()
-    assert jars.make(env) is env
+    assert jars.make(env).described is env
     plain = jars.make(env, lanes=False)
     assert not plain.use_lanes and not hasattr(env, "use_lanes")
     search = jars.policy_search(plain, jars.linear(), jars.ars(num_directions=2), horizon=3)
@@ -132,7 +132,7 @@ def test_files_and_modules_are_found_with_their_neighbours(tmp_path, monkeypatch
     (tmp_path / "docking_neighbour.py").write_text(EXAMPLE.read_text())
     # Named like a module that is already imported.
     (tmp_path / "json.py").write_text("from docking_neighbour import Docking\nREADY = Docking()")
-    assert type(jars.make(f"{tmp_path}/json.py:READY")).__name__ == "Docking"
+    assert jars.make(f"{tmp_path}/json.py:READY").label == "Docking"
     assert hasattr(sys.modules["json"], "dumps")
 
     (tmp_path / "here").mkdir()

@@ -7,7 +7,7 @@ import chex
 import jax
 import numpy as np
 import pytest
-from toys import Point, Script
+from toys import Point
 
 import jars
 from jars._base import counts
@@ -91,10 +91,3 @@ jax.config.update("jax_num_cpu_devices", 3)  # refused once a back end has start
 def test_bad_options_are_named(options, message):
     with pytest.raises(JarsError, match=message):
         point_search(**options)
-
-
-def test_an_evaluator_that_cannot_scale_rewards_is_refused():
-    env = Script()
-    env.evaluator = lambda controller, **options: lambda params, scaling, keys, horizons: None
-    with pytest.raises(JarsError, match="scale_rewards"):
-        jars.policy_search(env, jars.linear(), jars.ars(), scale_rewards=True)

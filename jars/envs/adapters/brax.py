@@ -3,7 +3,7 @@
 import jax
 import numpy as np
 
-from jars._base.types import Env
+from jars.envs.environment import Env, Environment, as_environment
 from jars.envs.robot import models
 from jars.errors import JarsError, among
 from jars.physics.model import versions
@@ -13,7 +13,7 @@ _REWARD_SHIFTS = {"hopper": 1.0, "walker2d": 1.0, "ant": 1.0, "humanoid": 5.0}
 _HORIZONS = {"reacher": 50, "pusher": 100}
 
 
-def brax_env(name: str, physics: str, *, lanes: bool = True) -> Env:
+def brax_env(name: str, physics: str) -> Environment:
     """Brax's environment of this name on one of its pipelines, with a horizon and a reward shift."""
     if versions.MIXES_BY_OPTIONS:
         # Brax reads `geom_solmix` as it loads a model.
@@ -28,10 +28,13 @@ def brax_env(name: str, physics: str, *, lanes: bool = True) -> Env:
             raise JarsError(f"Brax cannot run {name} on {physics} physics: {error}") from None
     if name == "swimmer":
         _check_fluid(env, name)
-    env.horizon, env.reward_shift = _HORIZONS.get(name, 1000), _REWARD_SHIFTS.get(name, 0.0)
-    # The generalized pipeline unrolls to over a million operations a step, and MJX is no smaller.
-    env.use_lanes = lanes and physics in ("spring", "positional")
-    return env
+    return as_environment(
+        env,
+        horizon=_HORIZONS.get(name, 1000),
+        reward_shift=_REWARD_SHIFTS.get(name, 0.0),
+        # The generalized pipeline unrolls to over a million operations a step, and MJX is no smaller.
+        use_lanes=physics in ("spring", "positional"),
+    )
 
 
 def _check_fluid(env: Env, name: str) -> None:

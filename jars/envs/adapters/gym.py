@@ -18,19 +18,18 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from jars._base.types import Env
 from jars.envs import checker, task_options, user_code
 from jars.envs.adapters import gym_probe, gym_spaces
+from jars.envs.environment import Environment, Host
 from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
-from jars.envs.spec import HostEnv
 from jars.errors import JarsError, among, missing_extra
 
 # A notebook's cells and a script both run as this module, which a worker cannot import.
 _MAIN = "__main__"
 
 
-def gym_env(name: str, options: Mapping[str, Any]) -> Env:
+def gym_env(name: str, options: Mapping[str, Any]) -> Environment:
     """The Gymnasium environment with this ID, and these arguments of `gymnasium.make`."""
     # "module:ID" makes Gymnasium import the module, which then registers the ID.
     if ":" not in name:
@@ -48,7 +47,7 @@ def gym_env(name: str, options: Mapping[str, Any]) -> Env:
     # The spec travels to the workers, so that an ID registered in the user's script works there too.
     with contextlib.closing(example):
         spec = _portable(example.spec) if example.spec else name
-        return GymEnv(f"gym:{name}", functools.partial(gymnasium.make, spec), example)
+        return _described(f"gym:{name}", functools.partial(gymnasium.make, spec), example)
 
 
 def _creator(name: str) -> Callable[..., Any]:
@@ -63,7 +62,7 @@ def _creator(name: str) -> Callable[..., Any]:
     return load_env_creator(entry) if isinstance(entry, str) else entry
 
 
-def own_env(example: gymnasium.Env, name: str | None, options: Mapping[str, Any]) -> Env:
+def own_env(example: gymnasium.Env, name: str | None, options: Mapping[str, Any]) -> Environment:
     """A user's own environment. Workers build it by its `name` and options, or with no name get a copy."""
     source: Any = name
     if name is None or name.startswith(f"{_MAIN}:"):
@@ -78,9 +77,9 @@ def own_env(example: gymnasium.Env, name: str | None, options: Mapping[str, Any]
             build = functools.partial(
                 _build, functools.partial(pickle.loads, cloudpickle.dumps(source)), [], {}
             )
-        return GymEnv(label, build, example, is_copied=True)
+        return _described(label, build, example, is_copied=True)
     with contextlib.closing(example):
-        return GymEnv(label, functools.partial(_build, source, specs, options), example)
+        return _described(label, functools.partial(_build, source, specs, options), example)
 
 
 def _portable(spec: EnvSpec) -> EnvSpec:
@@ -106,57 +105,52 @@ def _build(
     return env
 
 
-class GymEnv(HostEnv):
-    """What `policy_search` needs of an environment that JAX cannot trace.
+def _described(
+    name: str, build: Callable[..., gymnasium.Env], example: gymnasium.Env, is_copied: bool = False
+) -> Environment:
+    """What an example shows of the environments that `build` makes."""
+    for space in ("observation_space", "action_space"):
+        if not isinstance(getattr(example, space, None), gymnasium.Space):
+            raise JarsError(f"{name} has no {space}: set it to one of gymnasium.spaces")
+    actions, classes = (
+        gym_spaces.actions_of(example.action_space),
+        gym_spaces.classes_of(example.observation_space),
+    )
+    gym_spaces.check_precision(name, example)
+    gym_probe.check_wrappers(name, example)
+    model = getattr(example.unwrapped, "model", None)
+    model = copy.copy(model) if models.is_model(model) else None
 
-    Attributes:
-        build: makes a new copy of the Gymnasium environment.
-        pools: the workers of each search on it.
-        reports_success: whether its episodes have the outcome `success_rate`.
-    """
+    seen = gym_probe.trace(example)
+    if gym_probe.check_repeats(name, example, seen) and is_copied:
+        # Gymnasium's MuJoCo and Box2D environments pickle only their constructor's arguments.
+        with models.quiet(), build() as twin:
+            if not seen.matches(gym_probe.trace(twin)):
+                raise JarsError(
+                    f"a copy of this {name} acts differently, and each worker needs one: "
+                    "build it in a function, and give that as module:function"
+                )
 
-    def __init__(
-        self, name: str, build: Callable[..., gymnasium.Env], example: gymnasium.Env, is_copied: bool = False
-    ) -> None:
-        self.name, self.build = name, build
-        self.pools: weakref.WeakSet[Any] = weakref.WeakSet()
-        for space in ("observation_space", "action_space"):
-            if not isinstance(getattr(example, space, None), gymnasium.Space):
-                raise JarsError(f"{name} has no {space}: set it to one of gymnasium.spaces")
-        self.horizon = gym_probe.horizon(example)
-        self.action_space = gym_spaces.actions_of(example.action_space)
-        self.action_size = int(np.prod(example.action_space.shape or ()))
-        self.observation_classes = gym_spaces.classes_of(example.observation_space)
-        self.env_spaces = gym_spaces.env_spaces_of(example)
-        gym_spaces.check_precision(name, example)
-        gym_probe.check_wrappers(name, example)
-        model = getattr(example.unwrapped, "model", None)
-        self.host_model = copy.copy(model) if models.is_model(model) else None
-
-        seen = gym_probe.trace(example)
-        self.observed, self.has_mask_apart = seen.observations, seen.has_mask_apart
-        if gym_probe.check_repeats(name, example, seen) and is_copied:
-            # Gymnasium's MuJoCo and Box2D environments pickle only their constructor's arguments.
-            with models.quiet(), build() as twin:
-                if not seen.matches(gym_probe.trace(twin)):
-                    raise JarsError(
-                        f"a copy of this {name} acts differently, and each worker needs one: "
-                        "build it in a function, and give that as module:function"
-                    )
-        self.reports_success = gym_probe.reports_success(example)
-
-    def reset(self, key: jax.Array) -> PlainState:
+    def reset(key: jax.Array) -> PlainState:
         """An example of a state, for its shapes."""
-        observation = jax.tree.map(jnp.asarray, self.observed[0])
-        return PlainState(observation, jnp.float32(0), jnp.float32(0), key)
-
-    def step(self, state: PlainState, action: jax.Array) -> PlainState:
-        """Raises, because only worker processes step this environment."""
-        raise JarsError(
-            f"{self.name} is not a JAX function: train it by policy_search, or step Gymnasium's own"
+        return PlainState(
+            jax.tree.map(jnp.asarray, seen.observations[0]), jnp.float32(0), jnp.float32(0), key
         )
 
-    def close(self) -> None:
-        """Ends the worker processes now. A later generation would start new ones."""
-        for pool in self.pools:
-            pool.close()
+    def step(state: PlainState, action: jax.Array) -> PlainState:
+        raise JarsError(f"{name} is not a JAX function: train it by policy_search, or step Gymnasium's own")
+
+    succeeds = gym_probe.reports_success(example)
+    return Environment(
+        None,
+        name,
+        reset,
+        step,
+        action_size=int(np.prod(example.action_space.shape or ())),
+        action_space=actions,
+        horizon=gym_probe.horizon(example),
+        observation_classes=classes,
+        use_lanes=False,
+        env_spaces=gym_spaces.env_spaces_of(example),
+        host=Host(build, seen.observations, seen.has_mask_apart, succeeds, model, weakref.WeakSet()),
+    )

@@ -11,7 +11,7 @@ from gymnasium.spaces import Dict
 from jars import spaces
 from jars._base.types import PyTree
 from jars.envs.adapters.gym_spaces import World, layers
-from jars.envs.spec import DEFAULT_HORIZON
+from jars.envs.environment import DEFAULT_HORIZON
 from jars.errors import JarsError, warn
 
 _STEPS = 4

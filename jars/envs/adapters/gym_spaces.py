@@ -11,7 +11,7 @@ from gymnasium.spaces import Box, Dict, Discrete, MultiBinary, MultiDiscrete, Tu
 from jars import spaces
 from jars._base.types import PyTree
 from jars.envs import checker
-from jars.envs.spec import ABSURD
+from jars.envs.environment import ABSURD
 from jars.errors import JarsError
 from jars.spaces.maps import EnvSpaces
 

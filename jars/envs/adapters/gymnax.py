@@ -10,9 +10,9 @@ import numpy as np
 
 from jars import spaces
 from jars.envs import checker
+from jars.envs.environment import ABSURD, DEFAULT_HORIZON, LARGEST_OBSERVATION, Environment, as_environment
 from jars.envs.plain_state import PlainState
 from jars.envs.robot import models
-from jars.envs.spec import ABSURD, DEFAULT_HORIZON, LARGEST_OBSERVATION
 from jars.errors import JarsError, among, missing_extra
 from jars.spaces.maps import EnvSpaces
 
@@ -25,7 +25,7 @@ def is_gymnax(found: Any) -> bool:
     return not isinstance(env, type) and all(hasattr(env, name) for name in ("step_env", "reset_env"))
 
 
-def gymnax_env(name: str, *, lanes: bool = True) -> "GymnaxEnv":
+def gymnax_env(name: str) -> Environment:
     """gymnax's environment of this name, with its default parameters."""
     with models.quiet():
         try:
@@ -36,15 +36,19 @@ def gymnax_env(name: str, *, lanes: bool = True) -> "GymnaxEnv":
         name = among("gymnax environment", name, gymnax.registered_envs)
         if name == "MNISTBandit-bsuite":
             raise JarsError(f"gymnax:{name} downloads its data, and jars starts no download")
-        return GymnaxEnv(gymnax.make(name), f"gymnax's own code for {name}", lanes=lanes)
+        return own_env(gymnax.make(name), f"gymnax's own code for {name}")
 
 
-class GymnaxEnv:
-    """A gymnax environment, or a pair of one and its parameters, with jars' interface."""
+def own_env(found: Any, name: str | None = None) -> Environment:
+    """From a gymnax environment, or a pair of one and its parameters."""
+    env = _Gymnax(found, name)
+    return as_environment(env, env_spaces=env.env_spaces)
 
-    def __init__(self, found: Any, name: str | None = None, *, lanes: bool = True) -> None:
+
+class _Gymnax:
+    def __init__(self, found: Any, name: str | None) -> None:
         env, params = found if isinstance(found, tuple) else (found, None)
-        self._name, self.use_lanes = name or type(env).__name__, lanes
+        self._name = name or type(env).__name__
         with checker.blaming(f"{self._name}.action_space(params)"):
             self._params = env.default_params if params is None else params
             actions = env.action_space(self._params)

@@ -8,9 +8,9 @@ from unittest import mock
 import jax
 import mujoco
 
-from jars._base.types import Env
+from jars.envs.environment import Environment, Simulation, as_environment
 from jars.envs.robot import models
-from jars.envs.spec import Amended
+from jars.envs.robot.task_env import shortfalls
 from jars.envs.walking import robots
 from jars.errors import JarsError, NotSimulated, among, missing_extra
 from jars.physics import interface
@@ -29,7 +29,7 @@ class _State(NamedTuple):
         return self.inner.data
 
 
-def playground_env(name: str, physics: str, *, lanes: bool = True) -> Env:
+def playground_env(name: str, physics: str) -> Environment:
     """The environment of this name, on "native", "mjx" or "mujoco"."""
     with models.quiet():
         try:
@@ -45,26 +45,26 @@ def playground_env(name: str, physics: str, *, lanes: bool = True) -> Env:
         if physics != "mjx":
             playground_swap.install()
         env = _control(name, config) if name in dm_control_suite.ALL_ENVS else _robot(name, config)
-    env.horizon, env.use_lanes = int(config.episode_length), lanes and physics == "native"
-    # Playground leaves this to its training wrapper.
-    env.jars_action_repeat = int(config.get("action_repeat", 1))
-    if physics != "mjx":
-        if not isinstance(env.mjx_model, interface.Model):
-            raise NotSimulated(f"the code of {name} chooses its own physics; use --physics mjx")
-        env.backend = physics
-        env.shortfalls = lambda state: {
-            "solver_capped": state.data.unsolved,
-            "contacts_full": state.data.overflowed,
-        }
+    if physics != "mjx" and not isinstance(env.mjx_model, interface.Model):
+        raise NotSimulated(f"the code of {name} chooses its own physics", "--physics mjx")
+    simulation = Simulation(env.mj_model, env.dt, physics)
     if physics == "native":
-        env.on_mujoco = functools.partial(playground_env, name, "mujoco")
-    if name in dm_control_suite.ALL_ENVS:
-        return env
-    env.jars_look = lambda: env.mj_model
-    return Amended(
+        on_mujoco = functools.partial(playground_env, name, "mujoco")
+        simulation = simulation._replace(shortfalls=lambda state: shortfalls(state.data), on_mujoco=on_mujoco)
+    found = as_environment(
         env,
+        horizon=int(config.episode_length),
+        use_lanes=physics == "native",
+        # Playground leaves this to its training wrapper.
+        held_steps=int(config.get("action_repeat", 1)),
+        simulation=simulation,
+    )
+    if name in dm_control_suite.ALL_ENVS:
+        return found
+    return found.replace(
         reset=lambda key: _sensed(env.reset(key)),
         step=lambda state, action: _sensed(env.step(state.inner, action)),
+        simulation=simulation._replace(look=lambda: env.mj_model),
     )
 
 

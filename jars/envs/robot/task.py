@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Union
 import jax
 import numpy as np
 
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
+from jars.envs.environment import Environment
 from jars.errors import JarsError, check_count
 from jars.physics.data import Data
 
@@ -114,8 +115,8 @@ class Task:
         """The least and the most steps by which a control comes late."""
         return delay_range(self.action_delay)
 
-    def environment(self, physics: str, **options: Any) -> Env:
+    def environment(self, physics: str, **options: Any) -> Environment:
         """What `jars.make` builds."""
         from jars.envs.robot.task_env import TaskEnv
 
-        return TaskEnv(self, physics, **options)
+        return TaskEnv(self, physics, **options).record()

@@ -11,10 +11,10 @@ import numpy as np
 
 from jars import spaces
 from jars._base import keys
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
+from jars.envs.environment import WIDEST_IN_A_KERNEL, Environment, Simulation, as_environment
 from jars.envs.robot import engines, models, task_checks
 from jars.envs.robot.travel import Travel
-from jars.envs.spec import WIDEST_IN_A_KERNEL
 from jars.errors import JarsError
 from jars.kernels import one_lane
 from jars.physics import randomize as randomization
@@ -110,8 +110,6 @@ class TaskEnv:
         bounds = np.tile([-1.0, 1.0], (self.action_size, 1)) if task.control else bounds
         self.action_space = spaces.Box(*map(tuple, bounds.T.tolist()))
         self.use_lanes = lanes and physics == "native"
-        if task.outcomes:
-            self.outcomes = self._outcomes
 
         self._ranges = dict(randomize or {})
         randomization.check(model, self._ranges)
@@ -166,14 +164,16 @@ class TaskEnv:
         info = self._with_fresh_start(state.info, world.key) if _FIRST[0] in state.info else state.info
         return state.replace(pipeline_state=world, obs=obs, reward=reward, done=done, info=info)
 
-    def on_mujoco(self) -> Env:
-        """The same task on MuJoCo C, with its model as it was written."""
-        return dataclasses.replace(self.task, model=self.mj_model).environment("mujoco")
+    def record(self) -> Environment:
+        """This world as the rest of jars reads it."""
+        task, model = self.task, self.mj_model
 
-    def shortfalls(self, state: State) -> dict[str, jax.Array]:
-        """How often in this episode the solver has stopped at its cap, and a list of contacts filled."""
-        data = state.pipeline_state.data
-        return {"solver_capped": data.unsolved, "contacts_full": data.overflowed}
+        def on_mujoco() -> Environment:
+            return dataclasses.replace(task, model=model).environment("mujoco")
+
+        counters = (lambda state: shortfalls(state.pipeline_state.data)) if self.backend == "native" else None
+        simulation = Simulation(model, self.dt, self.backend, counters, on_mujoco)
+        return as_environment(self, simulation=simulation, outcomes=task.outcomes and self._outcomes)
 
     @jax.default_matmul_precision("highest")
     def _with_fresh_start(self, info: dict[str, Any], key: jax.Array) -> dict[str, Any]:
@@ -270,6 +270,11 @@ class TaskEnv:
         if self.backend == "mujoco":
             return self._host.engine(self.task.frame_skip, variation)
         return engines.native(randomization.apply(self._model, variation), self.task.frame_skip)
+
+
+def shortfalls(data: Data) -> dict[str, jax.Array]:
+    """How often in this episode the solver has stopped at its cap, and a list of contacts filled."""
+    return {"solver_capped": data.unsolved, "contacts_full": data.overflowed}
 
 
 class _Rest(NamedTuple):

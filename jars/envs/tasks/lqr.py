@@ -1,7 +1,5 @@
 """The unstable linear system of Mania, Guy and Recht (2018), whose best policy is known exactly."""
 
-import dataclasses
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -13,11 +11,8 @@ _DYNAMICS = np.array([[1.01, 0.01, 0.0], [0.01, 1.01, 0.01], [0.0, 0.01, 1.01]],
 _STATE_COST = 1e-3
 
 
-@dataclasses.dataclass(frozen=True)
 class Regulator:
     """x' = A x + u + w, with the reward -(0.001 x.x + u.u). Each w, and the first x, is a unit Gaussian."""
-
-    use_lanes: bool = True
 
     action_size = 3
     action_space = spaces.Box((-np.inf,) * 3, (np.inf,) * 3)

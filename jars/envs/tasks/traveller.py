@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import mujoco
 
-from jars._base.types import Env
+from jars.envs.environment import Environment
 from jars.envs.robot import travel
 from jars.envs.robot.task import Task
 from jars.envs.robot.task_env import TaskEnv, World
@@ -26,8 +26,8 @@ class _Located(Task):
 
     axes: int
 
-    def environment(self, physics: str, **options: Any) -> Env:
-        return _LocatedEnv(self, physics, **options)
+    def environment(self, physics: str, **options: Any) -> Environment:
+        return _LocatedEnv(self, physics, **options).record()
 
 
 class _LocatedEnv(TaskEnv):

@@ -9,8 +9,9 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jars._base.types import Env
 from jars.envs import fingerprint
+from jars.envs.environment import Environment
+from jars.envs.origin import Origin
 from jars.envs.robot import models
 from jars.envs.robot.task import Task
 from jars.envs.walking import anatomy, gait, servos
@@ -62,7 +63,7 @@ class Walk(Task):
     design: dict[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     look: Callable[[], mujoco.MjModel] | None = None
 
-    def environment(self, physics: str, **options: Any) -> Env:
+    def environment(self, physics: str, **options: Any) -> Environment:
         """What `jars.make` builds."""
         if "gear" in options.get("randomize", ()) and self.wiring["loops"]:
             raise JarsError("randomize gear would move the targets of this robot's PD loops: randomize gain")
@@ -73,11 +74,12 @@ class Walk(Task):
         model = models.load(self.model)
         has_its_model = fingerprint.of_model(model) == self.design["model"]
         first = np.array(self.wiring["pose"]) if len(self.wiring["pose"]) == model.nu else None
-        env: Any = super().environment(physics, first_ctrl=first, **options)
-        if has_its_model and all(getattr(self, name) == self.design[name] for name in _WIRED):
-            env.jars_summary, env.jars_wiring = self.summary, self.wiring
-        env.jars_look = self.look if self.look and has_its_model else lambda: env.mj_model
-        return env
+        env = super().environment(physics, first_ctrl=first, **options)
+        look = self.look if self.look and has_its_model else lambda: env.mj_model
+        if not (has_its_model and all(getattr(self, name) == self.design[name] for name in _WIRED)):
+            return env.replace(simulation=env.simulation._replace(look=look))
+        simulation = env.simulation._replace(look=look, summary=self.summary)
+        return env.replace(simulation=simulation, made_from=Origin(wiring=self.wiring))
 
 
 class _State(NamedTuple):

@@ -15,8 +15,8 @@ import numpy as np
 
 from jars import spaces
 from jars.envs.adapters.gym_spaces import Step, World
+from jars.envs.environment import Environment
 from jars.envs.robot import models
-from jars.envs.spec import spec_of
 from jars.errors import JarsError, warn
 from jars.goals import protocol
 from jars.goals.hindsight import gym_judge, replay
@@ -48,22 +48,23 @@ class Relabels(NamedTuple):
     moved: Any  # [] bool, see `Source`
 
 
-def on_host(env: Any, horizon: int, relabel: str | None) -> Source:
-    """For a `GymEnv`. Raises a `JarsError` that names the first part of a goal task that it lacks."""
-    protocol.check_observation(env, env.name)
+def on_host(env: Environment, horizon: int, relabel: str | None) -> Source:
+    """Raises a `JarsError` that names the first part of a goal task that it lacks."""
+    protocol.check_observation(env)
+    assert env.host
     if relabel not in (None, *_EARLIEST):
         raise JarsError(
             f"on a Gymnasium environment relabel is {', '.join(_EARLIEST)} or none, not {relabel}"
         )
-    if spec_of(env).has_mask_apart:
-        raise JarsError(f"hindsight needs {env.name}'s legal actions in observation[{spaces.ACTION_MASK!r}]")
-    with models.quiet(), env.build() as own:
+    if env.host.has_mask_apart:
+        raise JarsError(f"hindsight needs {env.label}'s legal actions in observation[{spaces.ACTION_MASK!r}]")
+    with models.quiet(), env.host.build() as own:
         world = World(own)
         world.reset(0)
         first = world.latest()
         world.step(world.actions.example(spaces.mask_in(first.observation)))
         in_batches = gym_judge.needs_batches(own, world.last)
-        gym_judge.check_wrappers(env.name, own)
+        gym_judge.check_wrappers(env.label, own)
         note, record = (
             functools.partial(_note, in_batches),
             functools.partial(_recording, horizon, relabel, in_batches),
@@ -72,11 +73,11 @@ def on_host(env: Any, horizon: int, relabel: str | None) -> Source:
         recorder = Recorder(note, record, record(world, first, [(step, live)], 0))
     if not math.isclose(step.reward, live.reward, rel_tol=1e-4, abs_tol=1e-6):
         warn(
-            f"a step of {env.name} paid {step.reward:g}, where its compute_reward gives {live.reward:g}. "
+            f"a step of {env.label} paid {step.reward:g}, where its compute_reward gives {live.reward:g}. "
             "Relabelling keeps the difference, which is only right if it does not depend on the goal"
         )
-    if not env.reports_success:
-        warn(f"{env.name} has no is_success in its info, so there is no success_rate")
+    if not env.host.reports_success:
+        warn(f"{env.label} has no is_success in its info, so there is no success_rate")
 
     def any_of_them(key: jax.Array, lengths: jax.Array, at: Places) -> jax.Array:
         return jax.random.randint(key, at.row.shape, 0, GOALS_A_STEP, jnp.int32)

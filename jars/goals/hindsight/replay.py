@@ -12,8 +12,8 @@ import jax
 import jax.numpy as jnp
 
 from jars._base.types import PyTree
-from jars.envs.spec import spec_of
-from jars.goals.protocol import ACHIEVED, DESIRED, GoalEnv
+from jars.envs.environment import Environment
+from jars.goals.protocol import ACHIEVED, DESIRED
 from jars.rollout.episodes import Recording
 
 
@@ -108,7 +108,7 @@ def with_goal(buffer: Buffer, step: Transitions, achieved_at: Places) -> Transit
     return step._replace(before={**step.before, **goal}, after={**step.after, **goal})
 
 
-def read(buffer: Buffer, picks: Picks, env: GoalEnv) -> Transitions:
+def read(buffer: Buffer, picks: Picks, env: Environment) -> Transitions:
     """The picked transitions as they would have been with their new goals."""
 
     def one(pick: Picks) -> Transitions:
@@ -120,7 +120,7 @@ def read(buffer: Buffer, picks: Picks, env: GoalEnv) -> Transitions:
         reward = real.reward - env.compute_reward(achieved, goals[0]) + env.compute_reward(achieved, goals[1])
         # An end that the real goal caused says nothing about another goal.
         was, now = (jnp.bool_(env.is_success(achieved, goal)) for goal in goals)
-        done = (real.done & ~was) | (now & bool(spec_of(env).goal.ends_on_success))
+        done = (real.done & ~was) | (now & bool(env.ends_on_success))
         return step._replace(reward=reward.astype(jnp.float32), done=done)
 
     return jax.vmap(one)(picks)

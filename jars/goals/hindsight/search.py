@@ -11,12 +11,12 @@ from jax.sharding import Mesh
 
 from jars import spaces
 from jars._base import counts, keys
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Moments, Scaling, Statistics
-from jars.envs import origin
-from jars.envs.spec import spec_of
+from jars.envs import fingerprint
+from jars.envs.environment import Environment, as_environment
 from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
 from jars.goals.hindsight import explorer, replay, source, targets
 from jars.goals.hindsight.replay import Buffer, Picks
@@ -59,7 +59,7 @@ class HindsightState(NamedTuple):
 
 
 def hindsight_search(
-    env: Env,
+    env: Environment,
     policy: Policy,
     *,
     learner: str = "auto",
@@ -129,7 +129,8 @@ def hindsight_search(
     # Flax takes a moment to import, and `jars.make` has no need of it.
     from jars.goals.hindsight import learners
 
-    limit = spec_of(env).horizon if horizon is None else horizon
+    env = as_environment(env)
+    limit = env.horizon if horizon is None else horizon
     widths = tuple(critic_hidden) if isinstance(critic_hidden, list | tuple) else (critic_hidden,)
     _check_each(check_count, horizon=limit, num_directions=num_directions)
     _check_each(check_count, updates=updates, batch_size=batch_size)
@@ -154,7 +155,7 @@ def hindsight_search(
 
     if jax.tree.leaves(policy.initial_state()):
         raise JarsError("hindsight learns from single transitions, so it needs a policy without memory")
-    trained, world = origin.of(env, horizon=limit), _source(env, limit, relabel)
+    trained, world = fingerprint.origin_of(env, horizon=limit), _source(env, limit, relabel)
     size = 2 * num_directions
     controller = Controller.for_env(env, policy, observation_clip, raw_units=raw_units)
     controller = learners.squashing(controller) if learner == "sac" else controller
@@ -289,16 +290,12 @@ def hindsight_search(
     return Search(init, step, actor, score)
 
 
-def _source(env: Env, horizon: int, relabel: str | None) -> source.Source:
-    if spec_of(env).build:
+def _source(env: Environment, horizon: int, relabel: str | None) -> source.Source:
+    if env.host:
         # It loads Gymnasium.
         from jars.goals.hindsight import gym_source
 
         return gym_source.on_host(env, horizon, relabel)
-    if not spec_of(env).is_jax:
-        raise JarsError(
-            "hindsight needs single steps, and this environment has an evaluator of whole episodes"
-        )
     return source.in_jax(env, horizon, relabel)
 
 

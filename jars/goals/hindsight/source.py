@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import jax
 
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Scaling
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 from jars.goals import protocol
 from jars.goals.hindsight import replay
 from jars.goals.hindsight.replay import Buffer, Picks, Transitions
@@ -29,7 +29,7 @@ class Source(NamedTuple):
     at_goal: Callable[[Transitions], Transitions]  # with the rewards and ends of steps that reach their goals
 
 
-def in_jax(own: Env, horizon: int, relabel: str | None) -> Source:
+def in_jax(own: Environment, horizon: int, relabel: str | None) -> Source:
     """For an environment that JAX can trace. Its rewards are worked out anew whenever a step is read."""
     env = protocol.adopt(own)
 
@@ -48,7 +48,7 @@ def in_jax(own: Env, horizon: int, relabel: str | None) -> Source:
     def at_goal(batch: Transitions) -> Transitions:
         achieved, reward_for = batch.after[ACHIEVED], jax.vmap(env.compute_reward)
         reward = batch.reward - reward_for(achieved, batch.after[DESIRED]) + reward_for(achieved, achieved)
-        return batch._replace(reward=reward, done=batch.done | bool(spec_of(env).goal.ends_on_success))
+        return batch._replace(reward=reward, done=batch.done | bool(env.ends_on_success))
 
     evaluator = functools.partial(rollout.one_policy_evaluator, env)
     rule, read = replay.RULES[relabel] if relabel else None, functools.partial(replay.read, env=env)

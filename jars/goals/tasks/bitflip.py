@@ -16,11 +16,9 @@ class BitFlip:
     """Action i flips bit i. Each step costs 1 until the bits match the goal, which they never do at first."""
 
     bits: int = 20
-    use_lanes: bool = True
 
     action_size = 1
     ends_on_success = True
-    outcomes = protocol.outcomes
 
     @property
     def action_space(self) -> spaces.Discrete:

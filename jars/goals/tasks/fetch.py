@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jars._base.types import Env
+from jars.envs.environment import Environment
 from jars.envs.robot import engines, models
 from jars.envs.robot.task_env import World
 from jars.errors import missing_extra, unknown
@@ -79,9 +79,9 @@ class Fetch(GoalTask):
 
     is_dense: bool
 
-    def environment(self, physics: str, **options: Any) -> Env:
+    def environment(self, physics: str, **options: Any) -> Environment:
         """Builds and checks the environment that `jars.make` returns."""
-        return protocol.adopt(FetchEnv(self, physics, **options))
+        return protocol.adopt(FetchEnv(self, physics, **options).record())
 
 
 class FetchEnv(GoalTaskEnv):

@@ -52,7 +52,7 @@ def check_native(model: mujoco.MjModel, of_contacts: Iterable[str], suits_mjx: b
             if wrong_in_mjx(model) or not suits_mjx
             else '--physics mjx (physics="mjx"), or mujoco'
         )
-        raise NotSimulated(f"native physics does not support {', '.join(lacking)}; use {way_out}")
+        raise NotSimulated(f"native physics does not support {', '.join(lacking)}", way_out)
 
 
 def wrong_in_mjx(model: mujoco.MjModel) -> list[str]:

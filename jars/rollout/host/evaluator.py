@@ -32,12 +32,14 @@ def evaluator(
 ) -> Evaluate:
     """The twin of `jars.rollout.episodes.evaluator` for a `GymEnv`, whose `close` ends the workers."""
     if strict:
-        raise JarsError(f"{env.name} runs on the host, so strict has no lane kernel to insist on")
+        raise JarsError(f"{env.label} runs on the host, so strict has no lane kernel to insist on")
     logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(_is_news)
     # A fresh copy of the controller holds no compiled function, and so can be pickled.
-    player = Player(env.build, dataclasses.replace(controller), action_repeat, env.reports_success, recorder)
-    pool = Pool(env.name, player)
-    env.pools.add(pool)
+    player = Player(
+        env.host.build, dataclasses.replace(controller), action_repeat, env.host.reports_success, recorder
+    )
+    pool = Pool(env.label, player)
+    env.host.pools.add(pool)
 
     def evaluate(
         params: PyTree,
@@ -48,7 +50,7 @@ def evaluator(
     ) -> Episode:
         moments = normalizer.no_moments(controller.num_features)
         scaled = None if reward_scaling is None else normalizer.no_rewards()
-        outcomes = {"success_rate": jnp.float32(0)} if env.reports_success else None
+        outcomes = {"success_rate": jnp.float32(0)} if env.host.reports_success else None
         like = recorder.like if recorder else None
         one = Episode(
             jnp.float32(0), jnp.int32(0), jnp.bool_(False), moments, scaled, outcomes, like, jnp.float32(0)

@@ -24,8 +24,8 @@ from jars.acting.actor import Controller
 from jars.acting.normalizer import Moments, RewardScaling, ScaledReturn, Scaling
 from jars.envs import checker
 from jars.envs.adapters import gym_spaces
+from jars.envs.environment import ABSURD, LARGEST_OBSERVATION
 from jars.envs.robot import models
-from jars.envs.spec import ABSURD, LARGEST_OBSERVATION
 from jars.errors import JarsError
 from jars.rollout.episodes import Episode, Recording
 

@@ -12,11 +12,10 @@ import numpy as np
 
 from jars import names
 from jars._base import sums
-from jars._base.types import Env
 from jars.acting.actor import Actor, Controller
 from jars.envs import fingerprint
+from jars.envs.environment import Env, Environment, as_environment
 from jars.envs.robot.task import Task
-from jars.envs.spec import spec_of
 from jars.errors import JarsError, check_count, warn
 from jars.files import export, policy_file
 from jars.files.folder import CONFIG
@@ -42,7 +41,7 @@ class Trial(NamedTuple):
     """A policy, and a task that it fits."""
 
     actor: Actor
-    env: Env
+    env: Environment
     task: str
     physics: str | None
     horizon: int
@@ -100,7 +99,7 @@ def _trial(
     horizon = (
         horizon
         or (saved.horizon if same_task and "max_episode_steps" not in task_options else None)
-        or spec_of(env).horizon
+        or env.horizon
     )
     check_count("horizon", horizon)
     check_count("action_repeat", saved.action_repeat)
@@ -112,7 +111,7 @@ def _trial(
         if path and not then:
             then = provenance.model_of_old_run(path if path.is_dir() else path.parent)
         change = fingerprint.change(then, fingerprint.of(env))
-    change = change or fingerprint.rewiring(saved.wiring, spec_of(env).wiring)
+    change = change or fingerprint.rewiring(saved.wiring, env.made_from.wiring)
     return Trial(actor, env, task, physics, horizon, saved.action_repeat, change)  # type: ignore[arg-type]
 
 
@@ -120,7 +119,7 @@ def _trial(
 def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     """The result as strict JSON's types. An episode that diverged has the return None."""
     controller = trial.actor.controller
-    is_shared = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES and spec_of(trial.env).is_jax
+    is_shared = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES and not trial.env.host
     evaluator: Any = rollout.one_policy_evaluator if is_shared else evaluator_for
     run = evaluator(trial.env, controller, action_repeat=trial.action_repeat)
     size = batch_size(controller, episodes, is_shared=is_shared)
@@ -154,16 +153,17 @@ def in_batches(play: Callable[[jax.Array], Scores], key: jax.Array, episodes: in
     return jax.tree.map(lambda *parts: np.concatenate(parts)[:episodes], *batches)
 
 
-def on_mujoco(config: Config, env: Env, actor: Actor) -> dict[str, Any] | None:
+def on_mujoco(config: Config, env: Environment, actor: Actor) -> dict[str, Any] | None:
     """The result on MuJoCo C, of a policy that was trained on the native physics."""
-    spec = spec_of(env)
-    if spec.on_mujoco is None:
+    if env.simulation.physics != "native" or not env.simulation.on_mujoco:
         return None
     # A share of falls needs many episodes. Otherwise a few keep the end of a run quick.
-    episodes = min(config.eval_episodes, 32 if spec.outcomes else 4)
-    horizon = config.horizon or spec.horizon
+    episodes = min(config.eval_episodes, 32 if env.outcomes else 4)
+    horizon = config.horizon or env.horizon
     try:
-        trial = Trial(actor, spec.on_mujoco(), config.task, "mujoco", horizon, actor.origin.action_repeat)
+        trial = Trial(
+            actor, env.simulation.on_mujoco(), config.task, "mujoco", horizon, actor.origin.action_repeat
+        )
         return score(trial, episodes, config.seed)
     except JarsError as error:
         warn(f"there is no score on MuJoCo C: {error}")
@@ -222,11 +222,9 @@ def save_video(
     check_count("seed", seed, least=0)
     origin = policy.origin
     if env is not None:
-        env = names.make(env) if isinstance(env, str | Task) else env
+        env = names.make(env) if isinstance(env, str | Task) else as_environment(env)
         compatibility.check(policy.controller, env, "the policy", "this environment")
-        trial = Trial(
-            policy, env, "", "", horizon or origin.horizon or spec_of(env).horizon, origin.action_repeat
-        )
+        trial = Trial(policy, env, "", "", horizon or origin.horizon or env.horizon, origin.action_repeat)
     elif origin.task is None or names.runs_code(origin.task):
         raise JarsError("this policy's task is your own, so give it too: jars.save_video(path, policy, env)")
     else:

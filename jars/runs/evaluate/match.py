@@ -15,6 +15,7 @@ from jars.files.scores import with_failures
 from jars.games import opponents, versus
 from jars.games.opponents import Opponent
 from jars.games.self_play import Pool
+from jars.games.versus import against
 from jars.rollout import episodes as rollout
 from jars.rollout.population import Scores, scores_of
 from jars.runs import failures, opponent
@@ -37,7 +38,7 @@ def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> di
 
     @jax.jit
     def from_seat(seat: jax.Array, key: jax.Array) -> Scores:
-        seated = env.against(other, seat=seat)
+        seated = against(env, other, seat=seat)
         run = rollout.one_policy_evaluator(seated, actor.controller, action_repeat=trial.action_repeat)
         return scores_of(run, actor, key, size, trial.horizon)
 

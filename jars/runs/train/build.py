@@ -12,11 +12,10 @@ import numpy as np
 from jax.sharding import Mesh
 
 from jars import names
-from jars._base.types import Env, PyTree
+from jars._base.types import PyTree
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
-from jars.envs.origin import Origin
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 from jars.errors import JarsError, warn
 from jars.files import checkpoint, policy_file
 from jars.files.checkpoint import Progress
@@ -42,7 +41,7 @@ class Job(NamedTuple):
     """All that a run trains with."""
 
     config: Config  # with the task's own horizon, shift and opponent filled in, and sized for the devices
-    env: Env
+    env: Environment
     search: Search
     population_size: int  # of all the entrants that step at once
     mesh: Mesh | None  # None on one device
@@ -72,9 +71,9 @@ class Job(NamedTuple):
 
     def path(self) -> str:
         """The name of the way that a generation's episodes run, once the search has been compiled."""
-        spec, program = spec_of(self.env), self.compiled[0]
-        if not spec.is_jax:
-            return "worker processes" if spec.build else "the environment's own evaluator"
+        if self.env.host:
+            return "worker processes"
+        program = self.compiled[0]
         if not program.kernels:
             return "vmap"
         whole = hardware.wants_lanes(self.env, strict=self.config.strict)
@@ -100,15 +99,14 @@ class Job(NamedTuple):
 def job(config: Config, *, resume: bool = False) -> Job:
     """Builds the environment and the search that a config describes."""
     config, env = _environment(config)
-    spec = spec_of(env)
-    shift = spec.reward_shift if config.reward_shift is None else config.reward_shift
-    config = dataclasses.replace(config, horizon=config.horizon or spec.horizon, reward_shift=float(shift))
-    config = dataclasses.replace(config, action_repeat=config.action_repeat or spec.action_repeat)
+    shift = env.reward_shift if config.reward_shift is None else config.reward_shift
+    config = dataclasses.replace(config, horizon=config.horizon or env.horizon, reward_shift=float(shift))
+    config = dataclasses.replace(config, action_repeat=config.action_repeat or env.held_steps)
 
     if (
         "healthy_reward" in config.task_options
         and config.task in names.TASKS
-        and shift > spec.reward_shift >= 0
+        and shift > env.reward_shift >= 0
     ):
         warn(f"reward_shift ({shift:g}) is more than this task's survival bonus, so an early fall will pay")
 
@@ -154,7 +152,7 @@ def job(config: Config, *, resume: bool = False) -> Job:
     return Job(config, env, search, size * config.searches_at_once, mesh, start, digests, countdown, [])
 
 
-def _environment(config: Config) -> tuple[Config, Env]:
+def _environment(config: Config) -> tuple[Config, Environment]:
     options: dict[str, Any] = {name: x for name in ("randomize", "simplify") if (x := getattr(config, name))}
     is_default = "physics" not in config.origins and config.physics == names.default_physics(config.task)
     try:
@@ -163,7 +161,7 @@ def _environment(config: Config) -> tuple[Config, Env]:
         )
     except JarsError as error:
         raise config.blame(error, *options, "task_options") from None
-    made = Origin(*spec_of(env).made)
+    made = env.made_from
     return dataclasses.replace(config, physics=made.physics if made.task else config.physics), env
 
 
@@ -209,11 +207,11 @@ def _whole_search(
     return search, _members(config)
 
 
-def _horizons(config: Config, env: Env) -> dict[str, Any]:
+def _horizons(config: Config, env: Environment) -> dict[str, Any]:
     """Short episodes in training try more members for the same steps."""
     if config.training_episode_seconds is None:
         return {}
-    if not (dt := spec_of(env).dt):
+    if not (dt := env.simulation.dt):
         raise config.blame("training_episode_seconds needs an environment with a dt; give horizon instead")
     steps = max(round(config.training_episode_seconds / float(dt)), 1)
     return {"horizon": min(steps, config.horizon or steps), "eval_horizon": config.horizon}
@@ -241,7 +239,7 @@ def _advice(config: Config) -> str:
     return f"lower {size}" + (" or episodes" if config.episodes > 1 else "")
 
 
-def _check_population(config: Config, env: Env, controller: Controller) -> None:
+def _check_population(config: Config, env: Environment, controller: Controller) -> None:
     each, scored = (f(config, env, controller) for f in (sizing.training_bytes, sizing.evaluation_bytes))
     members = _members(config) * config.searches_at_once
     share = -(-members // jax.process_count())

@@ -11,7 +11,6 @@ from typing import Any, NamedTuple, Protocol
 import numpy as np
 
 from jars.envs import fingerprint
-from jars.envs.spec import spec_of
 from jars.files import archive, checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
 from jars.files.folder import RunFolder
@@ -68,7 +67,7 @@ class Display(Protocol):
 def run(request: Request, group: ProcessGroup, display: Display) -> int:
     """Trains, and returns the exit status."""
     job = build.job(request.config, resume=request.resume)
-    with contextlib.closing(spec_of(job.env)):
+    with contextlib.closing(job.env):
         return run_job(job, request, group, display)
 
 
@@ -152,7 +151,7 @@ def _prepare(
         progress = progress._replace(model=provenance.model_of_old_run(files.path))
     changes = [] if replaces else _describe(job, files)
 
-    for line in spec_of(job.env).summary:
+    for line in job.env.simulation.summary:
         display.say(line)
     try:
         with display.compiling(job, files.path) as finish_line:

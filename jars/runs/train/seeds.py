@@ -6,7 +6,6 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from jars.envs.spec import spec_of
 from jars.errors import JarsError
 from jars.files import folder
 from jars.machines.process_group import ProcessGroup
@@ -31,7 +30,7 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
     configs = {seed: dataclasses.replace(shared, seed=seed, seeds=(), **limits[seed]) for seed in seeds}
     settings, may_be_used = shared.as_dict() | {"seeds": list(seeds)}, request.resume or request.overwrite
     with (
-        contextlib.closing(spec_of(job.env)),
+        contextlib.closing(job.env),
         folder.claim_group(request.out, settings, may_be_used=may_be_used) as group,
     ):
         if saved:

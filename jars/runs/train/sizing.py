@@ -4,9 +4,8 @@ import dataclasses
 
 import jax
 
-from jars._base.types import Env
 from jars.acting.actor import Controller
-from jars.envs.spec import spec_of
+from jars.envs.environment import Environment
 from jars.machines import hardware, memory
 from jars.settings import methods
 from jars.settings.config import Config
@@ -19,7 +18,7 @@ _EPISODES_BY_VMAP = 2048
 _SHARE_OF_MEMORY = 0.4
 
 
-def filled(config: Config, env: Env, controller: Controller, *, resume: bool) -> Config:
+def filled(config: Config, env: Environment, controller: Controller, *, resume: bool) -> Config:
     """A new run's config, with entrants side by side and a larger population, unless the user has chosen."""
     method = methods.strategy(config.strategy)
     if resume or not hardware.accelerators() or hardware.on_host(env) or not method.scales_with_devices:
@@ -41,26 +40,25 @@ def filled(config: Config, env: Env, controller: Controller, *, resume: bool) ->
     return dataclasses.replace(config, num_top=top, **{name: size})  # type: ignore[arg-type]
 
 
-def training_bytes(config: Config, env: Env, controller: Controller) -> int:
+def training_bytes(config: Config, env: Environment, controller: Controller) -> int:
     """For one episode of a generation, with its share of the member's noise."""
     rank, copies = _rank(config, env), methods.strategy(config.strategy).noise_copies
     noise = copies * memory.policy_bytes(controller, config.rank) / config.episodes
     return memory.episode_bytes(controller, rank) + int(noise)
 
 
-def evaluation_bytes(config: Config, env: Env, controller: Controller) -> int:
+def evaluation_bytes(config: Config, env: Environment, controller: Controller) -> int:
     """For one episode of an evaluation in training."""
     return memory.episode_bytes(controller, _rank(config, env))
 
 
-def _rank(config: Config, env: Env) -> int | None:
+def _rank(config: Config, env: Environment) -> int | None:
     """A member with low-rank noise is small, unless it has to be formed in full."""
-    spec = spec_of(env)
-    stays_factored = spec.is_jax and spec.evaluator is None and config.searches_at_once == 1
+    stays_factored = not env.host and config.searches_at_once == 1
     return config.rank if stays_factored and not config.opponent else None
 
 
-def _episodes_that_fit(config: Config, env: Env, controller: Controller) -> int:
+def _episodes_that_fit(config: Config, env: Environment, controller: Controller) -> int:
     """How many all the run's devices can play at once."""
     each = _EPISODES_BY_VMAP
     if hardware.wants_lanes(env, strict=config.strict) and hasattr(jax.devices()[0], "core_count"):

@@ -15,7 +15,7 @@ from PIL import Image
 
 import jars
 from jars.envs import origin
-from jars.envs.spec import spec_of
+from jars.envs.environment import as_environment
 from jars.runs.evaluate import evaluation
 
 OPTIMIZE = True
@@ -142,5 +142,6 @@ def test_a_wrapper_is_not_taken_for_the_task_inside():
             return getattr(env, name)
 
     env = jars.make("go1")
-    assert spec_of(env).on_mujoco and spec_of(env).wiring
-    assert spec_of(Wrapper()).on_mujoco is spec_of(Wrapper()).wiring is None
+    assert env.simulation.on_mujoco and env.made_from.wiring
+    wrapped = as_environment(Wrapper())
+    assert wrapped.simulation.on_mujoco is wrapped.made_from.wiring is None and wrapped.simulation.shortfalls
