@@ -1,4 +1,5 @@
 task: ant
+strategy: ars
 iterations: 800
 num_directions: 32
 num_top: 16

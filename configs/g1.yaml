@@ -1,4 +1,5 @@
 task: g1
+strategy: ars
 iterations: 600
 max_seconds: 1500
 training_episode_seconds: 3

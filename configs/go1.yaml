@@ -1,4 +1,5 @@
 task: go1
+strategy: ars
 iterations: 1000
 max_seconds: 240
 training_episode_seconds: 4

@@ -1,4 +1,5 @@
 task: halfcheetah
+strategy: ars
 iterations: 1500
 num_directions: 32
 num_top: 8

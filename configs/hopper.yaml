@@ -1,4 +1,5 @@
 task: hopper
+strategy: ars
 iterations: 1000
 num_directions: 16
 num_top: 8

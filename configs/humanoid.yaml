@@ -1,4 +1,5 @@
 task: humanoid
+strategy: ars
 # Generations slow down tenfold as episodes lengthen, so the score and the clock end the run.
 iterations: none
 target_return: 6000

@@ -1,4 +1,5 @@
 task: humanoidstandup
+strategy: ars
 iterations: 200
 num_directions: 32
 num_top: 16

@@ -1,4 +1,5 @@
 task: inverted_double_pendulum
+strategy: ars
 iterations: 300
 num_directions: 32
 num_top: 8

@@ -1,4 +1,5 @@
 task: inverted_pendulum
+strategy: ars
 iterations: 100
 num_directions: 32
 num_top: 8

@@ -1,4 +1,5 @@
 task: pusher
+strategy: ars
 iterations: 300
 num_directions: 64
 step_size: 0.005

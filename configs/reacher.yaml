@@ -1,4 +1,5 @@
 task: reacher
+strategy: ars
 iterations: 1000
 num_directions: 64
 num_top: 64

@@ -1,4 +1,5 @@
 task: swimmer
+strategy: ars
 iterations: 100
 num_directions: 16
 num_top: 8

@@ -1,4 +1,5 @@
 task: walker2d
+strategy: ars
 iterations: 1600
 num_directions: 32
 num_top: 16

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from jars._base import declared
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.terminal import say
 from jars.envs.robot import engines, models
@@ -22,9 +23,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     add = parser.add_argument
     add("model", metavar="MODEL", help="an MJCF, URDF or MJB file")
     add("--physics", choices=("native", "mjx"), type=str.lower, default="native", help="default: native")
-    add("--states", type=flag_type(values.count(1, 100_000)), default=500, metavar="N", help="default: 500")
-    add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")
-    add("--simplify", type=flag_type(values.names), default=(), metavar="WAYS", help="as for jars train")
+    add("--states", type=flag_type(declared.count(1, 100_000)), default=500, metavar="N", help="default: 500")
+    add("--seed", type=flag_type(declared.SEED), default=0, metavar="N", help="default: 0")
+    add(
+        "--simplify",
+        type=flag_type(declared.Kind(read=values.names)),
+        default=(),
+        metavar="WAYS",
+        help="as for jars train",
+    )
     arguments = parser.read(argv)
     if arguments.simplify and arguments.physics != "native":
         raise JarsError("--simplify needs native physics")

@@ -5,12 +5,12 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from jars._base import declared
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.terminal import say, warn
 from jars.errors import JarsError
 from jars.files import archive
 from jars.runs.compare import comparison, groups
-from jars.settings import values
 from jars.viz import curves, plots
 
 
@@ -82,7 +82,7 @@ def _parser() -> Parser:
     )
     add(
         "--threshold",
-        type=flag_type(values.number),
+        type=flag_type(declared.NUMBER),
         metavar="X",
         help="default: the runs' target_return, or else the lowest IQM",
     )
@@ -119,7 +119,7 @@ def _parser() -> Parser:
     )
     add(
         "--max-steps",
-        type=flag_type(values.count(1, 10**15)),
+        type=flag_type(declared.count(1, 10**15)),
         metavar="N",
         help="compare the runs as they stood after this many steps",
     )

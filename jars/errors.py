@@ -5,25 +5,32 @@ import math
 import numbers
 import re
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
 
 
 class JarsError(ValueError):
-    """Bad input. The message is one line that names the cause."""
+    """Bad input. The message is one line that names the cause.
+
+    Attributes:
+        setting: the name of the setting that is at fault, if one is.
+    """
+
+    setting: str | None = None
+
+    def __init__(self, message: str, setting: str | None = None) -> None:
+        super().__init__(message)
+        self.setting = setting
 
 
 class NotSimulated(JarsError):
     """The native physics lacks a feature of a model."""
 
     def __init__(self, cause: str, way_out: str) -> None:
-        super().__init__(cause, way_out)
-        self.cause, self.way_out = cause, way_out
-
-    def __str__(self) -> str:
-        return f"{self.cause}; use {self.way_out}"
+        super().__init__(f"{cause}; use {way_out}")
+        self.cause = cause
 
 
 class JarsWarning(UserWarning):
@@ -62,22 +69,33 @@ def missing_extra(feature: str, extra: str) -> JarsError:
     return JarsError(f'{feature} needs the {extra} extra: run pip install ".[{extra}]" in the jars checkout')
 
 
-def check_count(name: str, value: Any, *, least: int = 1) -> None:
-    """Refuses anything but a whole number of at least `least`."""
-    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
-        raise JarsError(f"{name} must be a whole number of at least {least}, not {value!r}")
+def check_count(name: str, value: Any, *, least: int = 1, most: float = math.inf) -> None:
+    """Refuses anything but a whole number in this range."""
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or not least <= int(value) <= most:
+        bounds = f"from {least} to {most:,}" if most < math.inf else f"of at least {least}"
+        raise JarsError(f"{name} must be a whole number {bounds}, not {value!r}", name)
+
+
+def check_number(name: str, value: Any) -> None:
+    """Refuses anything but a number that float32 can hold."""
+    _check_real(name, value, "a finite number", lambda x: True)
 
 
 def check_positive(name: str, value: Any, *, or_zero: bool = False) -> None:
-    """Checks a plain number. Schedules and traced values have none to check yet."""
-    if callable(value) or isinstance(value, jax.Array):
-        return
-    is_number = isinstance(value, numbers.Real) and math.isfinite(value)
-    if not is_number or value < 0 or (value == 0 and not or_zero):
-        raise JarsError(f"{name} must be a finite number {'>=' if or_zero else 'above'} 0, not {value!r}")
+    """Refuses anything but a number above 0, or from 0 on."""
+    wanted = f"a finite number {'of at least' if or_zero else 'above'} 0"
+    _check_real(name, value, wanted, lambda x: x > 0 or (or_zero and x == 0))
 
 
 def check_fraction(name: str, value: Any) -> None:
-    """Refuses a plain number outside 0 to 1. A traced value has none to check yet."""
-    if not isinstance(value, jax.Array) and not (isinstance(value, numbers.Real) and 0 <= float(value) <= 1):
-        raise JarsError(f"{name} must be a number from 0 to 1, not {value!r}")
+    """Refuses anything but a number from 0 to 1."""
+    _check_real(name, value, "a number from 0 to 1", lambda x: 0 <= x <= 1)
+
+
+def _check_real(name: str, value: Any, wanted: str, is_right: Callable[[float], bool]) -> None:
+    # An array may be traced, and then has no value yet.
+    if isinstance(value, jax.Array):
+        return
+    is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
+    if not (is_number and abs(float(value)) < 3e38 and is_right(float(value))):
+        raise JarsError(f"{name} must be {wanted}, not {value!r}", name)

@@ -9,13 +9,13 @@ from pathlib import Path
 from typing import Any
 
 from jars import names
-from jars._base import streams
+from jars._base import declared, streams
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.display import scored, world
 from jars.cli.terminal import say, warn
 from jars.games.versus import is_game
 from jars.runs.evaluate import evaluation, match
-from jars.settings import sources, values, yaml_text
+from jars.settings import sources, yaml_text
 from jars.settings.opponents import RANDOM
 
 
@@ -60,7 +60,7 @@ def _parser() -> Parser:
     parser = Parser(
         prog="jars eval", description="Scores a saved policy: unperturbed, with unshifted rewards."
     )
-    add, count = parser.add_argument, flag_type(values.count())
+    add, count = parser.add_argument, flag_type(declared.COUNT)
     add("policy", metavar="RUN_DIR|POLICY_FILE", help="also pretrained:TASK, or a file of the ARS authors")
     add("--task", "--env-name", metavar="NAME", help="default: the one that it was trained on")
     add("--physics", metavar="NAME", help=f"{', '.join(names.PHYSICS)} (default: as in training)")
@@ -71,7 +71,7 @@ def _parser() -> Parser:
     )
     add("--episodes", "--num-rollouts", type=count, default=32, metavar="N", help="default: 32")
     add("--horizon", type=count, metavar="N", help="most steps in an episode (default: as in training)")
-    add("--seed", type=flag_type(values.count(0, 2**32 - 1)), default=0, metavar="N", help="default: 0")
+    add("--seed", type=flag_type(declared.SEED), default=0, metavar="N", help="default: 0")
     add(
         "--opponent",
         metavar="NAME",

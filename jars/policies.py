@@ -6,11 +6,12 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
+from jars._base import declared
+from jars._base.declared import COUNT, SWITCH, WIDTHS, Settings, factory, one_of, setting
 from jars._base.types import PyTree
-from jars.errors import JarsError, check_count, unknown
-
-_MOST_LAYERS = 100
+from jars.errors import JarsError
 
 ACTIVATIONS: dict[str, Callable[[jax.Array], jax.Array]] = {
     "tanh": jnp.tanh,
@@ -29,13 +30,30 @@ class Policy(NamedTuple):
     recipe: Mapping[str, Any]  # "name" and the factory's arguments: what a file needs to rebuild it
 
 
-def linear(*, bias: bool = False, clip: bool = True) -> Policy:
-    """The policy of the ARS paper: `weights @ features`, starting from zero.
+def _clip() -> Any:
+    return setting(True, SWITCH, "clip continuous actions to their bounds, which the ARS paper does not")
 
-    Args:
-        bias: add a constant to each output.
-        clip: clip continuous actions to their bounds. The paper does not.
-    """
+
+class _Linear(Settings):
+    bias: bool = setting(False, SWITCH, "add a constant to each output")
+    clip: bool = _clip()
+
+
+class _Mlp(Settings):
+    hidden: int | Sequence[int] = setting((64, 64), WIDTHS, "the width of each hidden layer", kw_only=False)
+    activation: str = setting("tanh", one_of("activation", ACTIVATIONS), "tanh, relu or swish")
+    clip: bool = _clip()
+
+
+class _Recurrent(Settings):
+    hidden: int = setting(16, COUNT, "the size of the memory", kw_only=False)
+    clip: bool = _clip()
+
+
+@factory(_Linear)
+def linear(settings: _Linear) -> Policy:
+    """The policy of the ARS paper: `weights @ features`, starting from zero."""
+    bias, clip = settings.bias, settings.clip
 
     def init(key: jax.Array, features: int, outputs: int) -> PyTree:
         return _zero_layer(features, outputs, bias=bias)
@@ -46,13 +64,9 @@ def linear(*, bias: bool = False, clip: bool = True) -> Policy:
     return Policy(init, tuple, apply, clip, {"name": "linear", "bias": bias, "clip": clip})
 
 
-def mlp(hidden: int | Sequence[int] = (64, 64), *, activation: str = "tanh", clip: bool = True) -> Policy:
+@factory(_Mlp)
+def mlp(settings: _Mlp) -> Policy:
     """A multilayer perceptron. Its last layer starts from zero, so that at first it outputs zeros.
-
-    Args:
-        hidden: the width of each hidden layer.
-        activation: "tanh", "relu" or "swish".
-        clip: clip continuous actions to their bounds.
 
     Example:
         >>> import jax, jars
@@ -60,14 +74,8 @@ def mlp(hidden: int | Sequence[int] = (64, 64), *, activation: str = "tanh", cli
         >>> [layer["weights"].shape for layer in params.values()]
         [(8, 17), (4, 8), (6, 4)]
     """
-    widths = list(hidden) if isinstance(hidden, list | tuple) else [hidden]
-    if len(widths) > _MOST_LAYERS:
-        raise JarsError(f"hidden has {len(widths):,} layers, and the limit is {_MOST_LAYERS}")
-    for width in widths:
-        check_count("a hidden layer's width", width)
-    if not isinstance(activation, str) or activation not in ACTIVATIONS:
-        raise unknown("activation", activation, ACTIVATIONS)
-    layers = {f"hidden{index}": int(width) for index, width in enumerate(widths)}  # type: ignore[arg-type]
+    activation, clip = settings.activation, settings.clip
+    layers = {f"hidden{index}": int(width) for index, width in enumerate(declared.widths(settings.hidden))}
 
     def init(key: jax.Array, features: int, outputs: int) -> PyTree:
         params = {}
@@ -85,7 +93,8 @@ def mlp(hidden: int | Sequence[int] = (64, 64), *, activation: str = "tanh", cli
     return Policy(init, tuple, apply, clip, recipe)
 
 
-def recurrent(hidden: int = 16, *, clip: bool = True) -> Policy:
+@factory(_Recurrent)
+def recurrent(settings: _Recurrent) -> Policy:
     """A gated recurrent unit (Cho et al. 2014), for tasks where one observation is not enough.
 
     For features x and memory h, which starts each episode at zero:
@@ -94,12 +103,8 @@ def recurrent(hidden: int = 16, *, clip: bool = True) -> Policy:
         h = z * h + (1 - z) * tanh(W' x + b' + r * (U' h))
 
     A last layer reads both x and the new h, so the linear policies are among these. It starts from zero.
-
-    Args:
-        hidden: the size of the memory.
-        clip: clip continuous actions to their bounds.
     """
-    check_count("hidden", hidden)
+    hidden, clip = settings.hidden, settings.clip
 
     def init(key: jax.Array, features: int, outputs: int) -> PyTree:
         input_key, memory_key = jax.random.split(key)
@@ -162,11 +167,26 @@ def flax(module: Any, *, clip: bool = True) -> Policy:
 # The factories that a config or a policy file may name.
 POLICIES: dict[str, Callable[..., Policy]] = {"linear": linear, "mlp": mlp, "recurrent": recurrent}
 
+
+def with_outputs_changed(policy: Policy, params: PyTree, factor: np.ndarray, term: np.ndarray) -> PyTree:
+    """The parameters whose outputs are `factor * outputs + term`, or None if this policy has no such."""
+    name = policy.recipe["name"]
+    if name not in ("linear", "mlp", "recurrent"):
+        return None
+    last = params if name == "linear" else params["output"]
+    changed = {"weights": last["weights"] * factor[:, None]}
+    if "bias" in last:
+        changed["bias"] = last["bias"] * factor + term
+    elif term.any():
+        return None
+    return changed if name == "linear" else {**params, "output": changed}
+
+
 # (key, example features) -> params, then a policy's `initial_state` and `apply`.
-_Network = tuple[Callable[..., PyTree], Callable[[], PyTree], Callable[..., tuple[PyTree, jax.Array]]]
+_Parts = tuple[Callable[..., PyTree], Callable[[], PyTree], Callable[..., tuple[PyTree, jax.Array]]]
 
 
-def _linen(module: Any) -> _Network:
+def _linen(module: Any) -> _Parts:
     has_memory = hasattr(module, "initialize_carry")
 
     def initial_state() -> PyTree:
@@ -198,7 +218,7 @@ def _linen(module: Any) -> _Network:
     return create, initial_state, apply
 
 
-def _nnx(module: Any) -> _Network:
+def _nnx(module: Any) -> _Parts:
     from flax import nnx
 
     graph, own, *fixed = nnx.split(nnx.clone(module), nnx.Param, ...)

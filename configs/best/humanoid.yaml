@@ -1,4 +1,5 @@
 task: humanoid
+strategy: ars
 # This seed learns to walk early. Some take over twice as long.
 seed: 1001
 iterations: 1050

@@ -1,4 +1,5 @@
 task: walker2d
+strategy: ars
 seed: 0
 iterations: 12000
 policy_options: {bias: true}

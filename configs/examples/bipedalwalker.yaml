@@ -1,6 +1,7 @@
 # Box2D's walker, stepped in worker processes. Needs the box2d extra.
 # It trains on the first quarter of the course. Score the whole with: jars eval RUN --horizon 1600
 task: gym:BipedalWalker-v3
+strategy: ars
 horizon: 400
 iterations: 340
 decay_iterations: 600

@@ -1,6 +1,7 @@
 # The walker among stumps, pits and stairs, with the settings of bipedalwalker.yaml. It does not solve the task.
 # Score the whole course with: jars eval RUN --horizon 2000
 task: gym:BipedalWalkerHardcore-v3
+strategy: ars
 horizon: 400
 iterations: 200
 decay_iterations: 600

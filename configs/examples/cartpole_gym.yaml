@@ -1,5 +1,6 @@
 # Gymnasium's own CartPole, stepped in worker processes. 500 is the most that an episode can earn.
 task: gym:CartPole-v1
+strategy: ars
 iterations: 100
 num_directions: 16
 num_top: 8

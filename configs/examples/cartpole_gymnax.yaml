@@ -1,5 +1,6 @@
 # The same task written in JAX, so that nothing leaves the compiled step. Needs the gymnax extra.
 task: gymnax:CartPole-v1
+strategy: ars
 iterations: 100
 num_directions: 16
 num_top: 8

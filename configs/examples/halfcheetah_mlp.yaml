@@ -1,4 +1,5 @@
 task: halfcheetah
+strategy: ars
 policy: mlp
 policy_options: {hidden: [64, 64]}
 iterations: 300

@@ -1,5 +1,6 @@
 # The ARS paper's unstable linear system. The Riccati controller costs 0.137 a step: a return near -41.
 task: lqr
+strategy: ars
 iterations: 300
 num_directions: 32
 step_size: 0.004

@@ -1,4 +1,5 @@
 # For Playground's control suite on the native physics. With its start, a run takes about two minutes.
+strategy: ars
 iterations: 10000
 max_seconds: 85
 training_episode_seconds: 10

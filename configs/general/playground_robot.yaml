@@ -1,4 +1,5 @@
 # For Playground's locomotion and manipulation tasks on the native physics.
+strategy: ars
 iterations: 10000
 max_seconds: 240
 training_episode_seconds: 4

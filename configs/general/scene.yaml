@@ -1,4 +1,5 @@
 # For any legged robot's model file. With its start, a run takes at most five minutes.
+strategy: ars
 iterations: 1000
 max_seconds: 220
 training_episode_seconds: 3

@@ -42,11 +42,6 @@ def store_compiled_code_in(store: Any) -> None:
     compilation_cache.get_file_cache = lambda path: (store, path)
 
 
-def is_argument(tracer: Any) -> bool:
-    """Whether a traced value was passed to the function being compiled, and not computed within it."""
-    return getattr(tracer, "parent", False) is None
-
-
 def forget_failed_callbacks() -> None:
     """Keeps JAX from raising a callback's error a second time, as Python exits."""
     from jax._src import dispatch

@@ -18,6 +18,11 @@ class Sum(NamedTuple):
     remainder: jax.Array
 
 
+def zero() -> Sum:
+    """The sum of no terms."""
+    return Sum(jnp.float32(0), jnp.float32(0))
+
+
 def add(total: Sum, term: jax.Array) -> Sum:
     """Knuth's two-sum, whose error term is exact whichever side is larger."""
     rounded = total.value + term
@@ -62,3 +67,10 @@ def level_of(values: jax.Array) -> jax.Array:
 def on_host(values: ArrayLike, remainders: ArrayLike | None) -> np.ndarray:
     """As float64."""
     return np.asarray(values, np.float64) + np.asarray(0 if remainders is None else remainders, np.float64)
+
+
+def finite_mean(values: np.typing.ArrayLike) -> float | None:
+    """A mean that strict JSON can hold."""
+    numbers = np.asarray(values, np.float64)
+    kept = numbers[np.isfinite(numbers)]
+    return float(kept.mean()) if kept.size else None

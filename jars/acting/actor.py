@@ -10,11 +10,11 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from jars import spaces
+from jars import policies, spaces
 from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.normalizer import OffsetScaling, Scaling, Statistics
-from jars.envs.environment import Environment, as_environment
+from jars.envs.environment import Env, as_environment
 from jars.envs.origin import Origin
 from jars.errors import JarsError
 from jars.policies import Policy
@@ -40,14 +40,17 @@ class Controller:
     @classmethod
     def for_env(
         cls,
-        env: Environment,
-        policy: Policy,
+        env: Env,
+        policy: "Policy | Actor | Controller",
         observation_clip: float | None = None,
         *,
         raw_units: bool = False,
     ) -> "Controller":
-        """Fits a policy to an environment's observations and actions."""
-        if not all(hasattr(policy, name) for name in Policy._fields):
+        """Fits a policy to an environment. One that has been fitted before keeps its map of outputs."""
+        if isinstance(before := policy.controller if isinstance(policy, Actor) else policy, Controller):
+            fitted = cls.for_env(env, before.policy, observation_clip, raw_units=raw_units)
+            return dataclasses.replace(fitted, output_map=before.output_map)
+        if not isinstance(policy, Policy):
             raise JarsError(f"a policy is what a factory returns, such as jars.linear(), and not {policy!r}")
         env = as_environment(env)
         observation = env.example_observation()
@@ -62,15 +65,6 @@ class Controller:
         return cls(
             policy, layout, actions, observation_clip, output_map, env.env_spaces, mask, units, raw_units
         )
-
-    def map_kept_from(self, start: "Actor | None") -> OutputMap | None:
-        """A starting policy's output map, where that is not this one. Its parameters mean nothing else."""
-        differs = isinstance(start, Actor) and start.controller.output_map != self.output_map
-        return start.controller.output_map if start and differs else None
-
-    def with_map(self, output_map: OutputMap | None) -> "Controller":
-        """The same with another output map, if one is given."""
-        return self if output_map is None else dataclasses.replace(self, output_map=output_map)
 
     @property
     def num_features(self) -> int:
@@ -106,7 +100,7 @@ class Controller:
         return normalizer.from_scaling(scaling, samples)
 
     def adopt(self, actor: "Actor") -> PyTree:
-        """A copy of another actor's parameters, if they mean the same here. How each clips may differ."""
+        """The parameters with which this acts as another actor does. How each clips may differ."""
         if not isinstance(actor, Actor):
             raise JarsError(
                 f"start must come from jars.load or search.policy, not be a {type(actor).__name__}"
@@ -118,7 +112,16 @@ class Controller:
                 raise JarsError(
                     f"the starting policy differs in its {aspect}: {theirs[aspect]} there, {value} here"
                 )
-        return jax.tree.map(jnp.array, actor.params)
+        params, theirs_map = jax.tree.map(jnp.array, actor.params), actor.controller.output_map
+        if theirs_map == self.output_map:
+            return params
+        change = self.output_map.change_from(theirs_map, self.actions.outputs)
+        if change is None or (params := policies.with_outputs_changed(self.policy, params, *change)) is None:
+            raise JarsError(
+                "the starting policy maps its outputs to actions in another way than this search does: "
+                "give it as the search's policy too, as in jars.policy_search(env, start, strategy)"
+            )
+        return params
 
     def _describe(self, params: PyTree) -> dict[str, Any]:
         actions = self.actions
@@ -140,7 +143,12 @@ class Controller:
         return features if bound is None else jnp.clip(features, -bound, bound)
 
     def act(
-        self, params: PyTree, scaling: Scaling, memory: PyTree, observation: PyTree, mask: PyTree = None
+        self,
+        params: PyTree,
+        scaling: Scaling | OffsetScaling,
+        memory: PyTree,
+        observation: PyTree,
+        mask: PyTree = None,
     ) -> tuple[PyTree, jax.Array]:
         """One step in one world: the new memory and the action. A `mask` stands in for the observation's."""
         features = self.normalized(scaling, observation)

@@ -4,7 +4,7 @@ An episode gathers its own `Moments` step by step. A generation pools them, and 
 pool into the long-lived `Statistics`. Throughout, a constant coordinate keeps a variance of exactly 0.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -135,15 +135,21 @@ def reward_scaling(returns: Statistics, shift: float, bound: float | None, disco
 
 def no_rewards() -> ScaledReturn:
     """The scaled return at the start of an episode."""
-    return ScaledReturn(sums.Sum(jnp.float32(0), jnp.float32(0)), jnp.float32(0), no_moments(1))
+    return ScaledReturn(sums.zero(), jnp.float32(0), no_moments(1))
 
 
 def add_reward(scaled: ScaledReturn, scaling: RewardScaling, reward: jax.Array) -> ScaledReturn:
     """Adds one step's reward to an episode's scaled return."""
+    scaled, term = discounted(scaled, scaling, reward)
+    return scaled._replace(total=sums.add(scaled.total, term))
+
+
+def discounted(scaled: ScaledReturn, scaling: RewardScaling, reward: Any) -> tuple[ScaledReturn, Any]:
+    """`add_reward` but for the total, and the term to add to that. It takes NumPy's arrays too."""
     reward = reward - scaling.shift
-    discounted = scaled.discounted * scaling.discount + reward
-    total = sums.add(scaled.total, jnp.clip(reward * scaling.scale, -scaling.bound, scaling.bound))
-    return ScaledReturn(total, discounted, observe(scaled.moments, discounted[None]))
+    latest = scaled.discounted * scaling.discount + reward
+    term = (reward * scaling.scale).clip(-scaling.bound, scaling.bound)
+    return ScaledReturn(scaled.total, latest, observe(scaled.moments, latest[None])), term
 
 
 def no_moments(size: int) -> Moments:
@@ -151,11 +157,11 @@ def no_moments(size: int) -> Moments:
     return Moments(jnp.int32(0), jnp.zeros(size, jnp.float32), jnp.zeros(size, jnp.float32))
 
 
-def observe(moments: Moments, features: jax.Array) -> Moments:
-    """Adds one observation by Welford's rule."""
+def observe(moments: Moments, features: Any) -> Moments:
+    """Adds one observation by Welford's rule. It takes NumPy's arrays too."""
     samples = moments.samples + 1
     distance = features - moments.mean
-    mean = moments.mean + distance * (1.0 / samples.astype(jnp.float32))
+    mean = moments.mean + distance * (1.0 / samples.astype(distance.dtype))
     return Moments(samples, mean, moments.squares + distance * (features - mean))
 
 

@@ -3,10 +3,10 @@
 import argparse
 import re
 
+from jars._base import declared
 from jars.cli.command import flag_type
 from jars.errors import JarsError
 from jars.machines.process_group import Address
-from jars.settings import values
 
 _TIMEOUT = 60
 _BY_HAND = ("coordinator", "num_processes", "process_id")
@@ -16,12 +16,12 @@ def add_to(parser: argparse.ArgumentParser) -> None:
     """Adds the cluster's flags to a command's parser."""
     add = parser.add_argument_group("several machines (flags only)").add_argument
     add("--coordinator", type=_host_and_port, metavar="HOST:PORT", help="where process 0 listens")
-    add("--num-processes", type=flag_type(values.count()), metavar="N", help="how many processes there are")
-    add("--process-id", type=flag_type(values.count(0)), metavar="I", help="which this is, from 0")
+    add("--num-processes", type=flag_type(declared.COUNT), metavar="N", help="how many processes there are")
+    add("--process-id", type=flag_type(declared.count(0)), metavar="I", help="which this is, from 0")
     add("--detect-cluster", action="store_true", help="ask Slurm, Open MPI or Cloud TPU for those three")
     add(
         "--cluster-timeout",
-        type=flag_type(values.count(1, 10**6)),
+        type=flag_type(declared.count(1, 10**6)),
         metavar="SECONDS",
         help=f"how long a process may be missing or silent (default: {_TIMEOUT})",
     )

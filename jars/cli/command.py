@@ -12,6 +12,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from jars._base import jax_private, variables
+from jars._base.declared import Kind
 from jars.cli import interrupts, terminal
 from jars.envs import checker
 from jars.errors import JarsError, JarsWarning
@@ -55,14 +56,14 @@ class Parser(argparse.ArgumentParser):
         return arguments
 
 
-def flag_type(read: values.Reader) -> values.Reader:
-    """A reader from `values` as an argparse type."""
+def flag_type(kind: Kind) -> Callable[[str], Any]:
+    """A kind of setting as an argparse type."""
 
     def convert(typed: str) -> Any:
         try:
-            return read(typed)
-        except values.Unreadable as wanted:
-            raise argparse.ArgumentTypeError(f"must be {wanted}, not {typed!r}") from None
+            return values.read("it", kind, typed)
+        except JarsError as error:
+            raise argparse.ArgumentTypeError(str(error)) from None
 
     return convert
 

@@ -60,7 +60,7 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
     say(
         f"{'Starting' if job.compiled else 'Compiling'} {world(config.task, config.physics)} "
         f"({config.policy} policy, {config.strategy} "
-        f"with {population} of {job.population_size // at_once:,}){hardware.describe(job.mesh)} "
+        f"with {population} of {config.members:,}){hardware.describe(job.mesh)} "
         f"for {run}",
         end="",
     )

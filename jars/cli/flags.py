@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jars._base import declared
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
 from jars.errors import JarsError
@@ -13,7 +14,7 @@ from jars.files.folder import CONFIG, GROUP
 from jars.machines.process_group import ProcessGroup
 from jars.runs.train.loop import Request
 from jars.settings import resolve, sources, values, yaml_text
-from jars.settings.config import SETTINGS
+from jars.settings.config import ALIASES, GROUP_OF, SETTINGS
 
 # The ARS authors' short flags.
 _SHORT = {
@@ -24,7 +25,8 @@ _SHORT = {
     "noise_std": "-std",
     "horizon": "-r",
 }
-_METAVARS = {"tuple[int": "SEEDS", "int": "N", "float": "X", "Mapping": "YAML"}
+_METAVARS: dict[Any, str] = {int: "N", float: "X", values.seeds: "SEEDS"}
+_METAVARS |= dict.fromkeys((values.options, values.arguments, values.ranges), "YAML")
 
 
 def read(argv: Sequence[str] | None) -> Request:
@@ -82,7 +84,7 @@ def parser() -> Parser:
         prog="jars train",
         usage="%(prog)s TASK|FILE.yaml [flags]\n       %(prog)s RUN_DIR --resume [flags]",
         description="Trains a policy. Settings come from the task's preset, then the YAML file, then the "
-        "flags, and each flag of the next four groups is also a YAML key. A preset overrides the defaults "
+        "flags, and each flag of the next five groups is also a YAML key. A preset overrides the defaults "
         "shown here. `jars tasks` lists the tasks.",
         epilog="example: jars train hopper --seed 1 --target-return 3000 --out runs/hopper",
     )
@@ -92,14 +94,17 @@ def parser() -> Parser:
     add("--out", "--dir-path", type=_folder, metavar="DIR", help="the run's folder (default: new, in runs/)")
     add("--resume", action="store_true", help="go on from the folder's checkpoint")
     add("--overwrite", action="store_true", help="replace the run that the folder holds")
-    add("--n-workers", "-e", type=flag_type(values.count()), metavar="N", help="ignored: all cores are used")
+    add("--n-workers", "-e", type=flag_type(declared.COUNT), metavar="N", help="ignored: all cores are used")
 
-    titles = dict.fromkeys(field.metadata["group"] for field in SETTINGS.values())
-    groups = {title: parser.add_argument_group(title) for title in titles}
+    groups = {title: parser.add_argument_group(title) for title in dict.fromkeys(GROUP_OF.values())}
     for name, field in SETTINGS.items():
-        add, help = groups[field.metadata["group"]].add_argument, field.metadata["help"]
-        flag, *aliases = (f"--{word.replace('_', '-')}" for word in (name, *field.metadata["aliases"]))
-        if field.type is bool:
+        add, help, read = (
+            groups[GROUP_OF[name]].add_argument,
+            field.metadata["help"],
+            field.metadata["kind"].read,
+        )
+        flag, *aliases = (f"--{word.replace('_', '-')}" for word in (name, ALIASES.get(name)) if word)
+        if read is bool and field.default is not None:
             help += f" (default: {'on' if field.default else 'off'})"
             add(flag, f"--no-{flag[2:]}", action=_Entry, dest=name, nargs=0, help=help)
             if aliases:
@@ -107,7 +112,7 @@ def parser() -> Parser:
             continue
         if isinstance(field.default, int | float | str) and field.default != "":
             help += f" (default: {field.default})"
-        metavar = next((word for kind, word in _METAVARS.items() if kind in str(field.type)), "NAME")
+        metavar = _METAVARS.get(read, "NAME")
         short = [_SHORT[name]] if name in _SHORT else []
         add(flag, *aliases, *short, action=_Entry, dest=name, metavar=metavar, help=help)
     cluster_flags.add_to(parser)

@@ -1,7 +1,6 @@
 """`Environment`: the one record that `jars.make` builds, and that the rest of jars reads."""
 
 import dataclasses
-import math
 import numbers
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
@@ -12,7 +11,7 @@ import numpy as np
 from jars import spaces
 from jars._base.types import PyTree
 from jars.envs.origin import Origin
-from jars.errors import JarsError, check_count
+from jars.errors import JarsError, check_count, check_number
 from jars.spaces.maps import EnvSpaces
 
 DEFAULT_HORIZON = 1000
@@ -163,7 +162,7 @@ def as_environment(env: Env | Environment, **known: Any) -> Environment:
     space = _action_space(name, getattr(env, "action_space", None), size)
     found = Environment(env, action_size=int(size), action_space=space, **fields)
     check_count(f"{name}.horizon", found.horizon)
-    check_shift(f"{name}.reward_shift", found.reward_shift)
+    check_number(f"{name}.reward_shift", found.reward_shift)
     limit = found.observation_limit
     if limit is not None and not (isinstance(limit, numbers.Real) and 0 < limit <= LARGEST_OBSERVATION):
         raise JarsError(f"{name}.observation_limit must be a number above 0, up to {LARGEST_OBSERVATION:g}")
@@ -199,9 +198,3 @@ def _action_space(name: str, space: Any, size: int) -> spaces.ActionSpace:
     raise JarsError(
         f"{name}.action_space must be a jars.spaces.Box or jars.spaces.Discrete, not {space!r:.80}"
     )
-
-
-def check_shift(name: str, shift: object) -> None:
-    """Refuses a reward shift that is not a finite number. An array may be traced, and has no value yet."""
-    if not isinstance(shift, jax.Array) and not (isinstance(shift, numbers.Real) and math.isfinite(shift)):
-        raise JarsError(f"{name} must be a finite number, not {shift!r}")

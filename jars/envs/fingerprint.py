@@ -65,18 +65,11 @@ def model_hash(env: Environment) -> str | None:
     return hashlib.sha256(content.tobytes()).hexdigest()
 
 
-def of_versions(versions: dict[str, Any]) -> Fingerprint:
-    """What a run's versions.json tells of its model."""
-    return {name: versions[name] for name in (_WHOLE, _VERSION)}
-
-
 def change(old: Fingerprint | None, new: Fingerprint | None) -> str | None:
     """A sentence on how the model has changed, or None if it has not or if that is unknown."""
     if not old or not new:
         return None
     same_version, said = old.get(_VERSION) == new[_VERSION], "the model is not the one that was trained on"
-    if old.keys() <= {_WHOLE, _VERSION}:
-        return said if same_version and old.get(_WHOLE) not in (None, new[_WHOLE]) else None
     # Another version of MuJoCo has other fields.
     names = (old.keys() | new.keys() if same_version else old.keys() & new.keys()) - {_WHOLE, _VERSION}
     if not (changed := sorted(name for name in names if old.get(name) != new.get(name))):

@@ -14,6 +14,3 @@ class Origin(NamedTuple):
     action_repeat: int = 1
     model: dict[str, Any] | None = None  # its fingerprint
     wiring: dict[str, Any] | None = None  # what another program needs to drive a walking robot with it
-    # A log needs these to read a generation's info. No file keeps them.
-    reward_shift: Any = 0.0
-    episodes: int = 1

@@ -175,9 +175,6 @@ def _leaf(name: str, arrays: Mapping[str, np.ndarray], like: Any, path: Path) ->
         return jax.random.wrap_key_data(_leaf(name, arrays, jax.eval_shape(jax.random.key_data, like), path))
     if name not in arrays:
         raise JarsError(f"{path} lacks the array {name}")
-    # The first release kept the four words of an `rbg` key, of which `jars._base.keys` uses two.
-    if name.endswith("/key") and arrays[name].shape == (*like.shape[:-1], 4):
-        return jax.device_put(arrays[name][..., :2])
     if arrays[name].shape != like.shape or arrays[name].dtype.kind not in "biuf":
         found = f"{arrays[name].dtype}{list(arrays[name].shape)}"
         raise JarsError(f"{path} holds {name} as {found}, where {like.dtype}{list(like.shape)} is needed")

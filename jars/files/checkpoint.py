@@ -1,11 +1,8 @@
 """`checkpoint.npz`: everything that a run needs to go on. docs/formats.md has the format."""
 
 import dataclasses
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any, NamedTuple
-
-import jax
 
 from jars._base.types import PyTree
 from jars.acting.normalizer import Scaling
@@ -29,7 +26,6 @@ class Best(NamedTuple):
     evaluation: Evaluation
     params: PyTree
     scaling: Scaling
-    scored: PyTree  # the search's state then, with None for each array that an evaluation does not read
 
 
 class Progress(NamedTuple):
@@ -58,36 +54,43 @@ def encode(settings: Settings, progress: Progress, output_map: OutputMap) -> byt
     arrays = archive.flatten("state", progress.state)
     if best := progress.best:
         header["best"] = dict(zip(_OF_THE_BEST, (best.iteration, *best.evaluation), strict=True))
-        arrays |= archive.flatten("scored", best.scored)
         arrays |= archive.flatten("best", {"params": best.params, "scaling": best.scaling})
     return archive.encode("checkpoint", VERSION, header, arrays)
 
 
-def load(
-    path: Path,
-    check: Callable[[Settings], None],
-    shapes: Callable[[OutputMap], tuple[PyTree, Scaling]],
-    content: bytes | None = None,
-) -> Progress:
-    """Restores a run whose settings pass `check`, and whose state and scaling have these `shapes`."""
+class Stored(NamedTuple):
+    """A checkpoint that has been read. Its arrays get their places from the search that it is for."""
+
+    path: Path
+    settings: Settings
+    output_map: OutputMap
+    arrays: archive.Arrays
+    progress: Progress  # with None for its arrays
+
+    def restore(self, state: PyTree, scaling: Scaling) -> Progress:
+        """The run, whose state and scaling have these shapes."""
+        best = self.progress.best
+        if best:
+            policy = archive.unflatten(
+                "best", self.arrays, {"params": state.params, "scaling": scaling}, self.path
+            )
+            best = best._replace(**policy)
+        return self.progress._replace(
+            state=archive.unflatten("state", self.arrays, state, self.path), best=best
+        )
+
+
+def read(path: Path, content: bytes | None = None) -> Stored:
+    """Reads a checkpoint of any version, from `content` if that is given."""
     header, arrays = archive.read(path, "checkpoint", VERSION, content)
     with archive.damage(path):
-        check(header["config"] if header["version"] > 2 else upgrade.first_config(header["config"]))
-        line = {
-            **header["metrics"],
-            **{k: type(v)(header["metrics"][k]) for k, v in _BEFORE_TRAINING.items()},
-        }
-        scores = header["best"] and [header["best"][name] for name in _OF_THE_BEST]
-        output_map = OutputMap.from_json(header["output_map"]) if header["version"] > 1 else OutputMap()
-        model = dict(header.get("model") or {}) or None
-    arrays = arrays if header["version"] > 2 else upgrade.state(arrays)
-    state, scaling = shapes(output_map)
-    best = None
-    if scores:
-        policy = archive.unflatten("best", arrays, {"params": state.params, "scaling": scaling}, path)
-        kept = [leaf if name in arrays else None for name, leaf in archive.named("scored", state).items()]
-        scored = archive.unflatten(
-            "scored", arrays, jax.tree.unflatten(jax.tree.structure(state), kept), path
+        header, arrays = upgrade.checkpoint(header, arrays)
+        metrics, best = header["metrics"], None
+        line = metrics | {name: type(zero)(metrics[name]) for name, zero in _BEFORE_TRAINING.items()}
+        if header["best"]:
+            iteration, *scores = (header["best"][name] for name in _OF_THE_BEST)
+            best = Best(iteration, Evaluation(*scores), None, None)  # type: ignore[arg-type]
+        progress = Progress(None, line, best, dict(header["model"] or {}) or None)
+        return Stored(
+            path, dict(header["config"]), OutputMap.from_json(header["output_map"]), arrays, progress
         )
-        best = Best(scores[0], Evaluation(*scores[1:]), policy["params"], policy["scaling"], scored)
-    return Progress(archive.unflatten("state", arrays, state, path), line, best, model)

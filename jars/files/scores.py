@@ -11,6 +11,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import ArrayLike
 
+from jars._base.sums import finite_mean
+
 # What a diverged episode counts as. Of any other outcome jars cannot tell which end is the bad one.
 _FAILED = {
     **dict.fromkeys(("success_rate", "win_rate", "draw_rate", "forfeit_rate", "opponent_forfeit_rate"), 0.0),
@@ -44,13 +46,6 @@ class Evaluation(NamedTuple):
         if not self.diverged:
             return {"eval_return": self.score, "eval_diverged": 0}
         return {"eval_return": None, "eval_diverged": self.diverged, "eval_finite_return": self.finite_return}
-
-
-def finite_mean(values: ArrayLike) -> float | None:
-    """A mean that strict JSON can hold."""
-    numbers = np.asarray(values, np.float64)
-    kept = numbers[np.isfinite(numbers)]
-    return float(kept.mean()) if kept.size else None
 
 
 def with_failures(returns: ArrayLike, outcomes: Mapping[str, ArrayLike]) -> dict[str, np.ndarray]:

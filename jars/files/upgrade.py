@@ -1,11 +1,13 @@
 """What earlier releases stored, in today's terms. docs/formats.md lists the versions."""
 
+import re
 from collections.abc import Collection, Mapping
 from typing import Any
 
 import numpy as np
 
 from jars import names
+from jars.files.archive import Arrays, Header
 
 # The key `format` of a stored config. The first version had none.
 CONFIG_VERSION = 2
@@ -33,9 +35,32 @@ def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
     return {**then, **settings, "physics": physics(settings["task"], settings["physics"])}
 
 
-def state(arrays: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
-    """The arrays of a checkpoint up to version 2, in which a race's scores are measured from 0."""
-    return {**arrays, **({"state/level": np.zeros((), np.float32)} if "state/order" in arrays else {})}
+def checkpoint(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
+    """The header and the arrays of a checkpoint of any version."""
+    if header["version"] > 2:
+        return header, arrays
+    first = {"output_map": {"centre": (), "scale": (), "rounds": False}, "model": None}
+    header = first | header | {"config": first_config(header["config"])}
+    # Version 1 kept the four words of an `rbg` key, of which jars uses two.
+    arrays = {name: x[..., :2] if name.endswith("/key") else x for name, x in state(arrays).items()}
+    # A race's scores were measured from 0.
+    return header, arrays | ({"state/level": np.zeros((), np.float32)} if "state/order" in arrays else {})
+
+
+def state(arrays: Mapping[str, Any]) -> dict[str, Any]:
+    """Up to version 2, a state was not divided into a learner's and a collector's."""
+    has_pool = any(name.endswith("/pool/added") for name in arrays)
+    renamed = {"strategy": "learner", "learning": "learner", "buffer": "collector", "pool": "collector/pool"}
+    renamed["return_statistics"] = "collector/episodes" if has_pool else "collector"
+
+    def today(name: str) -> str:
+        found = re.fullmatch(r"(state/(?:entrants/)?)(search/)?([^/]+)(.*)", name)
+        if not found:
+            return name
+        part = "collector/key" if has_pool and found[3] == "key" and not found[2] else found[3]
+        return found[1] + renamed.get(part, part) + found[4]
+
+    return {today(name): x for name, x in arrays.items() if not name.endswith("/env_steps")}
 
 
 def physics(task: str | None, stored: str | None) -> str | None:

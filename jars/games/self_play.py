@@ -1,23 +1,32 @@
 """A search whose opponents are its own past selves."""
 
+import dataclasses
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 
-from jars._base import keys
+from jars._base import declared, keys
+from jars._base.declared import COUNT, FRACTION, Settings, setting
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.acting.normalizer import Scaling
 from jars.envs.environment import Environment
-from jars.errors import check_count, check_fraction
 from jars.games import opponents
 from jars.games.protocol import Game
 from jars.games.versus import against, versus
 from jars.policies import Policy
-from jars.rollout.population import Scores, SearchInfo
-from jars.search.evolution import Search, policy_search
+from jars.search.base import Collected, Search, SearchState
+from jars.search.evolution import WholeEpisodes
 from jars.strategies.base import Strategy
+
+
+class PoolSettings(Settings):
+    """How self-play keeps its opponents."""
+
+    pool_size: int = setting(16, COUNT, "how many of the latest are kept; the first is the starting policy")
+    pool_every: int = setting(20, COUNT, "generations between additions")
+    random_move_rate: float = setting(0.25, FRACTION, "the fraction of their moves that are random instead")
 
 
 class Pool(NamedTuple):
@@ -33,33 +42,14 @@ class Pool(NamedTuple):
         return jnp.minimum(self.added, len(self.scaling.mean))
 
 
-class SelfPlayState(NamedTuple):
-    """The learner's search, and the pool that it plays against."""
-
-    search: PyTree
+class _State(NamedTuple):
     pool: Pool
-    key: jax.Array  # [2] uint32
-
-    @property
-    def params(self) -> PyTree:
-        """The learner's current parameters."""
-        return self.search.params
-
-    @property
-    def generation(self) -> jax.Array:
-        """How many generations the learner has had."""
-        return self.search.generation
+    key: jax.Array  # [2] uint32, for the choice of a rival
+    episodes: PyTree  # the state of `WholeEpisodes`
 
 
 def self_play(
-    game: str | Game | Environment,
-    policy: Policy,
-    strategy: Strategy,
-    *,
-    pool_size: int = 16,
-    pool_every: int = 20,
-    random_move_rate: float = 0.25,
-    **options: Any,
+    game: str | Game | Environment, policy: Policy | Actor, strategy: Strategy, **settings: Any
 ) -> Search:
     """`policy_search` against a pool of the learner's past selves, which is part of the state.
 
@@ -70,51 +60,53 @@ def self_play(
         game: as for `versus`.
         policy: such as `jars.mlp()`.
         strategy: such as `jars.strategies.openai_es(...)`.
-        pool_size: how many of the latest are kept. The first is the starting policy.
-        pool_every: generations between additions.
-        random_move_rate: the fraction of their moves that are random instead.
-        options: for `policy_search`, such as `episodes` and `starts`.
+        **settings: those of `PoolSettings`, and those of `policy_search`, such as `episodes` and `starts`.
 
     Example:
         >>> import jax, jars, jars.games
         >>> search = jars.games.self_play("pgx:tic_tac_toe", jars.linear(), jars.ars(), episodes=4)
         >>> state, info = jax.jit(search.step)(search.init(jax.random.key(0)))
     """
-    check_count("pool_size", pool_size)
-    check_count("pool_every", pool_every)
-    check_fraction("random_move_rate", random_move_rate)
-    env = versus(game)
-    yardstick = policy_search(env, policy, strategy, **options)
+    own = PoolSettings(
+        **{name: settings.pop(name) for name in declared.fields(PoolSettings) & settings.keys()}
+    )
+    episodes = WholeEpisodes.of(versus(game), policy, strategy, **settings)
+    return episodes.search(_AgainstThePool(episodes, own))
 
-    def init(key: jax.Array, start: Actor | None = None) -> SelfPlayState:
-        search_key, key = keys.split(key)
-        state = yardstick.init(search_key, start)
-        first = yardstick.policy(state)
+
+class _AgainstThePool:
+    """A collector that seats a past policy opposite the members, and then has `episodes` play them."""
+
+    def __init__(self, episodes: WholeEpisodes, settings: PoolSettings) -> None:
+        self._episodes, self._settings = episodes, settings
+        self.population, self.play = episodes.population, episodes.play
+
+    def init(self, key: jax.Array, state: SearchState) -> _State:
         params, scaling = jax.tree.map(
-            lambda x: jnp.repeat(x[None], pool_size, 0), (first.params, first.scaling)
+            lambda x: jnp.repeat(x[None], self._settings.pool_size, 0), self._latest(state)
         )
-        return SelfPlayState(state, Pool(params, scaling, jnp.int32(1)), key)
+        return _State(Pool(params, scaling, jnp.int32(1)), key, self._episodes.init(key, state))
 
-    def step(state: SelfPlayState) -> tuple[SelfPlayState, SearchInfo]:
-        pool, (key, choice_key) = state.pool, keys.split(state.key)
-        past = Actor(actor(state).controller, pool.params, pool.scaling)
+    def collect(self, drawn: jax.Array, state: SearchState) -> Collected:
+        episodes, own = self._episodes, state.collector
+        pool, (key, choice_key) = self._with_latest(own.pool, state), keys.split(own.key)
         choice = jax.random.randint(keys.threefry(choice_key), (), 0, pool.filled)
-        rival = opponents.of(opponents.one_of(past, choice))
+        rival = opponents.of(opponents.one_of(Actor(episodes.controller, pool.params, pool.scaling), choice))
         # The rival's parameters are traced, so they are operands of one kernel and not its constants.
-        seated = against(env, opponents.erratic(rival, random_move_rate))
-        stepped, info = policy_search(seated, policy, strategy, **options).step(state.search)
-
-        latest, due = yardstick.policy(stepped), stepped.generation % pool_every == 0
-        place = jnp.where(due, pool.added % pool_size, pool_size)
-        params, scaling = jax.tree.map(
-            lambda all_, one: all_.at[place].set(one, mode="drop"), pool[:2], (latest.params, latest.scaling)
+        seated = against(episodes.env, opponents.erratic(rival, self._settings.random_move_rate))
+        collected = dataclasses.replace(episodes, env=seated).collect(
+            drawn, state._replace(collector=own.episodes)
         )
-        return SelfPlayState(stepped, Pool(params, scaling, pool.added + due), key), info
+        own = _State(pool, key, collected.state.collector)
+        return collected._replace(state=collected.state._replace(collector=own))
 
-    def actor(state: SelfPlayState) -> Actor:
-        return yardstick.policy(state.search)
+    def _with_latest(self, pool: Pool, state: SearchState) -> Pool:
+        size, is_due = self._settings.pool_size, pool.added <= state.generation // self._settings.pool_every
+        place = jnp.where(is_due, pool.added % size, size)
+        params, scaling = jax.tree.map(
+            lambda all_, one: all_.at[place].set(one, mode="drop"), pool[:2], self._latest(state)
+        )
+        return Pool(params, scaling, pool.added + is_due)
 
-    def score(state: SelfPlayState, key: jax.Array, episodes: int) -> Scores:
-        return yardstick.score(state.search, key, episodes)
-
-    return Search(init, step, actor, score)
+    def _latest(self, state: SearchState) -> tuple[PyTree, Scaling]:
+        return state.params, self._episodes.controller.scaling(state.statistics)

@@ -6,12 +6,13 @@ import jax
 import jax.numpy as jnp
 
 from jars import spaces
+from jars._base.declared import FRACTION, Settings, setting
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.envs import checker, user_code
 from jars.envs.environment import DEFAULT_HORIZON, Environment, as_environment
 from jars.envs.origin import Origin
-from jars.errors import JarsError, check_fraction
+from jars.errors import JarsError
 from jars.games import opponents, protocol
 from jars.games.opponents import Opponent, Rule
 from jars.games.pgx import PgxGame
@@ -43,6 +44,12 @@ class State(NamedTuple):
     paid: jax.Array  # of the learner's total. What the opponent's opening earns waits for the first step
 
 
+class OpponentSettings(Settings):
+    """The options of one fixed opponent."""
+
+    random_move_rate: float = setting(0.0, FRACTION, "the fraction of its moves that are random instead")
+
+
 def versus(
     game: str | Game | Environment,
     opponent: "str | Rule | Actor" = "random",
@@ -65,7 +72,7 @@ def versus(
         >>> env.reset(jax.random.PRNGKey(0)).obs["observation"].shape
         (3, 3, 2)
     """
-    check_fraction("random_move_rate", random_move_rate)
+    OpponentSettings(random_move_rate=random_move_rate)
     base: Any = _named(game) if isinstance(game, str) else game
     if not isinstance(base, Environment):
         protocol.check(base)

@@ -9,6 +9,6 @@ the cache.
 
 from jars.kernels.ir import UnsupportedError
 from jars.kernels.jaxprs import real_numbers
-from jars.kernels.primitive import lanes, one_lane, show
+from jars.kernels.primitive import lanes, one_lane, reads, show
 
-__all__ = ["UnsupportedError", "lanes", "one_lane", "real_numbers", "show"]
+__all__ = ["UnsupportedError", "lanes", "one_lane", "reads", "real_numbers", "show"]

@@ -22,6 +22,7 @@ from jars.kernels.compiler import failing_to, scheduled
 from jars.kernels.cpu import backend as cpu
 from jars.kernels.cuda import backend as cuda
 from jars.kernels.ir import UnsupportedError
+from jars.kernels.scalar import pruning
 from jars.kernels.schedule import describe
 
 _lanes_p = core.Primitive("lanes")
@@ -83,6 +84,16 @@ def one_lane(f: Callable[..., Any], *, strict: bool = False) -> Callable[..., An
 def show(f: Callable[..., Any], *args: Any) -> str:
     """The scalar program that `f(*args)` compiles to, as text. The arguments are those of one world."""
     return describe(scheduled(jaxprs.read(_trace(f, args, {})[0]), "cpu"))
+
+
+def reads(f: Callable[..., Any], *args: Any) -> Any:
+    """For each array of the arguments, or each shape of one, whether the results of `f` may depend on it."""
+    leaves, structure = jax.tree.flatten(args)
+    try:
+        used = pruning.reads(jaxprs.read(jax.make_jaxpr(f)(*args)))
+    except UnsupportedError:
+        used = (True,) * len(leaves)
+    return jax.tree.unflatten(structure, used)
 
 
 def _trace(f: Callable[..., Any], args: Any, kwargs: Any) -> tuple[Any, list[Any], Any]:

@@ -14,10 +14,12 @@ from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
 from jars.envs import fingerprint
-from jars.envs.environment import Environment, as_environment
+from jars.envs.environment import Env, as_environment
 from jars.errors import JarsError, check_count
 from jars.policies import Policy
-from jars.rollout.population import Population, Scores, evaluator_for
+from jars.rollout.batch import rollout_of
+from jars.rollout.population import Population, Scores
+from jars.rollout.segment import Behaviour
 
 
 class Scorer:
@@ -43,7 +45,7 @@ class Scorer:
 
     def __init__(
         self,
-        env: Environment,
+        env: Env,
         policy: Policy | Actor,
         *,
         horizon: int | None = None,
@@ -54,9 +56,7 @@ class Scorer:
         limit = env.horizon if horizon is None else horizon
         check_count("horizon", limit)
         check_count("episodes", episodes)
-        controller = Controller.for_env(
-            env, policy.controller.policy if isinstance(policy, Actor) else policy, raw_units=raw_units
-        )
+        controller = Controller.for_env(env, policy, raw_units=raw_units)
         controller.check_size()
         if isinstance(policy, Actor):
             controller.adopt(policy)
@@ -69,14 +69,14 @@ class Scorer:
             actor, origin=fingerprint.origin_of(env, horizon=limit, action_repeat=repeat)
         )
         flat, self._unflatten = ravel_pytree(actor.params)
-        self.start, run = np.array(flat), evaluator_for(env, actor.controller, action_repeat=repeat)
+        self.start, run = np.array(flat), rollout_of(env, actor.controller, repeat).episodes
 
         def draw(vectors: jax.Array, members: jax.Array) -> tuple[PyTree, None]:
             return jax.vmap(self._unflatten)(vectors[members]), None
 
         def play(vectors: jax.Array, key: jax.Array) -> Scores:
             population = Population(len(vectors), limit, episodes, starts="shared")
-            return population.scores(population.play(draw, run, (vectors,), actor.scaling, key)[1])
+            return population.play(run, draw, Behaviour(vectors, actor.scaling), key)[1].scores()
 
         self._play = jax.jit(play)
 

@@ -1,15 +1,16 @@
 """The setting `opponent`: from its value to who sits in the other seat."""
 
 import dataclasses
-import inspect
 from typing import Any
 
+from jars._base import declared
 from jars.envs import user_code
 from jars.envs.environment import Environment
 from jars.errors import JarsError
 from jars.files import policy_file
-from jars.games import self_play, versus
-from jars.games.versus import is_game
+from jars.games import versus
+from jars.games.self_play import PoolSettings
+from jars.games.versus import OpponentSettings, is_game
 from jars.runs import compatibility
 from jars.runs.train import inputs
 from jars.settings import factories
@@ -40,14 +41,10 @@ def seated(config: Config, env: Environment) -> tuple[Config, Environment]:
     if not (is_game(env) or config.opponent or config.opponent_options):
         return config, env
     name = config.opponent or RANDOM
-    parameters = inspect.signature(self_play if name == POOL else versus).parameters
-    own = {
-        option: parameter
-        for option, parameter in parameters.items()
-        if parameter.kind is parameter.KEYWORD_ONLY
-    }
     config = dataclasses.replace(config, opponent=name)
-    options = factories.checked_options(config, "opponent_options", own)
+    options = factories.options(
+        config, "opponent", declared.fields(PoolSettings if name == POOL else OpponentSettings)
+    )
     try:
         game = check_game(env, config.task)
         game = game if name == POOL else versus(game, load(name, game, config.task), **options)

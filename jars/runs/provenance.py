@@ -63,10 +63,3 @@ def recorded(folder: Path) -> dict[str, Any]:
     with contextlib.suppress(OSError, ValueError, TypeError):
         return dict(json.loads((folder / VERSIONS).read_bytes()))
     return {}
-
-
-def model_of_old_run(folder: Path) -> fingerprint.Fingerprint | None:
-    """What can be known of a run whose files are from before they held a fingerprint."""
-    with contextlib.suppress(KeyError):
-        return fingerprint.of_versions(recorded(folder))
-    return None

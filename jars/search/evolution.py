@@ -1,112 +1,63 @@
-"""The fused generation: perturb, roll out, update the parameters, update the statistics."""
+"""Evolution: each member of a strategy's population plays whole episodes, and its return is its fitness."""
 
 import dataclasses
 import functools
-import inspect
-from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jars._base import counts, keys, sums
+from jars._base.declared import COUNT, FRACTION, NUMBER, POSITIVE, SWITCH, one_of, setting
 from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
-from jars.acting.normalizer import Moments, Statistics
+from jars.acting.normalizer import Scaling, Statistics
 from jars.envs import fingerprint
-from jars.envs.environment import Environment, as_environment, check_shift
-from jars.errors import JarsError, check_count, check_fraction, check_positive, unknown
+from jars.envs.environment import Env, Environment, as_environment
+from jars.errors import JarsError, check_count
 from jars.policies import Policy
 from jars.rollout import devices
-from jars.rollout.episodes import Evaluate
-from jars.rollout.population import START_GROUPS, Population, Scores, SearchInfo, evaluator_for, scores_of
-from jars.spaces.maps import OutputMap
+from jars.rollout.batch import Rollout, rollout_of
+from jars.rollout.population import START_GROUPS, Population, Scores, scores_of
+from jars.rollout.segment import Behaviour
+from jars.search.base import Collected, Collector, Search, SearchInfo, SearchSettings, SearchState, compose
+from jars.strategies import directions
 from jars.strategies.base import Strategy, check_strategy
-from jars.strategies.directions import LowRankAsk
 
 
-class SearchState(NamedTuple):
-    """Everything that one generation hands to the next."""
+class EpisodeSettings(SearchSettings):
+    """How the members of a strategy play their episodes."""
 
-    strategy: PyTree
-    statistics: Statistics
-    key: jax.Array  # [2] uint32
-    generation: jax.Array  # [] int32
-    env_steps: jax.Array  # [2] uint32, the running total; see `jars._base.counts`
-    return_statistics: Statistics | None = None  # of the discounted return, where rewards are scaled
-    output_map: OutputMap | None = None  # that of the starting policy, where a new one would have another
-
-    @property
-    def params(self) -> PyTree:
-        """The current solution."""
-        return self.strategy.params
-
-
-class Init(Protocol):
-    """The type of `Search.init`."""
-
-    def __call__(self, key: jax.Array, start: Actor | None = None) -> PyTree:
-        """The first state: of a new policy, or with the parameters and statistics of `start`."""
+    reward_shift: float | None = setting(
+        None, NUMBER, "taken off each reward in training (default: the task's)"
+    )
+    scale_rewards: bool = setting(False, SWITCH, "divide rewards by the deviation of the discounted return")
+    reward_discount: float = setting(0.99, FRACTION, "the discount of that return")
+    reward_clip: float | None = setting(10.0, POSITIVE, "a bound on scaled rewards", or_none=True)
+    episodes: int = setting(1, COUNT, "how many episodes make up a member's return")
+    starts: str = setting(
+        "independent",
+        one_of("starts", START_GROUPS),
+        "who shares start states: independent, paired or shared",
+    )
+    action_repeat: int | None = setting(
+        None, COUNT, "steps for which an action is held (default: the task's)"
+    )
+    strict: bool = setting(False, SWITCH, "fail where the lane compiler would fall back to vmap")
 
 
-class Search(NamedTuple):
-    """A policy search as pure functions. Its state has `params` and `generation`."""
-
-    init: Init
-    step: Callable[[PyTree], tuple[PyTree, SearchInfo]]
-    policy: Callable[[PyTree], Actor]
-    score: Callable[[PyTree, jax.Array, int], Scores]  # (state, key, episodes)
-
-    def evaluate(self, state: PyTree, key: jax.Array, episodes: int) -> jax.Array:
-        """The returns of `score`."""
-        return self.score(state, key, episodes).returns
-
-
-def policy_search(
-    env: Environment,
-    policy: Policy,
-    strategy: Strategy,
-    *,
-    horizon: int | None = None,
-    eval_horizon: int | None = None,
-    reward_shift: float | None = None,
-    normalize: bool = True,
-    observation_clip: float | None = None,
-    raw_units: bool = False,
-    scale_rewards: bool = False,
-    reward_discount: float = 0.99,
-    reward_clip: float | None = 10.0,
-    episodes: int = 1,
-    starts: str = "independent",
-    action_repeat: int | None = None,
-    mesh: Mesh | None = None,
-    axis_name: str | None = None,
-    strict: bool = False,
-) -> Search:
+def policy_search(env: Env, policy: Policy | Actor, strategy: Strategy, **settings: Any) -> Search:
     """Trains `policy` in `env` by `strategy`. `step` is pure: use it under `jit`, `scan` or `vmap`.
 
     Args:
         env: from `jars.make`, or any object with Brax's `reset`, `step` and `action_size`.
-        policy: such as `jars.linear()`.
+        policy: such as `jars.linear()`. A trained policy lends its network and its way to map outputs.
         strategy: such as `jars.ars(...)`.
-        horizon: the most steps in an episode. Default: the task's own, or 1,000.
-        eval_horizon: the same for `score` and `evaluate`. Default: `horizon`.
-        reward_shift: subtracted from each step's reward in training. Default: the task's own, or 0.
-        normalize: scale observations by their running mean and deviation. With ARS, this is V2 and not V1.
-        observation_clip: a bound on normalized observations.
-        raw_units: follow the ARS paper, where units matter. Outputs are actions, the first generation sees
-            raw observations, and a deviation below 1e-7 counts as constant.
-        scale_rewards: in training, divide rewards by the running deviation of the discounted return.
-        reward_discount: the discount of that return.
-        reward_clip: a bound on scaled rewards.
-        episodes: how many episodes make up a member's return.
-        starts: who shares start states in a generation: "independent", "paired" (twins) or "shared" (all).
-        action_repeat: for how many steps an action is held. Default: the task's own, or 1.
-        mesh: devices to spread the population over.
-        axis_name: the axis of an enclosing `pmap` or `shard_map` to spread the population over.
-        strict: raise where the lane compiler would fall back to `vmap`.
+        **settings: those of `EpisodeSettings`, such as `horizon` and `reward_shift`, and three more.
+            `eval_horizon` is the horizon of `score` and `evaluate`, if it differs. `mesh` has devices to
+            spread the population over, and `axis_name` names an enclosing `pmap` or `shard_map` for that.
 
     Example:
         >>> import jax, jars
@@ -115,107 +66,144 @@ def policy_search(
         >>> info.returns.shape
         (8,)
     """
-    env = as_environment(env)
-    check_strategy(strategy)
-    limit = env.horizon if horizon is None else horizon
-    shift = env.reward_shift if reward_shift is None else reward_shift
-    action_repeat = env.held_steps if action_repeat is None else action_repeat
-    size = strategy.population_size
-    scored = limit if eval_horizon is None else eval_horizon
-    numbers = {"horizon": limit, "eval_horizon": scored, "episodes": episodes, "action_repeat": action_repeat}
-    for name, count in numbers.items():
-        check_count(name, count)
-    for name, bound in {"observation_clip": observation_clip, "reward_clip": reward_clip}.items():
-        if bound is not None:
-            check_positive(name, bound)
-    check_shift("reward_shift", shift)
-    check_fraction("reward_discount", reward_discount)
-    if starts not in START_GROUPS:
-        raise unknown("starts", starts, START_GROUPS)
-    devices.check(mesh)
-    if mesh is not None and axis_name is not None:
-        raise JarsError("give either mesh or axis_name, not both")
-    if size * episodes * limit >= 2**31:
-        raise JarsError(f"{size * episodes} episodes of {limit} steps pass the limit of 2^31 a generation")
+    return WholeEpisodes.of(as_environment(env), policy, strategy, **settings).search()
 
-    controller = Controller.for_env(env, policy, observation_clip, raw_units=raw_units)
-    population = Population(size, limit, episodes, starts, shift, mesh, axis_name)
-    controller.check_size()
-    fitted = functools.cache(controller.with_map)
-    trained = fingerprint.origin_of(
-        env, horizon=scored, action_repeat=action_repeat, reward_shift=shift, episodes=episodes
-    )
 
-    @functools.cache
-    def run(output_map: OutputMap | None) -> Evaluate:
-        return evaluator_for(env, fitted(output_map), action_repeat=action_repeat, strict=strict)
+@dataclasses.dataclass(frozen=True, eq=False)
+class WholeEpisodes:
+    """The collector for a strategy. Its state is the statistics of the return, where rewards are scaled."""
 
-    keywords, draw = inspect.signature(run(None)).parameters, strategy.ask
-    if is_factored := isinstance(draw, LowRankAsk) and "centre" in keywords:
-        draw = draw.offsets  # type: ignore[attr-defined]
-    if "reward_scaling" not in keywords and scale_rewards:
-        raise JarsError("scale_rewards does not apply: this environment's evaluator takes no reward_scaling")
+    env: Environment
+    controller: Controller
+    strategy: Strategy
+    population: Population
+    settings: EpisodeSettings
+    eval_horizon: int
 
-    def init(key: jax.Array, start: Actor | None = None) -> SearchState:
-        policy_key, key = keys.split(key)
-        params, statistics = population.first_policy(controller, policy_key, start)
-        returns = normalizer.init(1) if scale_rewards else None
-        counters, kept = (jnp.int32(0), counts.from_int(0)), controller.map_kept_from(start)
-        return SearchState(strategy.init(params), statistics, key, *counters, returns, kept)
+    @classmethod
+    def of(
+        cls,
+        env: Environment,
+        policy: Policy | Actor,
+        strategy: Strategy,
+        *,
+        eval_horizon: int | None = None,
+        mesh: Mesh | None = None,
+        axis_name: str | None = None,
+        **given: Any,
+    ) -> "WholeEpisodes":
+        """Checks the arguments of `policy_search`, and fills in the task's own."""
+        check_strategy(strategy)
+        settings = EpisodeSettings(**given)
+        horizon = settings.horizon or env.horizon
+        check_count("eval_horizon", eval_horizon := horizon if eval_horizon is None else eval_horizon)
+        devices.check(mesh)
+        if mesh is not None and axis_name is not None:
+            raise JarsError("give either mesh or axis_name, not both")
+        shift = env.reward_shift if settings.reward_shift is None else settings.reward_shift
+        size, episodes = strategy.population_size, settings.episodes
+        population = Population(size, horizon, episodes, settings.starts, shift, mesh, axis_name)
+        if population.most_steps >= 2**31:
+            raise JarsError(
+                f"{size * episodes} episodes of {horizon} steps pass the limit of 2^31 a generation"
+            )
+        controller = Controller.for_env(env, policy, settings.observation_clip, raw_units=settings.raw_units)
+        controller.check_size()
+        settings = dataclasses.replace(settings, action_repeat=settings.action_repeat or env.held_steps)
+        return cls(env, controller, strategy, population, settings, eval_horizon)
 
-    def reward_options(returns: Statistics | None) -> dict[str, PyTree]:
-        if returns is None:
-            return {}
-        return {"reward_scaling": normalizer.reward_scaling(returns, shift, reward_clip, reward_discount)}
+    def search(self, collector: Collector | None = None) -> Search:
+        """The search in which the strategy learns from this collector, or from one that is built on it."""
+        repeat, normalize = self.settings.action_repeat, self.settings.normalize
+        origin = fingerprint.origin_of(self.env, horizon=self.eval_horizon, action_repeat=repeat)
+        # It refuses settings that the environment cannot follow.
+        _ = self.rollout
+        return compose(
+            self.controller, collector or self, _Evolution(self.strategy), origin, normalize=normalize
+        )
 
-    def for_members(state: SearchState) -> Statistics:
+    @functools.cached_property
+    def rollout(self) -> Rollout:
+        """It serves training and evaluation."""
+        return rollout_of(
+            self.env, self.controller, self.settings.action_repeat or 1, strict=self.settings.strict
+        )
+
+    def init(self, key: jax.Array, state: SearchState) -> Statistics | None:
+        """See `Collector`."""
+        return normalizer.init(1) if self.settings.scale_rewards else None
+
+    def collect(self, drawn: jax.Array, state: SearchState) -> Collected:
+        """See `Collector`."""
+        settings, returns, low_rank = self.settings, state.collector, self._low_rank
+        behaviour = Behaviour(
+            params=(keys.threefry(drawn[0]), state.learner),
+            scaling=self.controller.exploring(self._for_members(state), settings.normalize),
+            reward_scaling=returns
+            and normalizer.reward_scaling(
+                returns, self.population.reward_shift, settings.reward_clip, settings.reward_discount
+            ),
+            centre=low_rank and state.params,
+        )
+        ask = low_rank.offsets if low_rank else self.strategy.ask
+        asked, results = self.population.play(
+            self.rollout.episodes,
+            lambda given, members: ask(given[0], given[1], members),
+            behaviour,
+            drawn[1],
+        )
+        if results.return_moments:
+            returns = normalizer.update(returns, normalizer.pool(results.return_moments))
+        return Collected(
+            state._replace(learner=asked, collector=returns),
+            results.fitness or results.returns,
+            normalizer.pool(results.moments),
+            SearchInfo.of(self.population, results),
+        )
+
+    def play(self, params: PyTree, scaling: Scaling, key: jax.Array, episodes: int) -> Scores:
+        """See `Collector`."""
+        behaviour = Behaviour(params, scaling)
+        if self._low_rank:
+            # As offsets of zero, it shares the kernel of training, and is not copied for each episode.
+            behaviour = Behaviour(self._low_rank.no_offsets(params), scaling, centre=params)
+        return scores_of(
+            self.rollout.episodes, behaviour, key, episodes, self.eval_horizon, self.population.mesh
+        )
+
+    @property
+    def _low_rank(self) -> directions.LowRankAsk | None:
+        ask = self.strategy.ask
+        return ask if isinstance(ask, directions.LowRankAsk) and self.rollout.takes_offsets else None
+
+    def _for_members(self, state: SearchState) -> Statistics:
         """The second generation stands in for the paper's first: it takes no mean off.
 
         Blind twins mirror each other, so their mean may be the very start state. Centred on that, a policy
         with no bias would never act.
         """
-        if raw_units or not normalize:
+        if self.settings.raw_units or not self.settings.normalize:
             return state.statistics
         # A starting policy's statistics weigh more than one generation's.
-        is_new = counts.to_float(state.statistics.samples) <= size * episodes * limit
+        is_new = counts.to_float(state.statistics.samples) <= self.population.most_steps
         choose = functools.partial(jnp.where, is_new & (state.generation == 1))
         return jax.tree.map(choose, normalizer.about_zero(state.statistics), state.statistics)
 
-    def step(state: SearchState) -> tuple[SearchState, SearchInfo]:
-        if state.statistics.mean.shape != (controller.num_features,):
-            raise JarsError("the state is of another search, or a batch of states that needs jax.vmap")
-        key, noise_key, start_key = keys.split(state.key, 3)
-        with jax.named_scope("roll_out"):
-            centre = keys.threefry(noise_key), state.strategy
-            scaling = controller.exploring(for_members(state), normalize)
-            options = reward_options(state.return_statistics)
-            options |= {"centre": state.params} if is_factored else {}
-            asked, results = population.play(
-                draw, run(state.output_map), centre, scaling, start_key, **options
-            )
-        with jax.named_scope("update"):
-            level = sums.level_of(results.fitness.value) if getattr(strategy, "is_relative", False) else 0
-            told = strategy.tell(asked, sums.less(results.fitness, level))
-            statistics = _learn(state.statistics, results.moments if normalize else None)
-            return_statistics = _learn(state.return_statistics, results.return_moments)
-        info = population.report(results)
-        counters = state.generation + 1, counts.add(state.env_steps, info.env_steps)
-        return SearchState(told, statistics, key, *counters, return_statistics, state.output_map), info
 
-    def actor(state: SearchState) -> Actor:
-        return Actor(fitted(state.output_map), state.params, controller.scaling(state.statistics), trained)
+@dataclasses.dataclass(frozen=True)
+class _Evolution:
+    """A strategy as a learner."""
 
-    def score(state: SearchState, key: jax.Array, episodes: int) -> Scores:
-        policy, options = actor(state), {}
-        if is_factored:
-            # As offsets of zero, it shares the kernel of training, and is not copied for each episode.
-            offsets = jax.eval_shape(draw, state.key, state.strategy)[0]
-            zeros = jax.tree.map(lambda x: jnp.zeros(x.shape[1:], x.dtype), offsets)
-            policy, options = dataclasses.replace(policy, params=zeros), {"centre": state.params}
-        return scores_of(run(state.output_map), policy, key, episodes, scored, mesh, **options)
+    strategy: Strategy
 
-    return Search(init, step, actor, score)
+    def init(self, key: jax.Array, params: PyTree) -> PyTree:
+        return self.strategy.init(params)
 
-
-def _learn(statistics: PyTree, moments: Moments | None) -> PyTree:
-    return statistics if moments is None else normalizer.update(statistics, normalizer.pool(moments))
+    def learn(self, key: jax.Array, collected: Collected, scaling: Scaling) -> tuple[PyTree, SearchInfo]:
+        fitness: sums.Sum = collected.experience
+        is_relative = getattr(self.strategy, "is_relative", False)
+        values = sums.less(fitness, sums.level_of(fitness.value) if is_relative else 0)
+        # A strategy that tries directions learns only from what differs between twins.
+        pairs = values.reshape(-1, len(values) if len(values) % 2 else 2)
+        info = collected.info._replace(tied=jnp.all(pairs == pairs[:, :1]))
+        return self.strategy.tell(collected.state.learner, values), info

@@ -1,6 +1,6 @@
 """Several searches from different seeds, of which the best goes on."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,8 +10,7 @@ from jars._base import keys, sums
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.errors import check_count
-from jars.rollout.population import Scores, SearchInfo
-from jars.search.evolution import Search
+from jars.search.base import Search, SearchInfo
 
 
 class RaceState(NamedTuple):
@@ -61,7 +60,7 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
         return jnp.where(state.generation == 0, sums.level_of(info.returns), state.level).astype(jnp.float32)
 
     def recent_score(before: jax.Array, info: SearchInfo, level: jax.Array) -> jax.Array:
-        returns = (info.returns - level) + (0 if info.remainders is None else info.remainders)
+        returns = (info.returns - level) + info.remainders
         # A member that diverged counts as the worst, or blowing up would pay.
         now = jnp.where(jnp.isnan(returns), jnp.nanmin(returns), returns).mean().astype(jnp.float32)
         recent = jnp.where(jnp.isfinite(before), before + rate * (now - before), now)
@@ -90,11 +89,14 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
             metrics={**info.metrics, "entrant": runner}
         )
 
-    def score(state: RaceState, key: jax.Array, episodes: int) -> Scores:
-        return search.score(_leader(state), key, episodes)
+    def figures(info: SearchInfo) -> dict[str, Any]:
+        if not side_by_side:
+            return search.figures(info) | {"entrant": int(info.metrics["entrant"])}
+        each = [search.figures(_take(info, entrant))["mean_return"] for entrant in range(entrants)]
+        return search.figures(info) | {"entrant_returns": each}
 
     step = step_all if side_by_side else step_one
-    return Search(init, step, lambda state: search.policy(_leader(state)), score)
+    return search._replace(init=init, step=step, policy=lambda x: search.policy(_leader(x)), figures=figures)
 
 
 def _turns(entrants: int) -> tuple[np.ndarray, np.ndarray]:

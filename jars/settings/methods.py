@@ -1,26 +1,38 @@
-"""The table of what a config can name as its strategy or its policy, and of the settings that each takes.
+"""What a config can name as its strategy: each is a factory with declared settings, and one row here."""
 
-A new method is a factory and one row: in `jars.strategies.STRATEGIES`, in `jars.policies.POLICIES`, or here
-if it is a whole search. Its keyword arguments become its settings, and their defaults the settings' defaults.
-"""
+import dataclasses
+from collections.abc import Callable
+from typing import Any
 
-import inspect
-from collections.abc import Callable, Mapping
-from typing import Any, NamedTuple
+import optax
 
-from jars import policies, strategies
+from jars import strategies
+from jars._base import declared
 from jars.goals import hindsight_search
-from jars.search.evolution import policy_search
+from jars.goals.hindsight.settings import HindsightSettings
+from jars.search.evolution import EpisodeSettings
+from jars.strategies.evosax import EvosaxSettings
 
-Parameters = Mapping[str, inspect.Parameter]
-
+# Those of optax that take a learning rate, and need nothing but a gradient.
+OPTIMIZERS = [
+    name
+    for name in (
+        *("adabelief", "adadelta", "adafactor", "adagrad", "adam", "adamax", "adamaxw", "adamw", "adan"),
+        *("amsgrad", "fromage", "lamb", "lars", "lion", "nadam", "nadamw", "noisy_sgd", "novograd"),
+        *("optimistic_adam", "optimistic_adam_v2", "optimistic_gradient_descent", "radam", "rmsprop"),
+        *("rprop", "sgd", "sign_sgd", "signum", "sm3", "yogi"),
+    )
+    if hasattr(optax, name)
+]
 _NOISE_COPIES = {"openai_es": 4.5, "pgpe": 6, "snes": 8, "cem": 8, "sep_cma_es": 8}
 
 
-class Method(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Method:
     """One row of the table."""
 
     factory: Callable[..., Any]
+    settings: type[declared.Settings]
     # It makes a whole search from (env, policy), where a strategy goes into `policy_search`.
     is_search: bool = False
     # Its cost is its episodes, which run as whole kernels and spread over all devices.
@@ -33,44 +45,33 @@ class Method(NamedTuple):
     memory_advice: str = "use a smaller policy"
 
     @property
-    def parameters(self) -> Parameters:
-        """Its own arguments, without those that every search takes."""
-        general = inspect.signature(policy_search).parameters if self.is_search else {}
-        return {
-            name: x for name, x in inspect.signature(self.factory).parameters.items() if name not in general
-        }
+    def own(self) -> dict[str, dataclasses.Field[Any]]:
+        """Its settings, but for those on episodes."""
+        general = declared.fields(EpisodeSettings)
+        return {name: field for name, field in declared.fields(self.settings).items() if name not in general}
 
     def takes_schedule(self, name: str) -> bool:
-        """Whether this argument may be a function of the generation."""
-        annotation = str(self.parameters[name].annotation) if name in self.parameters else ""
-        return "Schedule" in annotation or "Callable" in annotation
+        """Whether it has this setting, and takes a function of the generation for it."""
+        return name in self.own and self.own[name].metadata["kind"].takes_schedule
 
 
-def table() -> dict[str, dict[str, Method]]:
-    """The rows for the settings "strategy" and "policy", by name. Users may add to the two dictionaries."""
-    return {
-        "strategy": {
-            **{
-                name: Method(factory, noise_copies=_NOISE_COPIES.get(name, 4))
-                for name, factory in strategies.STRATEGIES.items()
-            },
-            # Its cost is its updates, and its settings are tuned to the data that a generation brings.
-            "hindsight": Method(
-                hindsight_search,
-                is_search=True,
-                scales_with_devices=False,
-                memory_advice="lower buffer_episodes",
-            ),
-        },
-        "policy": {name: Method(factory) for name, factory in policies.POLICIES.items()},
+def table() -> dict[str, Method]:
+    """The rows, by name."""
+    rows = {
+        name: Method(factory, vars(factory)["settings"], noise_copies=_NOISE_COPIES.get(name, 4))
+        for name, factory in strategies.STRATEGIES.items()
     }
+    # Its cost is its updates, and its settings are tuned to the data that a generation brings.
+    rows["hindsight"] = Method(
+        hindsight_search,
+        HindsightSettings,
+        is_search=True,
+        scales_with_devices=False,
+        memory_advice="lower buffer_episodes",
+    )
+    return rows
 
 
 def strategy(name: str) -> Method:
     """The row of a strategy. Those of evosax are made on demand; some compare every pair of members."""
-    return table()["strategy"].get(name) or Method(strategies.factory(name), population_may_grow=False)
-
-
-def policy(name: str) -> Method:
-    """The row of a policy."""
-    return table()["policy"][name]
+    return table().get(name) or Method(strategies.factory(name), EvosaxSettings, population_may_grow=False)

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from jars import names
+from jars import names, policies
 from jars.errors import JarsError
 from jars.files import policy_file, pretrained, upgrade
 from jars.settings import factories, methods, opponents, sources, values
@@ -146,7 +146,9 @@ def _completed(config: Config, variant: str | None, *, is_new: bool) -> Config:
             raise config.blame("with no limit on iterations, a decay needs decay_iterations", "iterations")
         changes["decay_iterations"] = config.iterations if is_new or not config.fit_to_budget else None
     if config.num_top and config.num_directions and config.num_top > config.num_directions:
-        raise config.blame(f"num_top ({config.num_top}) exceeds num_directions ({config.num_directions})")
+        raise config.blame(
+            f"num_top ({config.num_top}) exceeds num_directions ({config.num_directions})", "num_top"
+        )
     return dataclasses.replace(config, **changes)
 
 
@@ -207,9 +209,7 @@ def _not_taken(strategy: str) -> set[str]:
     """The settings written for another strategy that this one has no use for."""
     method = methods.strategy(strategy)
     unused = {
-        name
-        for name in ("num_top", "step_size", "noise_std", "rank", "optimizer")
-        if name not in method.parameters
+        name for name in ("num_top", "step_size", "noise_std", "rank", "optimizer") if name not in method.own
     }
     unused |= {end for name, end in factories.DECAYING.items() if not method.takes_schedule(name)}
     return unused | {"strategy_options"} | ({"optimizer_options"} if "optimizer" in unused else set())
@@ -237,7 +237,7 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
     controller, saved = actor.controller, actor.origin
     options = dict(controller.policy.recipe)
     name = options.pop("name")
-    if name not in methods.table()["policy"]:
+    if name not in policies.POLICIES:
         raise JarsError(
             f"{path} holds a network of your own: go on with it in Python, by jars.fit(..., start=)"
         )

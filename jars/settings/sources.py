@@ -54,10 +54,10 @@ def from_entries(entries: Iterable[tuple[str, Any, str]]) -> Source:
         name = SPELLINGS[key]
         if name in source.settings:
             raise JarsError(f"{place}: {name} is repeated (first at {source.origins[name]})")
+        field = SETTINGS[name].metadata
         try:
-            source.settings[name] = SETTINGS[name].metadata["read"](typed)
-        except values.Unreadable as wanted:
-            raise JarsError(f"{place}: {name} must be {wanted}, not {typed!r}") from None
+            is_none = field["or_none"] and values.is_nothing(typed)
+            source.settings[name] = None if is_none else values.read(name, field["kind"], typed)
         except JarsError as error:
             raise JarsError(f"{place}: {error}") from None
         source.origins[name] = place
@@ -111,27 +111,32 @@ def _presets() -> Path:
 
 
 def preset(task: str, physics: str | None = None, strategy: str | None = None) -> Source:
-    """The task's tuned settings, if it has any.
+    """The settings that were tuned for a task and a strategy, if there are any.
 
-    `NAME-v4` has those of v5. For `NAME-v1` they are the ARS paper's, with no target. A Pgx game with none
-    takes Connect Four's. All model files share one. So do Playground's control suite and its robots, on our
-    `physics`, and Gymnasium's environments, under the `strategy` hindsight.
+    `NAME_STRATEGY.yaml` comes before `NAME.yaml`, of which another strategy keeps all but the strategy's own.
     """
     folder = _presets()
-    files = {path.stem: path for path in folder.glob("*.yaml")}
-    papers = {f"{path.stem}-v1": path for path in folder.glob("paper/*.yaml")}
-    path = (files | papers).get("bitflip" if names.family(task) == "bitflip" else task.removesuffix("-v4"))
-    if names.family(task) == "pgx":
-        games = {letters(f"pgx:{path.stem}"): path for path in folder.glob("pgx/*.yaml")}
-        path = games.get(letters(task), games["pgx:connectfour"])
-    if names.family(task) == "scene":
-        path = folder / "general" / "scene.yaml"
-    if names.family(task) == "playground" and physics in (None, "native"):
-        is_control = letters(task.partition(":")[2]).startswith(_CONTROL_SUITE)
-        path = folder / "general" / ("playground.yaml" if is_control else "playground_robot.yaml")
-    if (names.family(task), strategy) == ("gym", "hindsight"):
-        path = folder / "general" / "gym_hindsight.yaml"
+    files = {
+        letters(path.relative_to(folder).with_suffix("").as_posix()): path for path in folder.rglob("*.yaml")
+    }
+    stems = (stem for name in _preset_names(task, physics) for stem in (f"{name}_{strategy}", name))
+    path = next((files[letters(stem)] for stem in stems if letters(stem) in files), None)
     source = from_file(path) if path else Source()
-    if task in papers:
+    if task in names.PAPER_TASKS:
         del source.settings["target_return"]
     return dataclasses.replace(source, is_preset=True)
+
+
+def _preset_names(task: str, physics: str | None) -> list[str]:
+    """Under `configs/`, from the most fitting to the least."""
+    family, name = names.family(task), letters(task.partition(":")[2])
+    if task in names.PAPER_TASKS:
+        return [f"paper/{task.removesuffix('-v1')}"]
+    if family == "pgx":
+        return [f"pgx/{name}", "pgx/connect_four"]
+    if family == "playground":
+        general = "general/playground" if name.startswith(_CONTROL_SUITE) else "general/playground_robot"
+        return [general] if physics in (None, "native") else []
+    return (
+        [] if names.runs_code(task) and family != "gym" else [family.removesuffix("-v4"), f"general/{family}"]
+    )

@@ -1,14 +1,11 @@
-"""From what people type to typed values. Files and flags both hand over text, so they share these readers.
+"""From what people type to typed values. Files and flags both hand over text, so they share these readers."""
 
-A reader raises `Unreadable` with what it wanted, and its caller adds the key and the place.
-"""
-
-import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
-Reader = Callable[[Any], Any]
+from jars._base.declared import Kind
+from jars.errors import JarsError
 
 _NUMBER = re.compile(r"[-+]?(\d[\d_]*(\.[\d_]*)?|\.\d[\d_]*)(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 # In much of the world, this is a thousand or more.
@@ -16,14 +13,13 @@ _GROUPED_BY_A_POINT = re.compile(r"\+?[1-9]\d{0,2}\.000")
 _WITH_COMMAS = re.compile(r"[-+]?[\d.]*\d(,\d[\d.]*)+(e[-+]?\d+)?", re.IGNORECASE | re.ASCII)
 _NOTHING = ("", "~", "null", "none")
 _TRUTHS = {"true": True, "yes": True, "on": True, "false": False, "no": False, "off": False}
+_SWITCHES = _TRUTHS | {"1": True, "0": False, "meanstdfilter": True, "nofilter": False}
 
-# Counts become int32 arrays.
-_LARGEST_COUNT = 2**31 - 1
 _MOST_SEEDS = 1000
 
 
 class Unreadable(Exception):
-    """Holds a description of what was wanted, such as "a number above 0"."""
+    """Holds a description of what was wanted, such as "a list of names"."""
 
 
 class Quoted(str):
@@ -56,60 +52,27 @@ def is_nothing(typed: Any) -> bool:
     return isinstance(typed, str) and typed.strip().lower() in _NOTHING
 
 
-def optional(read: Reader) -> Reader:
-    """A reader that also takes "none", for None."""
-    return lambda typed: None if is_nothing(typed) else read(typed)
-
-
-def count(least: int = 1, most: int = _LARGEST_COUNT) -> Reader:
-    """A reader of whole numbers in a range. It takes 1e6 too."""
-
-    def read(typed: Any) -> int:
-        value = _float(typed)
-        if _GROUPED_BY_A_POINT.fullmatch(str(typed).strip()):
-            raise Unreadable(f"written without a point, as {value:.0f} or {1000 * value:.0f}")
-        if not (least <= value <= most and value.is_integer()):
-            raise Unreadable(f"a whole number from {least} to {most:,}")
-        return int(value)
-
-    return read
-
-
-def number(typed: Any) -> float:
-    """Reads a number that float32 can hold."""
-    # The search computes in float32.
-    if not abs(_float(typed)) < 3e38:
-        raise Unreadable("a finite number")
-    return _float(typed)
-
-
-def positive(typed: Any) -> float:
-    """Reads a finite number above 0."""
-    if not 0 < _float(typed) < 3e38:
-        raise Unreadable("a finite number above 0")
-    return _float(typed)
-
-
-def not_negative(typed: Any) -> float:
-    """Reads a finite number of at least 0."""
-    if not 0 <= _float(typed) < 3e38:
-        raise Unreadable("a finite number of at least 0")
-    return _float(typed)
-
-
-def fraction(typed: Any) -> float:
-    """Reads a number from 0 to 1."""
-    if not 0 <= _float(typed) <= 1:
-        raise Unreadable("a number from 0 to 1")
-    return _float(typed)
-
-
-def switch(typed: Any) -> bool:
-    """Reads true or false, in any of YAML's spellings or as 1 or 0."""
-    truth = {**_TRUTHS, "1": True, "0": False}.get(str(typed).strip().lower())
-    if truth is None:
-        raise Unreadable("true or false")
-    return truth
+def read(name: str, kind: Kind, typed: Any) -> Any:
+    """The checked value of a setting or a flag. Text that spells no value is left for the check to refuse."""
+    value, word = typed, str(typed).strip()
+    try:
+        if kind.read in (int, float) and has_commas(typed):
+            raise Unreadable("a number with no comma, such as 1024 or 0.5")
+        if kind.read is int and _GROUPED_BY_A_POINT.fullmatch(word):
+            raise Unreadable(f"written without a point, as {float(word):.0f} or {1000 * float(word):.0f}")
+        if kind.read in (int, float) and is_number(typed):
+            value = float(word.replace("_", ""))
+            value = int(value) if kind.read is int and value.is_integer() else value
+        elif kind.read is bool:
+            value = _SWITCHES.get(word.lower(), typed)
+        elif kind.choices:
+            value = {key(choice): choice for choice in kind.choices}.get(key(text(typed)), typed)
+        elif kind.read not in (None, int, float):
+            value = kind.read(typed)  # type: ignore[misc]
+    except Unreadable as wanted:
+        raise JarsError(f"{name} must be {wanted}, not {typed!r}", name) from None
+    kind.check(name, value)
+    return value
 
 
 def text(typed: Any) -> str:
@@ -191,12 +154,6 @@ def ranges(typed: Any) -> dict[str, Any]:
     return {name: (float(low), float(high)) for name, (low, high) in found.items()}
 
 
-def _float(typed: Any) -> float:
-    if has_commas(typed):
-        raise Unreadable("a number with no comma, such as 1024 or 0.5")
-    return float(typed.replace("_", "")) if is_number(typed) else math.nan
-
-
 def _guess(typed: Any) -> Any:
     if isinstance(typed, dict):
         return options(typed)
@@ -206,9 +163,10 @@ def _guess(typed: Any) -> Any:
         return None
     if not is_number(typed):
         return _TRUTHS.get(typed.strip().lower(), typed.strip())
-    value = number(typed)
+    if not abs(value := float(typed.replace("_", ""))) < 3e38:
+        raise Unreadable("made of numbers that float32 can hold")
     # A float would change its last digits.
     if re.fullmatch(r"[-+]?[0-9]+", typed.strip()) and abs(value) >= 2**53:
         return int(typed)
-    whole = "." not in typed and value.is_integer() and abs(value) <= _LARGEST_COUNT
+    whole = "." not in typed and value.is_integer() and abs(value) < 2**31
     return int(value) if whole else value

@@ -16,7 +16,6 @@ _WIDEST, _WIDEST_RAW = 1e15, 1e7
 _INTEGER_SCALE = 16.0
 
 
-@jax.tree_util.register_static
 @dataclasses.dataclass(frozen=True)
 class OutputMap:
     """Continuous actions are `centre + scale * outputs`. With neither, they are the outputs themselves."""
@@ -63,6 +62,14 @@ class OutputMap:
             np.broadcast_to(np.array(x, np.float32), outputs.shape) for x in (self.centre, self.scale)
         )
         return outputs * scale + centre
+
+    def change_from(self, other: "OutputMap", outputs: int) -> tuple[np.ndarray, np.ndarray] | None:
+        """The factor and the term that turn the other's outputs into this one's, where there are such."""
+        if self.squashes or other.squashes:
+            return None
+        scale, ours = np.array(other.scale or np.ones(outputs)), np.array(self.scale or 1.0)
+        moved = np.subtract(other.centre or np.zeros(outputs), self.centre or 0.0)
+        return (scale / ours).astype(np.float32), (moved / ours).astype(np.float32)
 
     def outputs_for(self, actions: np.ndarray) -> np.ndarray:
         """The inverse of `stretch`, but for any tanh."""

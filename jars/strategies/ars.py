@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars._base.declared import COUNT, NOT_NEGATIVE, factory, scheduled, setting
 from jars._base.types import PyTree
-from jars.errors import JarsError, check_count, check_positive
+from jars.errors import JarsError
 from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import safe_to_square, usable_fitness
@@ -22,15 +23,22 @@ class ArsState(NamedTuple):
     generation: jax.Array  # [] int32
 
 
-def ars(
-    *,
-    num_directions: int = 32,
-    num_top: int | None = None,
-    step_size: Schedule = 0.02,
-    noise_std: Schedule = 0.03,
-    optimizer: optax.GradientTransformation | None = None,
-    rank: int | None = None,
-) -> Strategy:
+class _Basic(base.TwinSettings):
+    step_size: Schedule = base.step_size(2e-4)
+    noise_std: Schedule = setting(
+        0.03, scheduled(NOT_NEGATIVE), "the deviation of the perturbations, likewise"
+    )
+    optimizer: optax.GradientTransformation | None = base.optimizer("optax.sgd(step_size)")
+
+
+class _Ars(_Basic):
+    step_size: Schedule = base.step_size(0.02)
+    num_top: int | None = setting(None, COUNT, "b, how many directions make the update (default: all)")
+    rank: int | None = base.rank()
+
+
+@factory(_Ars)
+def ars(settings: _Ars) -> Strategy:
     """Augmented Random Search (Mania, Guy and Recht 2018, Algorithm 2).
 
     Each direction d is tried as `params + noise_std * d` and `params - noise_std * d`, with returns
@@ -42,14 +50,6 @@ def ars(
     `normalize`. Departures from the paper: a direction with a diverged return is left out, and equal
     returns give no step.
 
-    Args:
-        num_directions: half the population. Members 2k and 2k + 1 try direction k.
-        num_top: b. Default: every direction.
-        step_size: a number, or an optax schedule over generations.
-        noise_std: likewise.
-        optimizer: follows the estimated gradient in place of `optax.sgd(step_size)`.
-        rank: perturbs each matrix by noise of this rank, which makes a large policy fast and small.
-
     Example:
         >>> import jax, jax.numpy as jnp, jars
         >>> strategy = jars.ars(num_directions=8)
@@ -57,41 +57,24 @@ def ars(
         >>> bool(strategy.tell(state, population[:, 0]).params[0] > 0)
         True
     """
-    return _random_search(num_directions, num_top, step_size, noise_std, optimizer, rank, standardize=True)
+    return _random_search(settings, settings.num_top, settings.rank, standardize=True)
 
 
-def basic_random_search(
-    *,
-    num_directions: int = 32,
-    step_size: Schedule = 2e-4,
-    noise_std: Schedule = 0.03,
-    optimizer: optax.GradientTransformation | None = None,
-) -> Strategy:
+@factory(_Basic)
+def basic_random_search(settings: _Basic) -> Strategy:
     """Algorithm 1 of the ARS paper, over N directions: `params += step_size / N * sum((r+ - r-) * d)`.
 
     The step grows with the scale of the returns, and the default suits returns in the thousands.
     """
-    return _random_search(num_directions, None, step_size, noise_std, optimizer, None, standardize=False)
+    return _random_search(settings, None, None, standardize=False)
 
 
-def _random_search(
-    num_directions: int,
-    num_top: int | None,
-    step_size: Schedule,
-    noise_std: Schedule,
-    optimizer: optax.GradientTransformation | None,
-    rank: int | None,
-    standardize: bool,
-) -> Strategy:
-    top = num_directions if num_top is None else num_top
-    check_count("num_directions", num_directions)
-    check_count("num_top", top)
-    check_positive("step_size", step_size, or_zero=True)
-    check_positive("noise_std", noise_std, or_zero=True)
-    if top > num_directions:
-        raise JarsError(f"num_top ({top}) cannot exceed num_directions ({num_directions})")
-    descent = optimizer or optax.sgd(step_size)  # type: ignore[arg-type]
-    size = 2 * num_directions
+def _random_search(settings: _Basic, num_top: int | None, rank: int | None, standardize: bool) -> Strategy:
+    count, noise_std = settings.num_directions, settings.noise_std
+    top, size = num_top or count, 2 * count
+    if top > count:
+        raise JarsError(f"num_top ({top}) cannot exceed num_directions ({count})", "num_top")
+    descent = settings.optimizer or optax.sgd(settings.step_size)  # type: ignore[arg-type]
 
     def init(params: PyTree) -> ArsState:
         params = base.as_floats(params, noise_std)
@@ -103,8 +86,8 @@ def _random_search(
         pairs, usable = fitness.reshape(-1, 2), usable.reshape(-1, 2).all(1)
         _, best = jax.lax.top_k(jnp.where(usable, pairs.max(1), -jnp.inf), top)
         pairs, usable = pairs[best], usable[best]
-        count = jnp.maximum(usable.sum(), 1).astype(pairs.dtype)
-        weights = jnp.where(usable, pairs[:, 0] - pairs[:, 1], 0.0) / count
+        used = jnp.maximum(usable.sum(), 1).astype(pairs.dtype)
+        weights = jnp.where(usable, pairs[:, 0] - pairs[:, 1], 0.0) / used
         if standardize:
             std = jnp.std(pairs - pairs[0, 0], where=usable[:, None])
             weights = jnp.where(std > 0, weights / std, 0.0)

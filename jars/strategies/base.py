@@ -1,7 +1,7 @@
 """What a strategy is, and the pieces that strategies share."""
 
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,12 +10,43 @@ import optax
 from jax.flatten_util import ravel_pytree
 
 from jars._base import keys
+from jars._base.declared import ANY, COUNT, NOT_NEGATIVE, POSITIVE, Settings, count, scheduled, setting
 from jars._base.types import PyTree
-from jars.errors import JarsError, check_positive, warn
+from jars.errors import JarsError, warn
 from jars.strategies.fitness import is_informative
 
 # A number, or a function of the generation's number.
 Schedule = float | jax.Array | Callable[[jax.Array], float | jax.Array]
+
+
+class TwinSettings(Settings):
+    """Those of a strategy that tries each of its directions both ways."""
+
+    num_directions: int = setting(32, COUNT, "half the population; members 2k and 2k + 1 try direction k")
+
+
+class SampleSettings(Settings):
+    """Those of a strategy that draws each member from a distribution which it adapts."""
+
+    population_size: int = setting(64, count(2), "how many members a generation has")
+    noise_std: float | jax.Array = setting(0.05, POSITIVE, "the deviation of the members at the start")
+
+
+def step_size(default: float | None, help: str = "the learning rate") -> Any:
+    """Declares a strategy's `step_size`."""
+    return setting(
+        default, scheduled(NOT_NEGATIVE), f"{help}: a number, or an optax schedule over generations"
+    )
+
+
+def optimizer(otherwise: str) -> Any:
+    """Declares a strategy's `optimizer`."""
+    return setting(None, ANY, f"an optax optimizer that follows the gradient in place of {otherwise}")
+
+
+def rank() -> Any:
+    """Declares a strategy's `rank`."""
+    return setting(None, COUNT, "perturbs each matrix by noise of this rank, which makes a large policy fast")
 
 
 class Ask(Protocol):
@@ -173,10 +204,3 @@ def flatten(params: PyTree) -> tuple[jax.Array, Callable[[jax.Array], PyTree]]:
     flat, unravel = ravel_pytree(params)
     wide = jnp.result_type(flat.dtype, jnp.float32)
     return flat.astype(wide), lambda vector: unravel(vector.astype(flat.dtype))
-
-
-def check_number(name: str, value: float | jax.Array, *, or_zero: bool = False) -> None:
-    """For a setting that cannot follow a schedule."""
-    if callable(value):
-        raise JarsError(f"{name} must be a number for this strategy, not a schedule")
-    check_positive(name, value, or_zero=or_zero)

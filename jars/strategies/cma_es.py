@@ -9,8 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars._base import keys
+from jars._base.declared import factory
 from jars._base.types import PyTree
-from jars.errors import check_count
 from jars.strategies import base
 from jars.strategies.base import Strategy
 from jars.strategies.fitness import usable_fitness
@@ -48,7 +48,8 @@ _FULL = Form(
 )
 
 
-def cma_es(*, population_size: int = 64, noise_std: float | jax.Array = 0.05) -> Strategy:
+@factory(base.SampleSettings)
+def cma_es(settings: base.SampleSettings) -> Strategy:
     """CMA-ES with negative weights and the default constants of Hansen's tutorial (2016).
 
     Members are drawn from N(params, std^2 C). The mean moves to a weighted mean of the better half, C
@@ -56,11 +57,8 @@ def cma_es(*, population_size: int = 64, noise_std: float | jax.Array = 0.05) ->
     For n parameters the state has 2 n^2 numbers, and a generation takes about n^3 / 3 operations.
 
     Departures from the tutorial: C is factored by Cholesky's method (Krause, Arbones and Igel 2016), ties
-    share their mean weight, a diverged member gets none, and there are no restarts.
-
-    Args:
-        population_size: how many members a generation has. The tutorial's 4 + 3 log(n) suits exact fitness.
-        noise_std: `std` at the start.
+    share their mean weight, a diverged member gets none, and there are no restarts. Its population of
+    4 + 3 log(n) suits exact fitness, and the default here is larger.
 
     Example:
         >>> import jax.numpy as jnp, jars
@@ -68,7 +66,7 @@ def cma_es(*, population_size: int = 64, noise_std: float | jax.Array = 0.05) ->
         >>> bool(found.fitness > -1e-6)
         True
     """
-    return adapt_covariance(_FULL, population_size, noise_std)
+    return adapt_covariance(_FULL, settings)
 
 
 class _Constants(NamedTuple):
@@ -101,10 +99,9 @@ def _constants(n: int, size: int, speedup: float) -> _Constants:
     )
 
 
-def adapt_covariance(form: Form, size: int, noise_std: float | jax.Array) -> Strategy:
+def adapt_covariance(form: Form, settings: base.SampleSettings) -> Strategy:
     """CMA-ES over a covariance of the given form."""
-    check_count("population_size", size, least=2)
-    base.check_number("noise_std", noise_std)
+    size, noise_std = settings.population_size, settings.noise_std
 
     def init(params: PyTree) -> CmaState:
         params = base.as_floats(params, noise_std)

@@ -16,7 +16,6 @@ import numpy as np
 
 from jars._base import keys
 from jars._base.types import PyTree
-from jars.errors import check_count
 from jars.strategies import base
 
 
@@ -32,6 +31,7 @@ class LowRankAsk:
     """A `Strategy.ask` that can also give each member as its offset from `state.params`, in `Factors`."""
 
     offsets: Callable[..., tuple[PyTree, PyTree]]
+    rank: int
 
     def __call__(
         self, key: jax.Array, state: PyTree, members: jax.Array | None = None
@@ -39,6 +39,11 @@ class LowRankAsk:
         """The members in full."""
         offsets, state = self.offsets(key, state, members)
         return jax.tree.map(moved, state.params, offsets), state
+
+    def no_offsets(self, params: PyTree) -> PyTree:
+        """The offsets of a member that is `params` itself."""
+        one = jnp.zeros(1, jnp.int32)
+        return jax.tree.map(lambda x: x[0], _scaled(base.no_key(), params, one, one, self.rank))
 
 
 def moved(centre: jax.Array, offset: jax.Array | Factors) -> jax.Array:
@@ -60,10 +65,7 @@ def antithetic_ask(size: int, noise_std: base.Schedule, rank: int | None) -> bas
         lengths = jnp.where(members % 2 == 0, std, -std)
         return _scaled(key, state.params, members // 2, lengths, rank), state._replace(key=key)
 
-    if rank is None:
-        return ask
-    check_count("rank", rank)
-    return LowRankAsk(ask)
+    return ask if rank is None else LowRankAsk(ask, rank)
 
 
 def weighted_sum(state: PyTree, numbers: jax.Array, weights: jax.Array, rank: int | None) -> jax.Array:

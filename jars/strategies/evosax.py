@@ -2,7 +2,7 @@
 
 import dataclasses
 import functools
-import inspect
+import sys
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
@@ -11,8 +11,9 @@ import jax.numpy as jnp
 import optax
 
 from jars._base import keys
+from jars._base.declared import ANY, setting
 from jars._base.types import PyTree
-from jars.errors import JarsError, check_count, check_positive, letters, missing_extra, unknown
+from jars.errors import JarsError, letters, missing_extra, unknown
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
@@ -28,15 +29,17 @@ class EvosaxState(NamedTuple):
     started: jax.Array  # [] bool, whether a population has been told
 
 
-def evosax(
-    algorithm: str | type,
-    *,
-    population_size: int = 64,
-    step_size: Schedule | None = None,
-    noise_std: float | jax.Array = 0.05,
-    optimizer: optax.GradientTransformation | None = None,
-    settings: Mapping[str, Any] | None = None,
-) -> Strategy:
+class EvosaxSettings(base.SampleSettings):
+    """What `evosax` takes. `noise_std` is an algorithm's `std_init` or constant `std_schedule`."""
+
+    step_size: Schedule | None = base.step_size(None, "short for optimizer=optax.adam(step_size)")
+    optimizer: optax.GradientTransformation | None = base.optimizer("the algorithm's own, where it has one")
+    settings: Mapping[str, Any] | None = setting(
+        None, ANY, "arguments of its constructor, and fields of its Params"
+    )
+
+
+def evosax(algorithm: str | type, **settings: Any) -> Strategy:
     """An evosax algorithm, made to maximise. A diverged member is told as the worst of its generation.
 
     An algorithm that keeps a population starts from one scattered around the parameters, and its
@@ -44,11 +47,7 @@ def evosax(
 
     Args:
         algorithm: a class from `evosax.algorithms`, or its name there.
-        population_size: how many members a generation has.
-        step_size: short for `optimizer=optax.adam(step_size)`.
-        noise_std: its `std_init` or constant `std_schedule`, and the spread of a first population.
-        optimizer: for algorithms that take one. Default: the algorithm's own.
-        settings: further arguments of its constructor, and fields of its `Params`.
+        **settings: those of `EvosaxSettings`.
 
     Example:
         >>> import jax.numpy as jnp, jars
@@ -57,12 +56,9 @@ def evosax(
         True
     """
     kind = algorithm_named(algorithm) if isinstance(algorithm, str) else algorithm
-    check_count("population_size", population_size, least=2)
-    base.check_number("noise_std", noise_std)
-    if step_size is not None:
-        check_positive("step_size", step_size, or_zero=True)
-        optimizer = optimizer or optax.adam(step_size)  # type: ignore[arg-type]
-    build = functools.cache(functools.partial(_build, kind, population_size, noise_std, optimizer, settings))
+    own = EvosaxSettings(**settings)
+    population_size, noise_std = own.population_size, own.noise_std
+    build = functools.cache(functools.partial(_build, kind, own))
     keeps_population = hasattr(kind, "get_population")
 
     def init(params: PyTree) -> EvosaxState:
@@ -123,34 +119,33 @@ def algorithm_named(name: str) -> type:
     raise unknown("evosax algorithm", name, [spelling.lower() for spelling in listed])
 
 
-def _build(
-    kind: type,
-    population_size: int,
-    noise_std: float | jax.Array,
-    optimizer: optax.GradientTransformation | None,
-    settings: Mapping[str, Any] | None,
-    size: int,
-    dtype: Any,
-) -> tuple[Any, Any]:
+def _build(kind: type, own: EvosaxSettings, size: int, dtype: Any) -> tuple[Any, Any]:
     """The algorithm for `size` parameters, and its `Params`."""
-    takes = inspect.signature(kind).parameters
-    settings = dict(settings or {})
-    if "num_populations" in takes:
-        raise JarsError(f"evosax's {kind.__name__} keeps several solutions, and a strategy has one")
-    if optimizer is not None and "optimizer" not in takes:
-        raise JarsError(f"evosax's {kind.__name__} takes neither step_size nor optimizer")
-    arguments = {"std_schedule": lambda generation: noise_std, "optimizer": optimizer, **settings}
-    arguments = {name: value for name, value in arguments.items() if name in takes and value is not None}
+    name, settings = f"evosax's {kind.__name__}", dict(own.settings or {})
+    modules = (vars(sys.modules[ancestor.__module__]) for ancestor in kind.__mro__)
+    fields = [field.name for field in dataclasses.fields(next(x["Params"] for x in modules if "Params" in x))]
+    arguments = {key: value for key, value in settings.items() if key not in fields}
+
+    def made(**arguments: Any) -> Any:
+        try:
+            return kind(population_size=own.population_size, solution=jnp.zeros(size, dtype), **arguments)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise JarsError(
+                f"{name} refuses these settings: {error}. Its Params are {', '.join(fields)}"
+            ) from None
+
     # The result is cached, so it must hold no tracer of the `jit` that happens to ask first.
     with jax.ensure_compile_time_eval():
-        try:
-            solver = kind(population_size=population_size, solution=jnp.zeros(size, dtype), **arguments)
-        except (AssertionError, TypeError, ValueError) as error:
-            raise JarsError(f"evosax's {kind.__name__} refuses these settings: {error}") from None
+        plain = made(**arguments)
+        if hasattr(plain, "num_populations"):
+            raise JarsError(f"{name} keeps several solutions, and a strategy has one")
+        if own.optimizer or own.step_size is not None:
+            if not hasattr(plain, "optimizer"):
+                raise JarsError(f"{name} takes neither step_size nor optimizer")
+            arguments.setdefault("optimizer", own.optimizer or optax.adam(own.step_size))  # type: ignore[arg-type]
+        if hasattr(plain, "std_schedule"):
+            arguments.setdefault("std_schedule", lambda generation: own.noise_std)
+        solver = made(**arguments)
         tuning = solver.default_params
-    fields = [field.name for field in dataclasses.fields(tuning)]
-    for name in settings:
-        if name not in takes and name not in fields:
-            raise unknown(f"{kind.__name__} setting", name, [*fields, *takes])
-    changes = {name: value for name, value in {"std_init": noise_std, **settings}.items() if name in fields}
+    changes = {key: value for key, value in {"std_init": own.noise_std, **settings}.items() if key in fields}
     return solver, tuning.replace(**changes)

@@ -4,9 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars._base import jax_private
 from jars.errors import JarsError
-from jars.strategies import rounding
 
 # Between this and its inverse, sums of squares fit in float32.
 _HUGE = 1e15
@@ -33,10 +31,7 @@ def usable_fitness(
         )
     if relative and not any(isinstance(x, jax.Array) for x in jax.tree.leaves(fitness)):
         fitness = _narrowed(np.asarray(fitness))  # type: ignore[assignment]
-    comes_from_outside = not isinstance(fitness, jax.core.Tracer) or jax_private.is_argument(fitness)
     fitness = jnp.asarray(fitness).astype(jnp.result_type(float))
-    if comes_from_outside and fitness.dtype == jnp.float32:
-        fitness = rounding.checked(fitness)
 
     size = jnp.log(jnp.maximum(jnp.abs(fitness), 1))
     limit = jnp.maximum(size.mean(where=jnp.isfinite(size)) + np.log(_OUT_OF_LINE), np.log(_HUGE))

@@ -6,8 +6,8 @@ import jax
 import jax.numpy as jnp
 import optax
 
+from jars._base.declared import NOT_NEGATIVE, POSITIVE, factory, scheduled, setting
 from jars._base.types import PyTree
-from jars.errors import check_count, check_positive
 from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
@@ -22,15 +22,16 @@ class OpenAiState(NamedTuple):
     generation: jax.Array  # [] int32
 
 
-def openai_es(
-    *,
-    num_directions: int = 32,
-    step_size: Schedule = 0.01,
-    noise_std: Schedule = 0.03,
-    weight_decay: float = 0.005,
-    optimizer: optax.GradientTransformation | None = None,
-    rank: int | None = None,
-) -> Strategy:
+class _OpenAi(base.TwinSettings):
+    step_size: Schedule = base.step_size(0.01)
+    noise_std: Schedule = setting(0.03, scheduled(POSITIVE), "the deviation of the perturbations, likewise")
+    weight_decay: float = setting(0.005, NOT_NEGATIVE, "pulls the parameters towards zero")
+    optimizer: optax.GradientTransformation | None = base.optimizer("optax.adam(step_size)")
+    rank: int | None = base.rank()
+
+
+@factory(_OpenAi)
+def openai_es(settings: _OpenAi) -> Strategy:
     """The evolution strategy of Salimans, Ho, Chen, Sidor and Sutskever (2017).
 
     Each of N directions d is tried as `params + noise_std * d` and `params - noise_std * d`. Fitness
@@ -40,29 +41,17 @@ def openai_es(
 
     Departures from the paper: ties share their mean rank, and a direction with a diverged member is left out.
 
-    Args:
-        num_directions: half the population. Members 2k and 2k + 1 try direction k.
-        step_size: a number, or an optax schedule over generations.
-        noise_std: likewise.
-        weight_decay: pulls the parameters towards zero.
-        optimizer: follows the estimated gradient in place of `optax.adam(step_size)`.
-        rank: perturbs each matrix by noise of this rank, which makes a large policy fast and small.
-
     Example:
         >>> import jax.numpy as jnp, jars
         >>> found = jars.maximize(lambda x: -jnp.sum((x - 1) ** 2), jnp.zeros(3), jars.strategies.openai_es())
         >>> bool(found.fitness > -0.01)
         True
     """
-    check_count("num_directions", num_directions)
-    check_positive("step_size", step_size, or_zero=True)
-    check_positive("noise_std", noise_std)
-    base.check_number("weight_decay", weight_decay, or_zero=True)
-    descent = optimizer or optax.adam(step_size)  # type: ignore[arg-type]
-    size = 2 * num_directions
+    descent = settings.optimizer or optax.adam(settings.step_size)  # type: ignore[arg-type]
+    size = 2 * settings.num_directions
 
     def init(params: PyTree) -> OpenAiState:
-        params = base.as_floats(params, noise_std)
+        params = base.as_floats(params, settings.noise_std)
         return OpenAiState(params, descent.init(params), base.no_key(), jnp.int32(0))
 
     def tell(state: OpenAiState, fitness: jax.Array) -> OpenAiState:
@@ -72,10 +61,12 @@ def openai_es(
         weights = (ranks[:, 0] - ranks[:, 1]) / jnp.maximum(usable.sum(), 1)
 
         centre, _ = base.flatten(state.params)
-        gradient = directions.weighted_sum(state, jnp.arange(num_directions), weights, rank)
-        gradient /= base.value_at(noise_std, state.generation)
-        moved = base.ascend(descent, state.optimizer, state.params, gradient - weight_decay * centre)
+        gradient = directions.weighted_sum(state, jnp.arange(settings.num_directions), weights, settings.rank)
+        gradient /= base.value_at(settings.noise_std, state.generation)
+        moved = base.ascend(descent, state.optimizer, state.params, gradient - settings.weight_decay * centre)
         told = base.if_informative(fitness, usable, OpenAiState(*moved, state.key, state.generation), state)
         return told._replace(generation=state.generation + 1)
 
-    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size, is_relative=True)
+    return Strategy(
+        init, directions.antithetic_ask(size, settings.noise_std, settings.rank), tell, size, is_relative=True
+    )

@@ -7,8 +7,9 @@ import jax.numpy as jnp
 import optax
 
 from jars._base import keys
+from jars._base.declared import NOT_NEGATIVE, POSITIVE, factory, setting
 from jars._base.types import PyTree
-from jars.errors import check_count, check_positive
+from jars.errors import check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
@@ -33,14 +34,17 @@ class ClipUpState(NamedTuple):
     steps: jax.Array  # [] int32
 
 
-def pgpe(
-    *,
-    num_directions: int = 32,
-    step_size: Schedule = 0.03,
-    noise_std: float | jax.Array = 0.05,
-    std_step_size: float | jax.Array = 0.1,
-    optimizer: optax.GradientTransformation | None = None,
-) -> Strategy:
+class _Pgpe(base.TwinSettings):
+    step_size: Schedule = base.step_size(0.03, "with ClipUp, the length of the whole first step")
+    noise_std: float | jax.Array = setting(0.05, POSITIVE, "every deviation at the start")
+    std_step_size: float | jax.Array = setting(
+        0.1, NOT_NEGATIVE, "how fast the deviations adapt; 0 holds them"
+    )
+    optimizer: optax.GradientTransformation | None = base.optimizer("clip_up(step_size)")
+
+
+@factory(_Pgpe)
+def pgpe(settings: _Pgpe) -> Strategy:
     """PGPE (Sehnke et al. 2010) in the form of Toklu, Liskowski and Srivastava (2020), with ClipUp.
 
     Each parameter has its own deviation. Each direction d is tried as `params + std * d` and
@@ -52,29 +56,18 @@ def pgpe(
     Departures from the papers: ties share their mean rank, and a direction with a diverged member is
     left out.
 
-    Args:
-        num_directions: half the population. Members 2k and 2k + 1 try direction k.
-        step_size: a number, or an optax schedule. With ClipUp it is the length of the whole first step.
-        noise_std: every deviation at the start.
-        std_step_size: how fast the deviations adapt. 0 holds them.
-        optimizer: follows the estimated gradient in place of `clip_up(step_size)`.
-
     Example:
         >>> import jax.numpy as jnp, jars
         >>> found = jars.maximize(lambda x: -jnp.sum((x - 1) ** 2), jnp.zeros(3), jars.strategies.pgpe())
         >>> bool(found.fitness > -0.05)
         True
     """
-    check_count("num_directions", num_directions)
-    check_positive("step_size", step_size, or_zero=True)
-    base.check_number("noise_std", noise_std)
-    base.check_number("std_step_size", std_step_size, or_zero=True)
-    descent = optimizer or clip_up(step_size)
-    size = 2 * num_directions
+    descent = settings.optimizer or clip_up(settings.step_size)
+    size = 2 * settings.num_directions
 
     def init(params: PyTree) -> PgpeState:
-        params = base.as_floats(params, noise_std)
-        std = jnp.full_like(base.flatten(params)[0], noise_std)
+        params = base.as_floats(params, settings.noise_std)
+        std = jnp.full_like(base.flatten(params)[0], settings.noise_std)
         return PgpeState(params, std, descent.init(params), base.no_key())
 
     def ask(key: jax.Array, state: PgpeState, members: jax.Array | None = None) -> tuple[PyTree, PgpeState]:
@@ -87,11 +80,11 @@ def pgpe(
         usable = base.usable_twins(usable)
         # Centred ranks have a mean of zero, so the papers' baseline is already subtracted.
         plus, minus = (base.centred_ranks(fitness, usable) / jnp.maximum(usable.sum(), 1)).reshape(-1, 2).T
-        directions = base.noise(state.key, jnp.arange(num_directions), state.std)
+        directions = base.noise(state.key, jnp.arange(settings.num_directions), state.std)
 
         gradient = state.std * base.weighted_sum(plus - minus, directions)
         params, optimizer = base.ascend(descent, state.optimizer, state.params, gradient)
-        change = std_step_size * base.weighted_sum(plus + minus, directions**2 - 1)
+        change = settings.std_step_size * base.weighted_sum(plus + minus, directions**2 - 1)
         std = state.std * (1 + jnp.clip(change, -_MAX_STD_CHANGE, _MAX_STD_CHANGE))
         return base.if_informative(fitness, usable, PgpeState(params, std, optimizer, state.key), state)
 
@@ -110,10 +103,11 @@ def clip_up(
         max_speed: the longest step. Default: twice the step size, as the paper advises.
         momentum: how much of the velocity remains after a step.
     """
-    check_positive("step_size", step_size, or_zero=True)
-    base.check_number("momentum", momentum, or_zero=True)
+    if not callable(step_size):
+        check_positive("step_size", step_size, or_zero=True)
+    check_positive("momentum", momentum, or_zero=True)
     if max_speed is not None:
-        base.check_number("max_speed", max_speed)
+        check_positive("max_speed", max_speed)
 
     def init(params: PyTree) -> ClipUpState:
         return ClipUpState(jax.tree.map(jnp.zeros_like, params), jnp.int32(0))

@@ -1,8 +1,8 @@
 """CMA-ES with a diagonal covariance."""
 
-import jax
 import jax.numpy as jnp
 
+from jars._base.declared import factory
 from jars.strategies import base
 from jars.strategies.base import Strategy
 from jars.strategies.cma_es import Form, adapt_covariance
@@ -16,15 +16,12 @@ _DIAGONAL = Form(
 )
 
 
-def sep_cma_es(*, population_size: int = 64, noise_std: float | jax.Array = 0.05) -> Strategy:
+@factory(base.SampleSettings)
+def sep_cma_es(settings: base.SampleSettings) -> Strategy:
     """Separable CMA-ES (Ros and Hansen 2008): `cma_es` in time and memory linear in the n parameters.
 
     It keeps the diagonal of the covariance alone, and learns it (n + 2) / 3 times as fast. Departure from
     the paper: the other constants, and the negative weights, are those of `cma_es`.
-
-    Args:
-        population_size: how many members a generation has.
-        noise_std: the global deviation at the start.
 
     Example:
         >>> import jax.numpy as jnp, jars
@@ -32,4 +29,4 @@ def sep_cma_es(*, population_size: int = 64, noise_std: float | jax.Array = 0.05
         >>> bool(jars.maximize(lambda x: -jnp.sum((x - 1) ** 2), jnp.zeros(3), strategy).fitness > -1e-6)
         True
     """
-    return adapt_covariance(_DIAGONAL, population_size, noise_std)
+    return adapt_covariance(_DIAGONAL, settings)

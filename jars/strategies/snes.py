@@ -8,8 +8,8 @@ import jax.numpy as jnp
 import optax
 
 from jars._base import keys
+from jars._base.declared import NOT_NEGATIVE, factory, setting
 from jars._base.types import PyTree
-from jars.errors import check_count, check_positive
 from jars.strategies import base
 from jars.strategies.base import Schedule, Strategy
 from jars.strategies.fitness import usable_fitness
@@ -24,14 +24,18 @@ class SnesState(NamedTuple):
     key: jax.Array  # of the last `ask`; `tell` redraws the noise from it
 
 
-def snes(
-    *,
-    population_size: int = 64,
-    step_size: Schedule = 1.0,
-    noise_std: float | jax.Array = 0.05,
-    std_step_size: float | jax.Array | None = None,
-    optimizer: optax.GradientTransformation | None = None,
-) -> Strategy:
+class _Snes(base.SampleSettings):
+    step_size: Schedule = base.step_size(1.0)
+    std_step_size: float | jax.Array | None = setting(
+        None,
+        NOT_NEGATIVE,
+        "how fast the deviations adapt (default: (3 + log n) / (5 sqrt n) for n parameters)",
+    )
+    optimizer: optax.GradientTransformation | None = base.optimizer("optax.sgd(step_size)")
+
+
+@factory(_Snes)
+def snes(settings: _Snes) -> Strategy:
     """Separable NES (Schaul, Glasmachers and Schmidhuber 2011).
 
     Each of P members is `params + std * z`. The k-th best gets a utility u in proportion to
@@ -42,29 +46,18 @@ def snes(
 
     Departures from the paper: ties share their mean utility, and P counts no diverged member.
 
-    Args:
-        population_size: P.
-        step_size: a number, or an optax schedule over generations.
-        noise_std: every deviation at the start.
-        std_step_size: how fast the deviations adapt. Default: (3 + log(n)) / (5 sqrt(n)) for n parameters.
-        optimizer: follows the natural gradient in place of `optax.sgd(step_size)`.
-
     Example:
         >>> import jax.numpy as jnp, jars
         >>> found = jars.maximize(lambda x: -jnp.sum((x - 1) ** 2), jnp.zeros(3), jars.strategies.snes())
         >>> bool(found.fitness > -1e-6)
         True
     """
-    check_count("population_size", population_size, least=2)
-    check_positive("step_size", step_size, or_zero=True)
-    base.check_number("noise_std", noise_std)
-    if std_step_size is not None:
-        base.check_number("std_step_size", std_step_size, or_zero=True)
-    descent = optimizer or optax.sgd(step_size)  # type: ignore[arg-type]
+    population_size = settings.population_size
+    descent = settings.optimizer or optax.sgd(settings.step_size)  # type: ignore[arg-type]
 
     def init(params: PyTree) -> SnesState:
-        params = base.as_floats(params, noise_std)
-        std = jnp.full_like(base.flatten(params)[0], noise_std)
+        params = base.as_floats(params, settings.noise_std)
+        std = jnp.full_like(base.flatten(params)[0], settings.noise_std)
         return SnesState(params, std, descent.init(params), base.no_key())
 
     def ask(key: jax.Array, state: SnesState, members: jax.Array | None = None) -> tuple[PyTree, SnesState]:
@@ -82,7 +75,11 @@ def snes(
         gradient = state.std * base.weighted_sum(utility, samples)
         params, optimizer = base.ascend(descent, state.optimizer, state.params, gradient)
         n = state.std.size
-        rate = (3 + math.log(n)) / (5 * math.sqrt(n)) if std_step_size is None else std_step_size
+        rate = (
+            (3 + math.log(n)) / (5 * math.sqrt(n))
+            if settings.std_step_size is None
+            else settings.std_step_size
+        )
         std = state.std * jnp.exp(rate / 2 * base.weighted_sum(utility, samples**2 - 1))
         return base.if_informative(fitness, usable, SnesState(params, std, optimizer, state.key), state)
 

@@ -12,8 +12,10 @@ import numpy as np
 
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
+from jars.envs.adapters.gym_spaces import World as GymWorld
 from jars.envs.environment import ABSURD, Environment
 from jars.envs.robot import models
+from jars.rollout.host.steps import Episode, World
 
 # Quicker steps than this share a frame.
 _FRAMES_A_SECOND = 30
@@ -26,14 +28,6 @@ class Motion(NamedTuple):
     poses: np.ndarray  # [frames, nbody, 7], a position and a unit quaternion
     returns: np.ndarray  # [frames], the reward so far
     seconds_a_frame: float
-
-
-class Simulator(NamedTuple):
-    """One world that is stepped from Python."""
-
-    reset: Callable[[int], PyTree]  # seed -> observation
-    step: Callable[[Any], tuple[PyTree, float, bool]]  # action -> (observation, reward, done)
-    mask: Callable[[], PyTree] = lambda: None  # the legal actions, where the observation lacks them
 
 
 def record(
@@ -50,7 +44,7 @@ def record(
     on_mujoco = env.simulation.on_mujoco
     source = on_mujoco() if on_mujoco else env
 
-    def film(model: mujoco.MjModel, dt: float, world: Simulator, pose: Callable[[], np.ndarray]) -> Motion:
+    def film(model: mujoco.MjModel, dt: float, world: World, pose: Callable[[], np.ndarray]) -> Motion:
         stride = max(round(1 / (_FRAMES_A_SECOND * dt)), 1)
         steps = play(world, actor, seed, int(min(horizon, most_seconds / dt)), action_repeat)
         poses, returns = [], []
@@ -72,36 +66,30 @@ def record(
     if pose is None:
         return None
     dt = float(source.simulation.dt or model.opt.timestep)
-    return film(model, dt, Simulator(world.reset, world.step), lambda: pose(world.state))
+    return film(model, dt, world, lambda: pose(world.state))
 
 
 def play(
-    world: Simulator, actor: Actor, seed: int, horizon: int, action_repeat: int | None
+    world: World, actor: Actor, seed: int, horizon: int, action_repeat: int | None
 ) -> Iterator[tuple[float, bool]]:
     """Yields the return so far and whether the episode is over: at its start, and after each sound step.
 
     An action is held for as long as in training, unless `action_repeat` is given.
     """
-    action_repeat = action_repeat or actor.origin.action_repeat
-    observation, memory, total = world.reset(seed), actor.initial_state(), 0.0
-    has_mask, action = actor.controller.mask == "apart", None
+
+    def decide(memory: PyTree, observation: PyTree, mask: PyTree) -> tuple[PyTree, Any]:
+        return actor.step_flat(memory, observation, action_masks=mask)
+
+    repeat, total = action_repeat or actor.origin.action_repeat, 0.0
+    episode = Episode(world, actor.controller, decide, seed, horizon, repeat)
     yield total, False
-    for step in range(horizon):
-        mask = world.mask() if has_mask else None
-        if step % action_repeat == 0 or actor.controller.must_let_go(action, observation, mask, np):
-            memory, action = actor.step_flat(memory, observation, action_masks=mask)
-            if not np.isfinite(action).all():
-                return
-        observation, reward, done = world.step(action)
-        if not (abs(reward) < ABSURD and all(np.isfinite(x).all() for x in jax.tree.leaves(observation))):
-            return
-        total += reward
-        yield total, done or step == horizon - 1
-        if done:
-            return
+    for reward in episode:
+        yield (total := total + reward), episode.is_over
 
 
 class _JaxWorld:
+    mask = None
+
     def __init__(self, env: Environment) -> None:
         # For one episode, compiling Brax's physics takes far longer than running it.
         quickly = functools.partial(jax.jit, compiler_options={"xla_backend_optimization_level": 0})
@@ -119,13 +107,8 @@ class _JaxWorld:
         observation, reward, done = jax.device_get((self.state.obs, self.state.reward, self.state.done))
         return observation, reward.item(), bool(done.item())
 
-
-def on_host(own: Any) -> Simulator:
-    """A Gymnasium environment as a simulator."""
-    from jars.envs.adapters.gym_spaces import World
-
-    world = World(own)
-    return Simulator(world.reset, world.step, lambda: world.mask)
+    def is_absurd(self, observation: PyTree) -> bool:
+        return not all(np.isfinite(x).all() for x in jax.tree.leaves(observation))
 
 
 def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Motion | None:
@@ -136,7 +119,7 @@ def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Moti
         if not (isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
             return None
         pose, dt = _kinematics(model), getattr(inner, "dt", model.opt.timestep)
-        return film(model, dt, on_host(own), lambda: pose(inner.data.qpos, inner.data))
+        return film(model, dt, GymWorld(own), lambda: pose(inner.data.qpos, inner.data))
 
 
 def _pose_reader(model: mujoco.MjModel, example: Any) -> Callable[[Any], np.ndarray] | None:

@@ -15,6 +15,7 @@ from PIL import Image, ImageDraw
 
 from jars.acting.actor import Actor
 from jars.envs import checker
+from jars.envs.adapters.gym_spaces import World
 from jars.envs.environment import Environment
 from jars.envs.robot import models
 from jars.errors import JarsError, check_count, missing_extra
@@ -81,7 +82,7 @@ def _drawn(scene: scenes.Scene, look: Callable[[], Any] | None, size: tuple[int,
 
 
 def _rendered(
-    env: Any, encode: Callable[[Frames, float], bytes], play: Callable[[motion.Simulator], Iterator[Any]]
+    env: Any, encode: Callable[[Frames, float], bytes], play: Callable[[World], Iterator[Any]]
 ) -> bytes:
     """Gymnasium's own pictures."""
     with (
@@ -89,7 +90,7 @@ def _rendered(
         models.quiet(),
         env.host.build(render_mode="rgb_array") as own,
     ):
-        frames = (_picture(own, env.label) for _ in play(motion.on_host(own)))
+        frames = (_picture(own, env.label) for _ in play(World(own)))
         return encode(frames, 1 / (own.metadata.get("render_fps") or 30))
 
 

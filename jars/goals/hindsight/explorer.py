@@ -33,8 +33,8 @@ def plan(
     controller: Controller,
     horizon: int,
     random_rate: float | jax.Array,
-    spread: PyTree,
     params: PyTree,
+    spread: PyTree,
     key: jax.Array,
 ) -> tuple[Plan, jax.Array]:
     """A member's plan, and the key of its start state."""

@@ -24,9 +24,9 @@ from jars.goals.hindsight.gym_judge import Judge, Verdict
 from jars.goals.hindsight.replay import Buffer, Picks, Places, Transitions
 from jars.goals.hindsight.source import Source
 from jars.goals.protocol import ACHIEVED, DESIRED
-from jars.rollout.episodes import Recording
-from jars.rollout.host.evaluator import evaluator
+from jars.rollout.host.callback import episodes_on_host
 from jars.rollout.host.worker import Recorder
+from jars.rollout.segment import Recording
 
 # Twice the paper's k, for a step is read many times over.
 GOALS_A_STEP = 8
@@ -83,8 +83,7 @@ def on_host(env: Environment, horizon: int, relabel: str | None) -> Source:
         return jax.random.randint(key, at.row.shape, 0, GOALS_A_STEP, jnp.int32)
 
     return Source(
-        recorder=functools.partial(evaluator, env, recorder=recorder),
-        evaluator=functools.partial(evaluator, env),
+        recorder=functools.partial(episodes_on_host, env, recorder=recorder),
         rule=any_of_them if relabel else None,
         read=functools.partial(_read, bool(relabel)),
         moved=lambda buffer: buffer.episodes.relabels.moved,

@@ -14,7 +14,7 @@ import jax.numpy as jnp
 from jars._base.types import PyTree
 from jars.envs.environment import Environment
 from jars.goals.protocol import ACHIEVED, DESIRED
-from jars.rollout.episodes import Recording
+from jars.rollout.segment import Recording
 
 
 class Buffer(NamedTuple):

@@ -6,39 +6,40 @@ from typing import NamedTuple
 
 import jax
 
-from jars._base.types import PyTree
+from jars._base import keys
 from jars.acting.actor import Controller
-from jars.acting.normalizer import Scaling
 from jars.envs.environment import Environment
 from jars.goals import protocol
 from jars.goals.hindsight import replay
 from jars.goals.hindsight.replay import Buffer, Picks, Transitions
+from jars.goals.hindsight.settings import HindsightSettings
 from jars.goals.protocol import ACHIEVED, DESIRED
-from jars.rollout import episodes as rollout
-from jars.rollout.episodes import Episode, Evaluate
+from jars.rollout.batch import Episodes, rollout_of
 
 
 class Source(NamedTuple):
     """All that hindsight needs of a goal environment."""
 
-    recorder: Callable[[Controller], Evaluate]  # plays a batch of episodes, with their recordings
-    evaluator: Callable[[Controller], Evaluate]  # plays a batch of one policy's episodes
+    recorder: Callable[[Controller], Episodes]  # plays a batch of episodes, with their recordings
     rule: replay.Rule | None  # picks new goals, in the form that `read` takes
     read: Callable[[Buffer, Picks], Transitions]
     moved: Callable[[Buffer], jax.Array]  # [rows]: whether each episode's end misses its start as a goal
     at_goal: Callable[[Transitions], Transitions]  # with the rewards and ends of steps that reach their goals
+
+    def pick(self, key: jax.Array, buffer: Buffer, count: int, settings: HindsightSettings) -> Picks:
+        """Draws transitions, and other goals for some."""
+        is_even = isinstance(settings.moved_rate, int | float) and not settings.moved_rate
+        favoured = None if is_even else (self.moved(buffer), settings.moved_rate)
+        return replay.pick(keys.threefry(key), buffer, count, self.rule, settings.relabel_rate, favoured)
 
 
 def in_jax(own: Environment, horizon: int, relabel: str | None) -> Source:
     """For an environment that JAX can trace. Its rewards are worked out anew whenever a step is read."""
     env = protocol.adopt(own)
 
-    def recorder(controller: Controller) -> Evaluate:
-        def record(params: PyTree, scaling: Scaling, keys: jax.Array, horizons: jax.Array) -> Episode:
-            one = functools.partial(rollout.record_episode, env, controller, horizon)
-            return jax.vmap(one, (0, None, 0))(params, scaling, keys)
-
-        return record
+    def recorder(controller: Controller) -> Episodes:
+        # The policy is large, so only the environment's own step is a kernel.
+        return rollout_of(env.replace(use_lanes=False), controller, recorded_steps=horizon).episodes
 
     def moved(buffer: Buffer) -> jax.Array:
         achieved = buffer.episodes.observations[ACHIEVED]
@@ -50,6 +51,5 @@ def in_jax(own: Environment, horizon: int, relabel: str | None) -> Source:
         reward = batch.reward - reward_for(achieved, batch.after[DESIRED]) + reward_for(achieved, achieved)
         return batch._replace(reward=reward, done=batch.done | bool(env.ends_on_success))
 
-    evaluator = functools.partial(rollout.one_policy_evaluator, env)
     rule, read = replay.RULES[relabel] if relabel else None, functools.partial(replay.read, env=env)
-    return Source(recorder, evaluator, rule, read, moved, at_goal)
+    return Source(recorder, rule, read, moved, at_goal)

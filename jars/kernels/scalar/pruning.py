@@ -20,6 +20,11 @@ def prune(program: Program) -> Program:
     return _Pruner().program(program, (True,) * len(program.outputs))[0]
 
 
+def reads(program: Program) -> _Used:
+    """Which of its inputs a program's results depend on."""
+    return _Pruner().program(program, (True,) * len(program.outputs))[1]
+
+
 class _Pruner:
     def __init__(self) -> None:
         self._done: dict[tuple[str, _Used], tuple[Program, _Used]] = {}

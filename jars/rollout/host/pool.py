@@ -19,8 +19,8 @@ import cloudpickle
 from jars._base import variables
 from jars.envs import checker
 from jars.errors import JarsError
-from jars.rollout.episodes import Episode
-from jars.rollout.host.worker import Job, Player
+from jars.rollout.host.worker import Job, Setup
+from jars.rollout.segment import Segment
 
 # The answers get the real standard output. What an environment prints goes to standard error.
 _PROGRAM = """
@@ -47,10 +47,10 @@ Worker = subprocess.Popen[bytes]
 class Pool:
     """Starts workers when they are first needed, and ends them when it is collected or Python exits."""
 
-    def __init__(self, name: str, player: Player) -> None:
+    def __init__(self, name: str, setup: Setup) -> None:
         self._name, self._size = name, variables.cores("JARS_WORKERS")
         try:
-            self._setup = cloudpickle.dumps(player)
+            self._setup = cloudpickle.dumps(setup)
         except Exception as error:
             cause = checker.describe(error)
             raise JarsError(f"{name} or its policy cannot be sent to a worker process: {cause}") from error
@@ -59,10 +59,10 @@ class Pool:
         self._lock = threading.Lock()
         weakref.finalize(self, _end, self._workers)
 
-    def play(self, jobs: list[Job]) -> list[Episode]:
+    def play(self, jobs: list[Job]) -> list[Segment]:
         """Plays the jobs on as many workers as there are cores, and returns their episodes in order."""
         waiting = collections.deque(enumerate(jobs))
-        played: dict[int, Episode] = {}
+        played: dict[int, Segment] = {}
 
         def feed(worker: Worker, is_new: bool) -> None:
             try:
@@ -105,7 +105,7 @@ class Pool:
         except OSError:
             raise self._died(worker) from None
 
-    def _receive(self, worker: Worker) -> Episode:
+    def _receive(self, worker: Worker) -> Segment:
         assert worker.stdout is not None
         try:
             answer = pickle.load(worker.stdout)

@@ -9,11 +9,11 @@ from jars.errors import JarsError
 from jars.files import folder, logs
 from jars.runs.stopping import Limits
 from jars.settings import sources
-from jars.settings.config import SETTINGS, Config
+from jars.settings.config import GROUP_OF, SETTINGS, Config
 from jars.viz.curves import Run
 
 # These leave a run's curve as it is, but for its length.
-_INCIDENTAL = {name for name, field in SETTINGS.items() if field.metadata["group"] == "run"}
+_INCIDENTAL = {"strict"} | {name for name, group in GROUP_OF.items() if group == "run"}
 _DEEPEST = 3
 
 Settings = dict[
@@ -113,7 +113,7 @@ def _causes(name: str) -> tuple[str, ...]:
     setting = name.partition(".")[0]
     if setting in ("task", "strategy", "task_options", "physics", "entrants"):
         return () if setting in ("task", "strategy") else ("task",)
-    if SETTINGS[setting].metadata["group"] == "strategy":
+    if GROUP_OF[setting] == "strategy":
         return "task", "strategy"
     return ("task", "policy") if setting == "policy_options" else ("task",)
 

@@ -21,9 +21,10 @@ from jars.files import export, policy_file
 from jars.files.folder import CONFIG
 from jars.files.scores import Evaluation, outcome_means
 from jars.machines import memory
-from jars.rollout import episodes as rollout
-from jars.rollout.population import Scores, evaluator_for, scores_of
-from jars.runs import compatibility, failures, provenance
+from jars.rollout.batch import rollout_of
+from jars.rollout.population import Scores, scores_of
+from jars.rollout.segment import Behaviour
+from jars.runs import compatibility, failures
 from jars.settings import resolve, sources
 from jars.settings.config import Config
 
@@ -107,10 +108,7 @@ def _trial(
     # A project's folder may have moved since. Brax's pipelines have models of their own.
     same_physics = physics == saved.physics or {physics, saved.physics} <= {*names.MUJOCO_PHYSICS}
     if Path(task).name == Path(saved.task or "").name and same_physics:
-        then = saved.model
-        if path and not then:
-            then = provenance.model_of_old_run(path if path.is_dir() else path.parent)
-        change = fingerprint.change(then, fingerprint.of(env))
+        change = fingerprint.change(saved.model, fingerprint.of(env))
     change = change or fingerprint.rewiring(saved.wiring, env.made_from.wiring)
     return Trial(actor, env, task, physics, horizon, saved.action_repeat, change)  # type: ignore[arg-type]
 
@@ -120,14 +118,13 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     """The result as strict JSON's types. An episode that diverged has the return None."""
     controller = trial.actor.controller
     is_shared = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES and not trial.env.host
-    evaluator: Any = rollout.one_policy_evaluator if is_shared else evaluator_for
-    run = evaluator(trial.env, controller, action_repeat=trial.action_repeat)
+    run = rollout_of(trial.env, controller, trial.action_repeat, one_policy=is_shared).episodes
     size = batch_size(controller, episodes, is_shared=is_shared)
 
     # The policy is an argument, so that every policy of a task shares one cached kernel.
     @jax.jit
     def play(params: Any, scaling: Any, key: jax.Array) -> Scores:
-        return scores_of(run, Actor(controller, params, scaling), key, size, trial.horizon, shortfalls=True)
+        return scores_of(run, Behaviour(params, scaling), key, size, trial.horizon)
 
     key = jax.random.key(np.uint32(seed))
     return summary(
@@ -176,15 +173,14 @@ def summary(trial: Trial, scores: Scores) -> dict[str, Any]:
     found = Evaluation.of(returns)
     if found.finite_return is None:
         raise JarsError(f"every episode diverged (NaN, infinite or absurd values) on {trial.task}")
-    outcomes = dict(scores.outcomes)
-    counts = {name: int(np.nansum(outcomes.pop(name, 0))) for name in rollout.SHORTFALLS}
+    counts = {name: int(np.sum(each)) for name, each in scores.shortfalls.items()}
     return {
         "task": trial.task,
         "physics": trial.physics,
         "mean_return": None if found.diverged else found.score,
         "std_return": None if found.diverged else float(returns.std()),
         "diverged": found.diverged,
-        **outcome_means(returns, outcomes),
+        **outcome_means(returns, scores.outcomes),
         **{name: count for name, count in counts.items() if count},
         "returns": [value if np.isfinite(value) else None for value in returns.tolist()],
     }

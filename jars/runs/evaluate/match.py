@@ -16,8 +16,9 @@ from jars.games import opponents, versus
 from jars.games.opponents import Opponent
 from jars.games.self_play import Pool
 from jars.games.versus import against
-from jars.rollout import episodes as rollout
+from jars.rollout.batch import rollout_of
 from jars.rollout.population import Scores, scores_of
+from jars.rollout.segment import Behaviour
 from jars.runs import failures, opponent
 from jars.runs.evaluate import evaluation
 from jars.runs.evaluate.evaluation import Trial
@@ -39,8 +40,8 @@ def play(trial: Trial, source: Path, rival: str, episodes: int, seed: int) -> di
     @jax.jit
     def from_seat(seat: jax.Array, key: jax.Array) -> Scores:
         seated = against(env, other, seat=seat)
-        run = rollout.one_policy_evaluator(seated, actor.controller, action_repeat=trial.action_repeat)
-        return scores_of(run, actor, key, size, trial.horizon)
+        run = rollout_of(seated, actor.controller, trial.action_repeat, one_policy=True).episodes
+        return scores_of(run, Behaviour(actor.params, actor.scaling), key, size, trial.horizon)
 
     key = jax.random.key(np.uint32(seed))
     by_seat = [
@@ -76,14 +77,14 @@ def table(result: dict[str, Any]) -> list[str]:
 
 def _past_selves(source: Path, actor: Actor) -> Opponent:
     path = (source if source.is_dir() else source.parent) / CHECKPOINT
-    arrays = archive.read(path, "checkpoint", checkpoint.VERSION)[1] if path.is_file() else {}
-    if "state/pool/scaling/mean" not in arrays:
+    arrays = checkpoint.read(path).arrays if path.is_file() else {}
+    if "state/collector/pool/scaling/mean" not in arrays:
         raise JarsError(
             f"{source} has no pool: that takes a run trained with --opponent pool and one entrant"
         )
-    size = len(arrays["state/pool/scaling/mean"])
+    size = len(arrays["state/collector/pool/scaling/mean"])
     stacked = jax.tree.map(
         lambda x: jax.ShapeDtypeStruct((size, *x.shape), x.dtype), (actor.params, actor.scaling)
     )
-    pool = archive.unflatten("state/pool", arrays, Pool(*stacked, np.int32(0)), path)  # type: ignore[call-arg]
+    pool = archive.unflatten("state/collector/pool", arrays, Pool(*stacked, np.int32(0)), path)  # type: ignore[call-arg]
     return opponents.any_of(Actor(actor.controller, pool.params, pool.scaling), pool.filled)

@@ -20,7 +20,7 @@ from jars.machines.process_group import ProcessGroup
 from jars.runs import status
 from jars.runs.stopping import Limits, Stop, Stopper
 from jars.runs.train import stalls, trainer
-from jars.search.evolution import Search
+from jars.search.base import Search
 
 
 class Result:
@@ -101,7 +101,7 @@ def fit(
         >>> [line["iteration"] for line in result.history if "eval_return" in line]
         [10, 15]
     """
-    if not all(hasattr(search, name) for name in Search._fields):
+    if not isinstance(search, Search):
         raise JarsError(f"fit takes what jars.policy_search returns, not a {type(search).__name__}")
     if not (callback is None or callable(callback)):
         raise JarsError(f"callback is a function of the result so far, not a {type(callback).__name__}")
@@ -136,12 +136,10 @@ def fit(
                 stopper.is_asked = isinstance(answer, bool | np.bool_ | jax.Array) and bool(answer)
 
             last, stop = engine.train(first, stopper, watch, history.append, see)
-            # Training never sees this evaluation, so a run that goes on equals one that never stopped.
-            if history and "eval_return" not in last.line and not stop.signal:
-                result = Result(engine, last, history)
-                result._shown = engine.evaluate(last)
-                history[-1] = result._shown.line
-                show(result._shown)
+            result = Result(engine, last, history)
+            if (closed := engine.closed(last, stop)) is not last:
+                result._shown, history[-1] = closed, closed.line
+                show(closed)
     except KeyboardInterrupt:
         stop = Stop("Stopped by SIGINT", signal.SIGINT)
     except Exception as error:

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from jars.acting.actor import Actor
 from jars.envs import fingerprint
 from jars.files import archive, checkpoint, folder, logs
 from jars.files.checkpoint import Best, Line, Progress
@@ -91,7 +92,7 @@ def _lead(
     may_be_used = request.resume or request.overwrite
     with folder.claim(request.out, job.config.as_dict(), may_be_used=may_be_used) as files:
         replaces = request.overwrite and (files.holds_run() or request.replaces_others)
-        engine, progress = _prepare(job, files, request, replaces, group, display)
+        job, engine, progress = _prepare(job, files, request, replaces, group, display)
         stopper = Stopper(Limits.of(job.config.as_dict()), group)
         with stopper.listening():
             first = None
@@ -107,7 +108,13 @@ def _lead(
             files.begin(progress, engine.output_map)
             on_begin()
             progress, stop = _train(job, engine, files, stopper, progress, first, display)
-        progress, fresh = _close(job, engine, files, progress, group, in_haste=bool(stop.signal))
+        closed, fresh = _close(engine, progress, stop, group)
+        if closed is not progress:
+            files.amend(closed.line)
+            files.write_policy(engine.policy(closed))
+        progress = closed
+        if job.config.report:
+            _report(job, files, engine.policy(progress), progress, fresh, in_haste=bool(stop.signal))
         is_checked = job.config.report and progress.best and not stop.signal
         in_mujoco = evaluation.on_mujoco(job.config, job.env, engine.policy(progress)) if is_checked else None
         display.sum_up(job, files.path, progress, stop, fresh, in_mujoco)
@@ -116,7 +123,7 @@ def _lead(
 
 def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
-    progress = job.restore(Path("process 0's checkpoint"), group.from_leader(b""))
+    job, progress = job.restore(Path("process 0's checkpoint"), group.from_leader(b""))
     engine, stopper = job.trainer(progress, group), Stopper(Limits.of(job.config.as_dict()), group)
     display.say(
         f"Training from generation {progress.iteration}: {job.path()}. "
@@ -126,29 +133,21 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
     with stopper.listening():
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
-    if "eval_return" not in progress.line and not stop.signal:
-        progress = engine.evaluate(progress)
-    if progress.best and not stop.signal:
-        engine.fresh_score(progress)
-    group.leave()
+    _close(engine, progress, stop, group)
     display.say(f"{stop.reason} after {progress.iteration:,} generations.")
     return stop
 
 
 def _prepare(
     job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup, display: Display
-) -> tuple[Trainer, Progress]:
+) -> tuple[Job, Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
-    progress = job.restore(saved) if saved else None
-    if not progress:
-        job.start()
-    elif "iterations" in config.given and progress.iteration > (config.iterations or math.inf):
+    job, progress = job.restore(saved) if saved else (job.from_its_start(), None)
+    if progress and "iterations" in config.given and progress.iteration > (config.iterations or math.inf):
         raise config.blame(
             f"{files.path} is at generation {progress.iteration}, past {config.iterations}", "iterations"
         )
-    if progress and not progress.model:
-        progress = progress._replace(model=provenance.model_of_old_run(files.path))
     changes = [] if replaces else _describe(job, files)
 
     for line in job.env.simulation.summary:
@@ -157,8 +156,7 @@ def _prepare(
         with display.compiling(job, files.path) as finish_line:
             first = progress or trainer.start(job.search, job.key, job.start())
             if group.size > 1:
-                output_map = job.search.policy(first.state).controller.output_map
-                group.from_leader(checkpoint.encode(config.as_dict(), first, output_map))
+                group.from_leader(checkpoint.encode(config.as_dict(), first, job.output_map))
             engine = job.trainer(first, group)
             finish_line(job.path())
     except Exception:
@@ -171,7 +169,7 @@ def _prepare(
     if changes:
         display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if not progress:
-        return engine, engine.resumed(first)
+        return job, engine, engine.resumed(first)
     display.say(f"Resuming {files.path} from generation {progress.iteration}.")
     if damage := files.keep_damaged_log(progress):
         display.warn(damage)
@@ -179,7 +177,7 @@ def _prepare(
     news = [fingerprint.change(progress.model, now.model), _rescored(files, progress.best, now.best)]
     if any(news):
         display.warn("; ".join(filter(None, news)))
-    return engine, now
+    return job, engine, now
 
 
 def _rescored(files: RunFolder, then: Best | None, now: Best | None) -> str | None:
@@ -187,7 +185,7 @@ def _rescored(files: RunFolder, then: Best | None, now: Best | None) -> str | No
     if then is None or (now and now.evaluation == then.evaluation):
         return None
     scores = [status.score(best.evaluation) if best else "nothing" for best in (now, then)]
-    # Another processor, or an older checkpoint, moves the last digits.
+    # Another processor moves the last digits.
     if (
         now
         and not now.evaluation.diverged
@@ -219,9 +217,7 @@ def _train(
     """`ahead` is the next generation, if that has been run already."""
     config, first = job.config, next(iter(logs.read(files.path / folder.METRICS)), None)
     saver = _Saver(engine, files, progress, config.checkpoint_seconds)
-    watch = stalls.Watch(
-        display.warn, first, has_twins=bool(config.num_directions), noise_std=config.noise_std
-    )
+    watch = stalls.Watch(display.warn, first, config.noise_std)
     with display.watching(config, progress.line) as show:
 
         def see(now: Progress) -> None:
@@ -238,31 +234,32 @@ def _train(
 
 
 def _close(
-    job: Job, engine: Trainer, files: RunFolder, progress: Progress, group: ProcessGroup, in_haste: bool
+    engine: Trainer, progress: Progress, stop: Stop, group: ProcessGroup
 ) -> tuple[Progress, Evaluation | None]:
-    # This evaluation stays out of the checkpoint, so a resumed run equals one that never stopped.
-    if "eval_return" not in progress.line and not in_haste:
-        progress = engine.evaluate(progress)
-        files.amend(progress.line)
-        files.write_policy(engine.policy(progress))
+    """The last that all processes compute together."""
+    progress = engine.closed(progress, stop)
     # The best of many noisy evaluations flatters its policy.
-    fresh = engine.fresh_score(progress) if progress.best and not in_haste else None
+    fresh = engine.fresh_score(progress) if progress.best and not stop.signal else None
     group.leave()
-    if job.config.report:
-        # It loads MuJoCo, which a run may not need.
-        from jars.viz.report import write_report
-
-        # Without an environment the report has no playback, and takes no time.
-        write_report(
-            files.path / folder.REPORT,
-            config=job.config.as_dict(),
-            metrics=list(map(logs.counted, logs.read(files.path / folder.METRICS))),
-            env=None if in_haste else job.env,
-            actor=engine.policy(progress),
-            fresh_return=fresh.score if fresh else None,
-            best_return=progress.best.evaluation.score if progress.best else None,
-        )
     return progress, fresh
+
+
+def _report(
+    job: Job, files: RunFolder, actor: Actor, progress: Progress, fresh: Evaluation | None, in_haste: bool
+) -> None:
+    # It loads MuJoCo, which a run may not need.
+    from jars.viz.report import write_report
+
+    # Without an environment the report has no playback, and takes no time.
+    write_report(
+        files.path / folder.REPORT,
+        config=job.config.as_dict(),
+        metrics=list(map(logs.counted, logs.read(files.path / folder.METRICS))),
+        env=None if in_haste else job.env,
+        actor=actor,
+        fresh_return=fresh.score if fresh else None,
+        best_return=progress.best.evaluation.score if progress.best else None,
+    )
 
 
 class _Saver:

@@ -83,7 +83,7 @@ def _recorded_change(job: Job, run: Path) -> str | None:
         if then.get(key, digest) != digest:
             return f"{inputs.MEANINGS[key]} has changed"
     model = archive.header_of(run / folder.CHECKPOINT).get("model")
-    return fingerprint.change(model or provenance.model_of_old_run(run), fingerprint.of(job.env))
+    return fingerprint.change(model, fingerprint.of(job.env))
 
 
 def _repeats(job: Job, run: Path, display: Display) -> bool:
@@ -91,6 +91,7 @@ def _repeats(job: Job, run: Path, display: Display) -> bool:
     logged = logs.read(run / folder.METRICS, before=2)
     if not logged or not provenance.describe(job.env).items() <= provenance.recorded(run).items():
         return True
+    job = job.from_its_start()
     with display.compiling(job, run.parent) as finish_line:
         first = trainer.start(job.search, job.key, job.start())
         engine = job.trainer(first, ProcessGroup())

@@ -17,31 +17,22 @@ class Watch:
     """Sees each generation, and gives each of its warnings at most once."""
 
     def __init__(
-        self,
-        warn: Callable[[str], None],
-        first: Line | None,
-        *,
-        has_twins: bool = False,
-        noise_std: float | None = None,
+        self, warn: Callable[[str], None], first: Line | None, noise_std: float | None = None
     ) -> None:
-        self._warn, self._first, self._has_twins, self._noise_std = warn, first, has_twins, noise_std
+        self._warn, self._first, self._noise_std = warn, first, noise_std
         self._minds_ties = True
         self._seen = self._ties = self._capped = self._full = 0
 
-    def see(self, progress: Progress, returns: np.ndarray) -> None:
-        """Takes one generation, and its members' shifted returns."""
-        # A search with a loss, such as hindsight, learns from ties too, and does not move by its noise.
-        if "loss" in progress.line:
-            self._minds_ties, self._noise_std = False, None
-        # A strategy that tries directions learns only from what differs between twins.
-        all_tied = not np.ptp(returns.reshape(-1, 2 if self._has_twins else returns.shape[-1]), axis=1).any()
+    def see(self, progress: Progress, tied: np.ndarray | None) -> None:
+        """Takes one generation, and its `SearchInfo.tied`."""
+        all_tied = tied is not None and bool(tied.all())
         self._first = self._first or progress.line
         self._seen, self._ties = self._seen + 1, (self._ties + 1) * all_tied
         self._capped += progress.line.get("solver_capped", 0)
         self._full += progress.line.get("contacts_full", 0)
         if self._ties >= _PATIENCE:
             self._report_ties(progress.line)
-        if self._noise_std and self._seen.bit_count() == 1:
+        if tied is not None and self._noise_std and self._seen.bit_count() == 1:
             fault = precision_fault(devices.on_one(progress.state.params), self._noise_std)
             if fault:
                 self._noise_std = None

@@ -1,7 +1,6 @@
 """The loop of `jars train` and `jars.fit`: a compiled search, and from one `Progress` to the next."""
 
 import dataclasses
-import functools
 import time
 from collections.abc import Callable
 from typing import Any
@@ -15,22 +14,20 @@ from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.acting.normalizer import Scaling
 from jars.errors import JarsError
-from jars.files import archive
 from jars.files.checkpoint import Best, Line, Progress
-from jars.files.scores import Evaluation, finite_mean, outcome_means
+from jars.files.scores import Evaluation, outcome_means
 from jars.kernels import paths
 from jars.rollout import devices
-from jars.rollout.episodes import SHORTFALLS
-from jars.rollout.population import SearchInfo
 from jars.runs import failures
 from jars.runs.stopping import Stop, Stopper
 from jars.runs.train.pace import Pace
 from jars.runs.train.stalls import Watch
-from jars.search.evolution import Search
+from jars.search.base import Search
 from jars.settings.decay import Countdown
 
 # Evaluations draw from a stream of their own, so that they never change training.
 _EVALUATION_STREAM = 0xE7A1
+_TOTALS = ("episodes", "env_steps")
 
 
 def start(search: Search, key: jax.Array, policy: Actor | None) -> Progress:
@@ -45,6 +42,8 @@ class Program:
 
     Attributes:
         actor: a policy of the search, for all that training does not change.
+        step, play: the search's own.
+        frozen: gives the parameters and the scaling of a state's policy.
         kernels: the kinds of kernel in a generation.
         fell_back: whether the lane compiler refused some part of a generation.
     """
@@ -60,9 +59,9 @@ class Program:
         self.search, self.actor = search, search.policy(state)
         state, key = devices.on_all(state, mesh), np.zeros(2, np.uint32)
 
-        def prepare(state: PyTree, key: jax.Array, generation: jax.Array) -> tuple[jax.Array, Scaling]:
-            stream = jax.random.fold_in(keys.threefry(key), _EVALUATION_STREAM)
-            return keys.words(jax.random.fold_in(stream, generation)), search.policy(state).scaling
+        def frozen(state: PyTree) -> tuple[PyTree, Scaling]:
+            actor = search.policy(state)
+            return actor.params, actor.scaling
 
         # JAX knows the search's own functions again, so a second program of one search compiles neither.
         with paths.recorded() as record:
@@ -74,22 +73,15 @@ class Program:
             # A search may have been given a mesh that its caller does not know of.
             placed = [x for x in jax.tree.leaves(self.step.output_shardings) if len(x.device_set) > 1]
             self.mesh = placed[0].mesh if placed and mesh is None else mesh
-            state = devices.on_all(state, self.mesh)
-            self.score = jax.jit(search.score, static_argnums=2).lower(state, key, eval_episodes).compile()
-        self.prepare = jax.jit(prepare).lower(state, key, np.int32(0)).compile()
+            self.frozen = jax.jit(frozen).lower(state := devices.on_all(state, self.mesh)).compile()
+            policy = devices.on_all(self.frozen(state), self.mesh)
+            self.play = jax.jit(search.play, static_argnums=3).lower(*policy, key, eval_episodes).compile()
 
-    def scored_part(self, state: PyTree) -> PyTree:
-        """The state, with None for each array that an evaluation does not read, such as a replay buffer."""
-        (read, _), _ = self.score.input_shardings
-        return jax.tree.map(lambda leaf, sharding: None if sharding is None else leaf, state, read)
 
-    @functools.cached_property
-    def begun(self) -> Callable[[PyTree, Scaling], PyTree]:
-        """(params, scaling) -> the state of a search that starts from that policy."""
-        search, controller = self.search, self.actor.controller
-        return jax.jit(
-            lambda params, scaling: search.init(jax.random.key(0), Actor(controller, params, scaling))
-        )
+@jax.jit
+def _evaluation_key(key: jax.Array, generation: jax.Array) -> jax.Array:
+    stream = jax.random.fold_in(keys.threefry(key), _EVALUATION_STREAM)
+    return keys.words(jax.random.fold_in(stream, generation))
 
 
 class Trainer:
@@ -103,7 +95,10 @@ class Trainer:
     ) -> None:
         self._program, self._key, self._eval_every = program, np.asarray(keys.words(key)), eval_every
         self.origin, self.output_map = program.actor.origin, program.actor.controller.output_map
-        self.search, self._returns, self._pace = program.search, np.zeros(0), pace
+        self.search, self._pace = program.search, pace
+        self._info: Any = None  # of the latest generation
+        # It compiles before the clock starts.
+        _evaluation_key(self._key, np.int32(0))
         self._began = time.perf_counter() - progress.line["seconds"]
 
     def train(
@@ -127,7 +122,7 @@ class Trainer:
             log(progress.line)
             self.check_alive(progress)
             see(progress)
-            watch.see(progress, self._returns)
+            watch.see(progress, self._info.tied)
         watch.finish(progress)
         return progress, stop
 
@@ -141,13 +136,18 @@ class Trainer:
         """One generation."""
         state, *left = self._pace.next(progress) if self._pace else (progress.state,)
         state, info = self._program.step(devices.on_all(state, self._program.mesh), *left)
-        info = jax.device_get(info)
-        self._returns = sums.on_host(info.returns, info.remainders)
-        return progress._replace(state=state, line=self._line(progress.line, info))
+        before, info = progress.line, jax.device_get(info)
+        self._info = info
+        line = {
+            "iteration": before["iteration"] + 1,
+            **{name: before[name] + int(np.sum(getattr(info, name), dtype=np.int64)) for name in _TOTALS},
+            "seconds": round(time.perf_counter() - self._began, 6),
+        }
+        return progress._replace(state=state, line=line | self.search.figures(info))
 
     def check_alive(self, progress: Progress) -> None:
         """Refuses to go on from the latest generation if every member diverged in it."""
-        if progress.line["diverged"] == self._returns.size:
+        if progress.line["diverged"] == self._info.returns.size:
             if progress.line.get("contacts_full"):
                 raise JarsError(
                     f"every member diverged in generation {progress.iteration}, since more geoms touched at "
@@ -159,18 +159,23 @@ class Trainer:
                 "past that; check the environment, or lower step_size and noise_std"
             )
 
-    @failures.explained()
     def evaluate(self, progress: Progress) -> Progress:
         """Scores the current policy, adds that to the generation's line, and keeps it if it is best."""
-        evaluation, outcomes, scaling = self._scored(progress.state, progress.iteration)
-        best, state = progress.best, progress.state
+        params, scaling = self._program.frozen(devices.on_all(progress.state, self._program.mesh))
+        best = progress.best
+        evaluation, outcomes = self._scored(params, scaling, progress.iteration)
         if evaluation.finite_return is not None and (best is None or evaluation.rank > best.evaluation.rank):
-            best = Best(
-                progress.iteration, evaluation, state.params, scaling, self._program.scored_part(state)
-            )
+            best = Best(progress.iteration, evaluation, params, scaling)
         return progress._replace(line={**progress.line, **evaluation.as_logged(), **outcomes}, best=best)
 
-    @failures.explained()
+    def closed(self, progress: Progress, stop: Stop) -> Progress:
+        """The run with its last generation evaluated, unless it has been, or a signal asks for haste.
+
+        Keep the result from training, so that a run that goes on equals one that never stopped.
+        """
+        is_due = progress.iteration and "eval_return" not in progress.line and not stop.signal
+        return self.evaluate(progress) if is_due else progress
+
     def resumed(self, progress: Progress) -> Progress:
         """Scores the best policy again, since its task may have changed in ways that nothing records.
 
@@ -179,13 +184,7 @@ class Trainer:
         progress = progress._replace(model=self.origin.model)
         if not (best := progress.best):
             return progress
-        needed = self._program.scored_part(progress.state)
-        if archive.named("", best.scored).keys() == archive.named("", needed).keys():
-            state = jax.tree.map(lambda now, then: now if then is None else then, progress.state, best.scored)
-        else:
-            # An older checkpoint has only the policy, whose statistics come back to within rounding.
-            state = self._begun(progress)
-        evaluation = self._scored(state, best.iteration)[0]
+        evaluation = self._scored(best.params, best.scaling, best.iteration)[0]
         if evaluation == best.evaluation:
             return progress
         best = None if evaluation.finite_return is None else best._replace(evaluation=evaluation)
@@ -197,11 +196,11 @@ class Trainer:
             else progress
         )
 
-    @failures.explained()
     def fresh_score(self, progress: Progress) -> Evaluation:
         """The best policy in episodes that did not help choose it."""
+        actor = self.policy(progress)
         # Training never scores the episodes of generation 0.
-        return self._scored(self._begun(progress), 0)[0]
+        return self._scored(actor.params, actor.scaling, 0)[0]
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
@@ -210,39 +209,11 @@ class Trainer:
         params, scaling = devices.on_one((progress.best.params, progress.best.scaling))
         return dataclasses.replace(self._program.actor, params=params, scaling=scaling)
 
-    def _begun(self, progress: Progress) -> PyTree:
-        actor = self.policy(progress)
-        return self._program.begun(actor.params, actor.scaling)
-
-    def _scored(self, state: PyTree, generation: int) -> tuple[Evaluation, dict[str, float | None], Scaling]:
-        state = devices.on_all(state, self._program.mesh)
-        key, scaling = self._program.prepare(state, self._key, np.int32(generation))
-        scores = jax.device_get(self._program.score(state, np.asarray(key)))
-        returns = sums.on_host(scores.returns, scores.remainders)
-        return Evaluation.of(returns), outcome_means(returns, scores.outcomes), scaling
-
-    def _line(self, before: Line, info: SearchInfo) -> Line:
-        returns = self._returns + float(np.float32(self.origin.reward_shift)) * np.asarray(
-            info.lengths, float
+    @failures.explained()
+    def _scored(self, params: PyTree, scaling: Scaling, generation: int) -> tuple[Evaluation, Line]:
+        key = np.asarray(_evaluation_key(self._key, np.int32(generation)))
+        scores = jax.device_get(
+            self._program.play(*devices.on_all((params, scaling), self._program.mesh), key)
         )
-        metrics: Line = {name: finite_mean(value) for name, value in info.metrics.items()}
-        for name in SHORTFALLS:
-            if metrics.pop(name, None):
-                metrics[name] = round(float(np.sum(info.metrics[name])))
-        if "entrant" in metrics:
-            metrics["entrant"] = int(metrics["entrant"])
-        if returns.ndim > 1:
-            metrics["entrant_returns"] = list(map(finite_mean, returns))
-        returns = returns[np.isfinite(returns)]
-        summaries: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max, "std": np.std}
-        return {
-            "iteration": before["iteration"] + 1,
-            "episodes": before["episodes"] + info.returns.size * self.origin.episodes,
-            "env_steps": before["env_steps"] + int(np.sum(info.env_steps, dtype=np.int64)),
-            "seconds": round(time.perf_counter() - self._began, 6),
-            **{
-                f"{name}_return": float(f(returns)) if returns.size else None for name, f in summaries.items()
-            },
-            "diverged": int(np.sum(info.diverged)),
-            **metrics,
-        }
+        returns = sums.on_host(scores.returns, scores.remainders)
+        return Evaluation.of(returns), outcome_means(returns, scores.outcomes)

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
+from jars.rollout.host.evaluator import evaluator, seed_of
 
 import jars
 from jars import policies, train
@@ -15,7 +16,6 @@ from jars.acting.normalizer import RewardScaling, Scaling
 from jars.envs.adapters import gym_spaces
 from jars.envs.plain_state import PlainState
 from jars.rollout import episodes as rollout
-from jars.rollout.host.evaluator import evaluator, seed_of
 
 # The workers load it by name, as they do a user's.
 DRIFT = """

@@ -1,4 +1,4 @@
-"""The off-policy learners. Each is a critic and a loss; the policy is any `Policy`, and saves as usual.
+"""The off-policy methods. Each is a critic and a loss; the policy is any `Policy`, and saves as usual.
 
 The networks are `{"policy": ..., "critic": ...}`, and one gradient step on the loss moves both.
 """
@@ -16,26 +16,30 @@ import numpy as np
 from jars import spaces
 from jars._base.types import PyTree
 from jars.acting.actor import Controller
-from jars.acting.normalizer import Scaling
 from jars.errors import JarsError
 from jars.goals.hindsight.explorer import Spread
-from jars.goals.hindsight.replay import Transitions
 from jars.spaces.maps import OutputMap
-
-# The values of the transitions' successors -> the targets for their own.
-Backup = Callable[[jax.Array], jax.Array]
 
 # In units of the rewards' range. At 1, entropy would outweigh any goal for thousands of updates.
 FIRST_TEMPERATURE = 0.05
 _SPREAD_HIDDEN, _LOG_SPREADS = (64,), (-5.0, 1.0)
 
 
-class Learner(NamedTuple):
+class Batch(NamedTuple):
+    """Transitions as the networks read them."""
+
+    before: jax.Array  # [n, features], normalized
+    action: jax.Array
+    after: jax.Array  # [n, features], normalized
+    next_observation: PyTree  # for its mask
+    backup: Callable[[jax.Array], jax.Array]  # the values of what follows -> the targets for these
+
+
+class Loss(NamedTuple):
     """An off-policy method: how to start its critic, and the loss that trains critic and policy."""
 
     init: Callable[[jax.Array], PyTree]  # key -> the critic's parameters
-    # (networks, targets, scaling, batch, backup, key)
-    loss: Callable[[PyTree, PyTree, Scaling, Transitions, Backup, jax.Array], jax.Array]
+    value: Callable[[PyTree, PyTree, Batch, jax.Array], jax.Array]  # (networks, targets, batch, key)
     spread: Spread | None = None  # of a stochastic policy. Its parameters are the critic's "spread"
     metrics: Callable[[PyTree], dict[str, jax.Array]] = lambda networks: {}
 
@@ -53,7 +57,7 @@ class Perceptron(nn.Module):
         return nn.Dense(self.outputs)(inputs)
 
 
-def dqn(controller: Controller, hidden: Sequence[int]) -> Learner:
+def dqn(controller: Controller, hidden: Sequence[int]) -> Loss:
     """Double DQN in dueling form: Q = V + A - mean(A), where A is the policy's outputs and V the critic.
 
     The networks choose the next action, and their targets value it.
@@ -69,22 +73,15 @@ def dqn(controller: Controller, hidden: Sequence[int]) -> Learner:
         chosen = jnp.sum(advantages * jax.nn.one_hot(action, advantages.shape[1]), 1)
         return jnp.asarray(critic.apply(networks["critic"], features))[:, 0] + chosen - advantages.mean(1)
 
-    def loss(
-        networks: PyTree,
-        targets: PyTree,
-        scaling: Scaling,
-        batch: Transitions,
-        backup: Backup,
-        key: jax.Array,
-    ) -> jax.Array:
-        before, after = _features(controller, scaling, batch)
-        best = _actions(controller, _outputs(controller, networks, after), batch.after)
-        return jnp.mean((value(networks, before, batch.action) - backup(value(targets, after, best))) ** 2)
+    def loss(networks: PyTree, targets: PyTree, batch: Batch, key: jax.Array) -> jax.Array:
+        before, action, after, _, backup = batch
+        best = _actions(controller, _outputs(controller, networks, after), batch.next_observation)
+        return jnp.mean((value(networks, before, action) - backup(value(targets, after, best))) ** 2)
 
-    return Learner(lambda key: critic.init(key, jnp.zeros(controller.num_features, jnp.float32)), loss)
+    return Loss(lambda key: critic.init(key, jnp.zeros(controller.num_features, jnp.float32)), loss)
 
 
-def ddpg(controller: Controller, hidden: Sequence[int], action_penalty: float) -> Learner:
+def ddpg(controller: Controller, hidden: Sequence[int], action_penalty: float) -> Loss:
     """DDPG with twin critics, which both learn towards the smaller of their targets' values.
 
     The policy climbs the first critic, less `action_penalty` times the mean square of its outputs, measured
@@ -92,27 +89,20 @@ def ddpg(controller: Controller, hidden: Sequence[int], action_penalty: float) -
     """
     twins = _Twins(controller, hidden)
 
-    def loss(
-        networks: PyTree,
-        targets: PyTree,
-        scaling: Scaling,
-        batch: Transitions,
-        backup: Backup,
-        key: jax.Array,
-    ) -> jax.Array:
-        before, after = _features(controller, scaling, batch)
+    def loss(networks: PyTree, targets: PyTree, batch: Batch, key: jax.Array) -> jax.Array:
+        before, action, after, _, backup = batch
         following = _outputs(controller, targets, after)
         target = backup(twins.least(targets["critic"], after, following))
-        errors = twins.squared_errors(networks["critic"], before, batch.action, target)
+        errors = twins.squared_errors(networks["critic"], before, action, target)
 
         proposed = _outputs(controller, networks, before)
         worth = twins.value(jax.lax.stop_gradient(networks["critic"][0]), before, proposed)
         return jnp.mean(errors - worth) + action_penalty * jnp.mean(twins.unit(proposed) ** 2)
 
-    return Learner(twins.init, loss)
+    return Loss(twins.init, loss)
 
 
-def sac(controller: Controller, hidden: Sequence[int]) -> Learner:
+def sac(controller: Controller, hidden: Sequence[int]) -> Loss:
     """Soft actor-critic with a learned temperature (Haarnoja et al. 2018, arXiv:1812.05905).
 
     An action is a = tanh(outputs + deviation * noise), stretched to the bounds. The loss is the sum of
@@ -149,26 +139,19 @@ def sac(controller: Controller, hidden: Sequence[int]) -> Learner:
         densities = -(noise**2 + np.log(2 * np.pi)) / 2 - jnp.log(deviation) - slope
         return controller.output_map.stretch(outputs), densities.sum(1).astype(jnp.float32)
 
-    def loss(
-        networks: PyTree,
-        targets: PyTree,
-        scaling: Scaling,
-        batch: Transitions,
-        backup: Backup,
-        key: jax.Array,
-    ) -> jax.Array:
-        (before, after), fixed = _features(controller, scaling, batch), jax.lax.stop_gradient(networks)
+    def loss(networks: PyTree, targets: PyTree, batch: Batch, key: jax.Array) -> jax.Array:
+        (before, action, after, _, backup), fixed = batch, jax.lax.stop_gradient(networks)
         noise = jax.random.normal(key, (2, len(before), size), jnp.float32)
         following, density = sample(fixed, after, noise[0])
         soft = twins.least(targets["critic"]["twins"], after, following) - _temperature(fixed) * density
-        errors = twins.squared_errors(networks["critic"]["twins"], before, batch.action, backup(soft)) / 2
+        errors = twins.squared_errors(networks["critic"]["twins"], before, action, backup(soft)) / 2
 
         proposed, density = sample(networks, before, noise[1])
         regret = _temperature(fixed) * density - twins.least(fixed["critic"]["twins"], before, proposed)
         surplus = size - jax.lax.stop_gradient(density)
         return jnp.mean(errors + regret + _temperature(networks) * surplus)
 
-    return Learner(init, loss, spread, lambda networks: {"temperature": _temperature(networks)})
+    return Loss(init, loss, spread, lambda networks: {"temperature": _temperature(networks)})
 
 
 def squashing(controller: Controller) -> Controller:
@@ -216,11 +199,6 @@ def _bounds(controller: Controller) -> tuple[np.ndarray, np.ndarray]:
 
 def _temperature(networks: PyTree) -> jax.Array:
     return jnp.exp(networks["critic"]["log_temperature"])
-
-
-def _features(controller: Controller, scaling: Scaling, batch: Transitions) -> tuple[jax.Array, jax.Array]:
-    normalized = jax.vmap(controller.normalized, (None, 0))
-    return normalized(scaling, batch.before), normalized(scaling, batch.after)
 
 
 def _raw_outputs(controller: Controller, networks: PyTree, features: jax.Array) -> jax.Array:

@@ -1,0 +1,120 @@
+"""Many worlds at once: as a lane kernel, by `vmap`, or in worker processes."""
+
+import functools
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from jars import kernels
+from jars._base.types import PyTree
+from jars.acting.actor import Controller
+from jars.envs.environment import WIDEST_IN_A_KERNEL, Environment
+from jars.errors import JarsError
+from jars.kernels import UnsupportedError, paths
+from jars.rollout.segment import Behaviour, Carry, Player, Segment
+
+Episodes = Callable[[Behaviour, jax.Array, jax.Array], Segment]
+
+
+class Rollout(NamedTuple):
+    """A `Player`'s functions over a batch. One on the host plays whole episodes of whole policies alone."""
+
+    episodes: Episodes  # (behaviour, keys [n], horizons [n])
+    reset: Callable[[jax.Array, jax.Array], Carry] | None = None  # (keys [n], horizons [n])
+    advance: Callable[[Behaviour, Carry, Any], tuple[Carry, Segment]] | None = (
+        None  # (behaviour, carry, steps)
+    )
+    takes_offsets: bool = False  # a behaviour may have a `centre`
+
+
+def rollout_of(
+    env: Environment,
+    controller: Controller,
+    action_repeat: int = 1,
+    *,
+    recorded_steps: int | None = None,
+    one_policy: bool = False,
+    strict: bool = False,
+) -> Rollout:
+    """The fastest way to play a batch of worlds.
+
+    Args:
+        env, controller, action_repeat, recorded_steps: as for `Player`.
+        one_policy: every world has the same parameters. XLA then runs a large policy as one matrix product,
+            and only the environment's own step can be a kernel.
+        strict: raise where the lane compiler would fall back to `vmap`.
+    """
+    if env.host:
+        if strict:
+            raise JarsError(
+                f"{env.label} runs on the host, so strict has no lane kernel to insist on", "strict"
+            )
+        # It loads Gymnasium.
+        from jars.rollout.host.callback import episodes_on_host
+
+        return Rollout(episodes_on_host(env, controller, action_repeat))
+
+    player, use_lanes = Player(env, controller, action_repeat, recorded_steps), strict or env.use_lanes
+    is_too_wide = not strict and controller.num_features > WIDEST_IN_A_KERNEL
+
+    def batched(one: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
+        # Under `jit`, training and evaluation share one trace, whatever their batch sizes.
+        one = jax.jit(jax.default_matmul_precision("highest")(one))
+
+        def run(*arguments: PyTree) -> PyTree:
+            if use_lanes and not one_policy:
+                if not is_too_wide:
+                    return kernels.lanes(one, axes, strict=strict)(*arguments)
+                paths.fall_back(UnsupportedError(f"it observes over {WIDEST_IN_A_KERNEL:,} numbers"), strict)
+            return jax.vmap(one, axes)(*arguments)
+
+        return run
+
+    def behaving(one: Callable[..., Any], *axes: Any) -> Callable[..., Any]:
+        run = batched(one, Behaviour(None if one_policy else 0, None, None, None), *axes)  # type: ignore[arg-type]
+        if not one_policy:
+            return run
+        return lambda each, *rest: run(each._replace(params=jax.tree.map(lambda x: x[0], each.params)), *rest)
+
+    lean = _Lean(player)
+    return Rollout(
+        behaving(player.episode, 0, 0), batched(lean.reset, 0, 0), behaving(lean.advance, 0, None), True
+    )
+
+
+class _Lean:
+    """A player whose carry has None for each array of a world that no later step reads.
+
+    Most of a physics state is derived. To hand it on, a kernel would have to compute and store all of it.
+    """
+
+    def __init__(self, player: Player) -> None:
+        self._player = player
+
+    def reset(self, key: jax.Array, horizon: jax.Array) -> Carry:
+        return self._slim(self._player.reset(key, horizon))
+
+    def advance(self, behaviour: Behaviour, carry: Carry, steps: jax.Array) -> tuple[Carry, Segment]:
+        (shapes, needed), kept = self._world, iter(jax.tree.leaves(carry.world))
+        world = jax.tree.map(lambda x, keep: next(kept) if keep else jnp.zeros_like(x), shapes, needed)
+        carry, segment = self._player.advance(behaviour, carry._replace(world=world), steps)
+        return self._slim(carry), segment
+
+    def _slim(self, carry: Carry) -> Carry:
+        world = jax.tree.map(lambda x, keep: x if keep else None, carry.world, self._world[1])
+        return carry._replace(world=world)
+
+    @functools.cached_property
+    def _world(self) -> tuple[PyTree, PyTree]:
+        """The shapes of a world, and which of its arrays are needed."""
+        env, action = self._player.env, jnp.asarray(self._player.controller.actions.example())
+
+        def later(world: PyTree, action: jax.Array, steps: jax.Array) -> PyTree:
+            world = jax.lax.fori_loop(0, steps, lambda _, world: env.step(world, action), world)
+            others = [read(world) for read in (env.outcomes, env.simulation.shortfalls) if read]
+            return world.obs, world.reward, world.done, others
+
+        shapes = jax.eval_shape(lambda: env.step(env.reset(jax.random.PRNGKey(0)), action))
+        return shapes, kernels.reads(later, shapes, action, jnp.int32(0))[0]
