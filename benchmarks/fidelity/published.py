@@ -17,8 +17,9 @@ from jax.sharding import Mesh
 import jars
 from benchmarks.harness import timing
 from jars import names
-from jars.rollout import episodes as rollout
+from jars.rollout.batch import rollout_of
 from jars.rollout.population import scores_of
+from jars.rollout.segment import Behaviour
 
 FILES = {
     "swimmer": "Swimmer-v1/lin_policy_plus.npz",
@@ -39,16 +40,21 @@ def score(folder: Path, task: str, physics: str, episodes: int) -> float | None:
         return None
     if env.observation_size != actor.controller.num_features:
         return None
-    run = rollout.evaluator(env, actor.controller, strict=physics == "native")
+    run = rollout_of(env, actor.controller, strict=physics == "native").episodes
+    behaviour = Behaviour(actor.params, actor.scaling)
     on_vmap = not env.use_lanes and physics != "mujoco"
     mesh = Mesh(np.array(jax.devices()), "worlds") if on_vmap else None
-    returns, _ = jax.jit(lambda key: scores_of(run, actor, key, episodes, 1000, mesh=mesh))(jax.random.key(0))
+    returns, _ = jax.jit(lambda key: scores_of(run, behaviour, key, episodes, 1000, mesh=mesh))(
+        jax.random.key(0)
+    )
     return float(np.median(returns))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.fidelity.published",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("folder", nargs="?", type=Path, default=os.environ.get("JARS_ARS_POLICIES"))
     parser.add_argument("--tasks", nargs="+", default=list(FILES), choices=FILES)

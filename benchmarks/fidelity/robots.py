@@ -9,7 +9,6 @@ Each model runs in a process of its own with an empty cache, and each row is pri
 
 import argparse
 import contextlib
-import functools
 import hashlib
 import os
 import re
@@ -32,7 +31,8 @@ import jars
 from jars._base import variables
 from jars.envs.robot import models
 from jars.physics.model import stance
-from jars.rollout import episodes as rollout
+from jars.rollout.batch import rollout_of
+from jars.rollout.segment import Behaviour
 from jars.runs.evaluate import agreement
 
 HORIZON, DIRECTIONS, SECONDS_A_STEP = 100, 32, 0.02
@@ -70,11 +70,11 @@ def speed(model: mujoco.MjModel) -> str:
     start = time.perf_counter() - began
 
     # MuJoCo C plays such a population once, for controls that it can then replay at its full speed.
-    members = strategy.ask(jax.random.key(1), state.strategy)[0]
+    members = strategy.ask(jax.random.key(1), state.learner)[0]
     in_mujoco = jars.make(task, physics="mujoco")
-    record = functools.partial(rollout.record_episode, in_mujoco, actor.controller, HORIZON)
-    few = jax.tree.map(lambda x: x[::4], members)
-    played = jax.jit(jax.vmap(record, (0, None, None)))(few, actor.scaling, jax.random.PRNGKey(0))
+    record = rollout_of(in_mujoco, actor.controller, recorded_steps=HORIZON).episodes
+    few, count = Behaviour(jax.tree.map(lambda x: x[::4], members), actor.scaling), DIRECTIONS // 2
+    played = jax.jit(record)(few, np.zeros((count, 2), np.uint32), np.full(count, HORIZON, np.int32))
     controls = np.repeat(np.float64(played.recording.actions), skip, axis=1)
     first = np.zeros(mujoco.mj_stateSize(model, kind := mujoco.mjtState.mjSTATE_FULLPHYSICS))
     mujoco.mj_getState(model, data, first, kind)
@@ -128,7 +128,7 @@ def gathered(menagerie: Path, scratch: Path) -> dict[Path, list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(prog="python -m benchmarks.fidelity.robots", description=__doc__)
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--menagerie", type=Path)
     parser.add_argument("--write", type=Path, help="a page whose table of robots is replaced")
@@ -143,7 +143,7 @@ def main() -> None:
         )
         for path, names in (files | {path: [path.stem] for path in arguments.files}).items():
             environment = os.environ | {"JARS_CACHE_DIR": tempfile.mkdtemp(dir=scratch)}
-            command = [sys.executable, __file__, "--cells", path]
+            command = [sys.executable, "-m", "benchmarks.fidelity.robots", "--cells", path]
             found = subprocess.run(
                 command, env=environment, stdout=subprocess.PIPE, text=True, check=True
             ).stdout

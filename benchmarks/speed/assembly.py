@@ -25,7 +25,7 @@ from jars.acting import normalizer
 from jars.acting.actor import Controller
 from jars.kernels import jaxprs
 from jars.kernels.cuda import build, ptx
-from jars.rollout import episodes as rollout
+from jars.rollout.segment import Behaviour, Player
 
 
 class Report(NamedTuple):
@@ -63,8 +63,8 @@ def _episode(task: str) -> jaxprs.Program:
     env = jars.make(task)
     controller, key = Controller.for_env(env, jars.linear()), np.zeros(2, np.uint32)
     scaling = normalizer.scaling(normalizer.init(controller.num_features))
-    episode = functools.partial(rollout.run_episode, env, controller, 1)
-    return jaxprs.read(jax.make_jaxpr(episode)(controller.init(key), scaling, key, np.int32(0)))
+    behaviour = Behaviour(controller.init(key), scaling)
+    return jaxprs.read(jax.make_jaxpr(Player(env, controller).episode)(behaviour, key, np.int32(0)))
 
 
 def episode_ptx(task: str, target: str) -> str:
@@ -75,7 +75,9 @@ def episode_ptx(task: str, target: str) -> str:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.speed.assembly",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, type=names.task_name)
     parser.add_argument("--targets", nargs="+", default=["sm_90"])

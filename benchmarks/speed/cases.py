@@ -66,14 +66,14 @@ def against_mujoco(task: str, hidden: list[int] | None, rank: int | None, other_
         )
     else:
         start = jars.load(f"pretrained:{task}")
-        own = {"policy": start.controller.policy, "observation_clip": start.controller.observation_clip}
+        own = {"policy": start, "observation_clip": start.controller.observation_clip}
         generation = Generation(env, task, start=start, strict=True, **own)
     state = generation.state
 
     def actor(index: int) -> Callable[[np.ndarray], np.ndarray]:
-        member, _ = generation.strategy.ask(jax.random.key(1), state.strategy, np.array([index]))
+        member, _ = generation.strategy.ask(jax.random.key(1), state.learner, np.array([index]))
         params = jax.tree.map(lambda x: x[0], member)
-        return generation.search.policy(state._replace(strategy=state.strategy._replace(params=params)))
+        return generation.search.policy(state._replace(learner=state.learner._replace(params=params)))
 
     recording = replay.record(in_gymnasium.make(task), map(actor, range(POPULATION)))
     info = generation.step(state)[1]

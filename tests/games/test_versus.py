@@ -16,8 +16,9 @@ import jars
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
 from jars.games import opponents, self_play, versus
-from jars.rollout import episodes as rollout
+from jars.rollout.batch import rollout_of
 from jars.rollout.population import scores_of
+from jars.rollout.segment import Behaviour
 
 EXAMPLES = Path(__file__).parents[2] / "examples"
 OWN = runpy.run_path(str(EXAMPLES / "custom_games.py"))
@@ -34,10 +35,11 @@ def linear_actor(env, weights=0.0):
     return Actor(controller, params, Scaling(jnp.zeros(size), jnp.ones(size)))
 
 
-def play(env, actor=None, seat=None, games=50, evaluator=rollout.one_policy_evaluator):
-    actor, env = actor or linear_actor(env), env.against(env.opponent, seat=seat)
-    run = evaluator(env, actor.controller)
-    returns, outcomes = jax.jit(lambda: scores_of(run, actor, jax.random.key(0), games, env.horizon))()
+def play(env, actor=None, seat=None, games=50, strict=False):
+    actor, env = actor or linear_actor(env), against(env, env.opponent, seat=seat)
+    run = rollout_of(env, actor.controller, one_policy=not strict, strict=strict).episodes
+    behaviour = Behaviour(actor.params, actor.scaling)
+    returns, outcomes = jax.jit(lambda: scores_of(run, behaviour, jax.random.key(0), games, env.horizon))()
     return {name: float(x.mean()) for name, x in {"return": returns, **outcomes}.items()}
 
 
@@ -54,8 +56,7 @@ def odds(board, mover, seat):
 
 @pytest.mark.parametrize("seat", [0, 1, None])
 def test_tic_tac_toe_in_a_kernel_has_the_exact_odds_of_each_seat(seat):
-    strict = functools.partial(rollout.evaluator, strict=True)
-    found = play(jars.make("pgx:Tic-Tac-Toe"), seat=seat, games=20_000, evaluator=strict)
+    found = play(jars.make("pgx:Tic-Tac-Toe"), seat=seat, games=20_000, strict=True)
     expected = np.mean([odds((None,) * 9, 0, one) for one in ([0, 1] if seat is None else [seat])], 0)
     np.testing.assert_allclose([found[f"{x}_rate"] for x in ("win", "draw", "loss")], expected, atol=0.012)
     assert found["return"] == pytest.approx(found["win_rate"] - found["loss_rate"], abs=1e-5)
@@ -98,7 +99,7 @@ def test_a_saved_policy_and_a_rule_play_alike():
 @pytest.mark.parametrize("seat", [0, 1])
 def test_simultaneous_moves_reach_their_own_seats(seat):
     env = versus(Goofspiel(), lambda key, seen: 4 - jnp.argmax(seen["action_mask"][::-1]))
-    env = env.against(env.opponent, seat=seat)
+    env = against(env, env.opponent, seat=seat)
     state, step, rewards = jax.jit(env.reset)(jax.random.PRNGKey(3)), jax.jit(env.step), []
     prizes = state.table.game.prizes + 1
     for bid in range(5):
@@ -166,18 +167,22 @@ def test_the_pool_holds_the_latest_selves_and_they_are_the_opponents():
     step, states = jax.jit(chex.assert_max_traces(search.step, 1)), [jax.jit(search.init)(jax.random.key(0))]
     for _ in range(9):
         states.append(step(states[-1])[0])
-    assert [int(state.pool.filled) for state in states[:6]] == [1, 1, 2, 2, 3, 3]
+    assert [int(state.collector.pool.filled) for state in states[1:7]] == [1, 1, 2, 2, 3, 3]
     latest = np.stack([states[generation].params["weights"] for generation in (6, 8, 4)])
     assert len(np.unique([state.params["weights"] for state in states], axis=0)) == len(states)
-    np.testing.assert_array_equal(states[-1].pool.params["weights"], latest)
+    np.testing.assert_array_equal(states[-1].collector.pool.params["weights"], latest)
 
     # Taking one stone at a time loses to a perfect pool from both seats, and to its like from one.
     def win_rate(actions):
         state, own = states[0], {"weights": jnp.zeros((3, 14)).at[0].set(1)}
-        learner = state.search._replace(strategy=state.search.strategy._replace(params=own))
+        learner = state.learner._replace(params=own)
         # The places that are not yet filled hold a poor player.
-        pool = state.pool._replace(params={"weights": jnp.zeros((3, 3, 14)).at[0].set(np.eye(3)[actions].T)})
-        return step(state._replace(search=learner, pool=pool))[1].metrics["population_win_rate"]
+        pool = state.collector.pool._replace(
+            params={"weights": jnp.zeros((3, 3, 14)).at[0].set(np.eye(3)[actions].T)}
+        )
+        return step(state._replace(learner=learner, collector=state.collector._replace(pool=pool)))[
+            1
+        ].metrics["population_win_rate"]
 
     assert win_rate(PERFECT) == 0
     assert win_rate(np.zeros(14, int)) == pytest.approx(0.5, abs=0.12)

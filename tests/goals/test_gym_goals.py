@@ -28,7 +28,7 @@ def test_a_relabelled_step_is_what_the_environment_says_of_it(kind, rule):
     )
     state, info = jax.jit(search.step)(search.init(jax.random.key(0)))
     env.close()
-    source, buffer = gym_source.on_host(env, 10, rule), state.buffer
+    source, buffer = gym_source.on_host(env, 10, rule), state.collector
     picks = replay.pick(jax.random.key(1), buffer, 4000, source.rule, 0.8)
     batch, picks = jax.device_get((source.read(buffer, picks), picks))
 

@@ -12,7 +12,7 @@ from toys import Point, State, fresh
 import jars
 from jars import spaces
 from jars.goals import hindsight_search
-from jars.goals.hindsight import learners
+from jars.goals.hindsight import losses
 
 KEYS = ("observation", "achieved_goal", "desired_goal")
 SMALL = {"num_directions": 4, "updates": 2, "batch_size": 8, "buffer_episodes": 12, "critic_hidden": [4]}
@@ -80,7 +80,7 @@ def test_sac_learns_to_home_in_and_its_policy_is_saved_and_exported(tmp_path):
     search = hindsight_search(Homing(), jars.mlp(32, activation="relu"), **options)
     state, info = run(search, 100)
     assert search.score(state, jax.random.key(1), 200).outcomes["success_rate"].mean() >= 0.95
-    assert abs(np.log(info.metrics["temperature"] / learners.FIRST_TEMPERATURE)) > 0.1
+    assert abs(np.log(info.metrics["temperature"] / losses.FIRST_TEMPERATURE)) > 0.1
 
     actor = search.policy(state)
     seen = dict(zip(KEYS, np.float32(np.random.default_rng(0).uniform(-1, 1, (3, 50, 2))), strict=True))
@@ -133,7 +133,7 @@ def test_what_diverges_reaches_neither_the_buffer_nor_the_policy():
 
     state, info = run(hindsight_search(Cliff(), jars.linear(), **SMALL), 1)
     assert 0 < info.diverged < 8
-    np.testing.assert_array_equal(state.buffer.lengths[:8] == 0, np.isnan(info.returns))
+    np.testing.assert_array_equal(state.collector.lengths[:8] == 0, np.isnan(info.returns))
     chex.assert_tree_all_finite(state)
 
 
@@ -177,7 +177,7 @@ def test_make_gives_a_users_goal_task_its_success_rate():
     search = jars.policy_search(jars.make(Homing(goal=[0.0, 0.0])), jars.linear(), jars.ars())
     state = search.init(jax.random.key(0))
     # The features are the achieved goal, the desired one, and the observation.
-    homing = state._replace(strategy=state.strategy._replace(params={"weights": -3 * jnp.eye(2, 6)}))
+    homing = state._replace(learner=state.learner._replace(params={"weights": -3 * jnp.eye(2, 6)}))
     score = jax.jit(lambda state: search.score(state, jax.random.key(0), 100).outcomes["success_rate"].mean())
     assert score(homing) == 1
     assert score(state) < 0.1

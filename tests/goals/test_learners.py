@@ -9,8 +9,8 @@ import jars
 from jars import spaces
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Scaling
-from jars.goals.hindsight import learners
-from jars.goals.hindsight.replay import Transitions
+from jars.goals.hindsight import losses
+from jars.goals.hindsight.losses import Batch
 
 SIZE = 64
 SCALING = Scaling(np.float32([0.5, -1, 0]), np.float32([2, 1, 0.5]))
@@ -49,7 +49,7 @@ def backup(following):
 
 def test_dqn_is_double_and_dueling_over_legal_actions():
     random, learner, networks, targets, before, after = setting(
-        spaces.Discrete(4), lambda c: learners.dqn(c, [5])
+        spaces.Discrete(4), lambda c: losses.dqn(c, [5])
     )
     action, legal = random.integers(4, size=SIZE), random.random((SIZE, 4)) < 0.5
     legal[:, 0] = True
@@ -60,14 +60,14 @@ def test_dqn_is_double_and_dueling_over_legal_actions():
 
     best, rows = np.where(legal, q(networks, after), -np.inf).argmax(1), np.arange(SIZE)
     expected = np.mean((q(networks, before)[rows, action] - backup(q(targets, after)[rows, best])) ** 2)
-    batch = Transitions({"x": before}, action, None, {"x": after, "action_mask": legal}, None)
-    loss = jax.jit(lambda: learner.loss(networks, targets, SCALING, batch, backup, None))()
+    batch = Batch(scaled(before), action, scaled(after), {"action_mask": legal}, backup)
+    loss = jax.jit(lambda: learner.value(networks, targets, batch, None))()
     np.testing.assert_allclose(loss, expected, rtol=1e-5)
 
 
 def test_ddpg_takes_the_smaller_twin_and_its_policy_leaves_the_critics_alone():
     box = spaces.Box((0.0, -4.0), (2.0, 4.0))
-    random, learner, networks, targets, before, after = setting(box, lambda c: learners.ddpg(c, [5], 0.3))
+    random, learner, networks, targets, before, after = setting(box, lambda c: losses.ddpg(c, [5], 0.3))
     action = np.float32(random.uniform(box.low, box.high, (SIZE, 2)))
 
     def unit(action):
@@ -84,10 +84,8 @@ def test_ddpg_takes_the_smaller_twin_and_its_policy_leaves_the_critics_alone():
     expected = sum(np.mean(error**2) for error in errors)
     expected += 0.3 * np.mean(unit(proposed) ** 2) - np.mean(q(networks["critic"][0], before, proposed))
 
-    batch = Transitions({"x": before}, jnp.asarray(action), None, {"x": after}, None)
-    loss, gradient = jax.jit(
-        jax.value_and_grad(lambda n: learner.loss(n, targets, SCALING, batch, backup, None))
-    )(networks)
+    batch = Batch(scaled(before), jnp.asarray(action), scaled(after), None, backup)
+    loss, gradient = jax.jit(jax.value_and_grad(lambda n: learner.value(n, targets, batch, None)))(networks)
     np.testing.assert_allclose(loss, expected, rtol=1e-5)
     for twin, error in zip(gradient["critic"], errors, strict=True):
         np.testing.assert_allclose(twin["params"]["Dense_1"]["bias"], 2 * error.mean(), rtol=1e-4)
@@ -96,7 +94,7 @@ def test_ddpg_takes_the_smaller_twin_and_its_policy_leaves_the_critics_alone():
 def test_sac_follows_the_equations_of_its_paper():
     """Equations 5, 9, 18 and 21 of arXiv:1812.05905."""
     box, key = spaces.Box((0.0, -4.0), (2.0, 4.0)), jax.random.key(5)
-    random, learner, *both, before, after = setting(box, lambda c: learners.sac(learners.squashing(c), [5]))
+    random, learner, *both, before, after = setting(box, lambda c: losses.sac(losses.squashing(c), [5]))
     networks, targets = jax.tree.map(lambda x: 0.3 * x, both)
     taken, noise = random.uniform(-1, 1, (SIZE, 2)), np.float64(jax.random.normal(key, (2, SIZE, 2)))
 
@@ -123,10 +121,8 @@ def test_sac_follows_the_equations_of_its_paper():
         )
         return np.mean(of_critics + of_policy + of_temperature)
 
-    batch = Transitions({"x": before}, np.float32(taken * [1, 4] + [1, 0]), None, {"x": after}, None)
-    loss, gradient = jax.jit(jax.value_and_grad(learner.loss), static_argnums=4)(
-        networks, targets, SCALING, batch, backup, key
-    )
+    batch = Batch(scaled(before), np.float32(taken * [1, 4] + [1, 0]), scaled(after), None, backup)
+    loss, gradient = jax.jit(jax.value_and_grad(lambda n: learner.value(n, targets, batch, key)))(networks)
     np.testing.assert_allclose(loss, objectives(networks), rtol=1e-5)
     leaves, structure = jax.tree.flatten(jax.tree.map(np.float64, networks))
     for number, found in enumerate(jax.tree.leaves(gradient)):

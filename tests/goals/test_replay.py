@@ -6,10 +6,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jars.rollout.episodes import Recording
 from toys import fresh
 
 from jars.goals.hindsight import replay, source
+from jars.rollout.segment import Recording
 
 HORIZON, ROWS, DRAWS = 6, 5, 20_000
 # Eight episodes in five rows: the first three are overwritten, and 5 diverged.

@@ -44,7 +44,7 @@ def test_a_version_1_checkpoint_goes_on_as_it_did(jars_command, metrics, tmp_pat
     last = metrics(tmp_path)[-1]
     assert (last["iteration"], last["episodes"], last["env_steps"]) == (4, 24, 240)
     assert last["mean_return"] == pytest.approx(-0.473688, abs=1e-4)
-    latest = np.load(tmp_path / "checkpoint.npz")["state/strategy/params/weights"]
+    latest = np.load(tmp_path / "checkpoint.npz")["state/learner/params/weights"]
     np.testing.assert_allclose(latest[0], [0.05198796, 0.01576797, -0.05073854], atol=1e-5)
     # The best policy is still the file's own, from generation 2.
     best = jars.load(tmp_path).params["weights"]

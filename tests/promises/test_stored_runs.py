@@ -6,6 +6,7 @@ import pytest
 import releases
 
 import jars
+from jars.files import upgrade
 
 RUNS = [
     pytest.param(path.parent, id=f"{path.parent.parent.name}-{path.parent.name}", marks=pytest.mark.slow)
@@ -24,5 +25,5 @@ def test_a_stored_run_scores_and_resumes_as_it_did(run):
     then, now = json.loads(run.with_suffix(".json").read_text()), releases.behaviour(run)
     assert then["iteration"] == [1, 2, 3, 4, 5, 6, 7]
     # Another processor rounds differently.
-    for name, value in then.items():
+    for name, value in upgrade.state(then).items():
         assert now[name] == pytest.approx(value, rel=1e-3, abs=1e-4), name

@@ -13,7 +13,7 @@ from toys import Point
 import jars
 from jars.acting import normalizer
 from jars.acting.actor import Controller
-from jars.rollout import episodes as rollout
+from jars.rollout.segment import Behaviour, Player
 
 
 class Fenced(Point):
@@ -27,17 +27,18 @@ class Fenced(Point):
 
 def test_a_recording_is_the_episode_step_by_step():
     env, params, scaling = (
-        Fenced(),
+        jars.make(Fenced()),
         {"weights": jnp.array([[0.4, 0.0]])},
         normalizer.scaling(normalizer.init(2)),
     )
     controller, keys = Controller.for_env(env, jars.linear()), jax.random.split(jax.random.PRNGKey(0), 12)
-    record = functools.partial(rollout.record_episode, env, controller, 15, params, scaling)
+    record = functools.partial(Player(env, controller, 1, 15).episode, Behaviour(params, scaling), horizon=15)
     played = jax.device_get(jax.jit(jax.vmap(record))(keys))
     played, recorded = played._replace(recording=None), played.recording
-    run = functools.partial(rollout.run_episode, env, controller, 1, params, scaling, horizon=15)
+    run = functools.partial(Player(env, controller).episode, Behaviour(params, scaling), horizon=15)
     # The remainders are rounding, which differs between the two programs.
-    whole = jax.jit(jax.vmap(run))(keys)._replace(remainder=played.remainder)
+    whole = jax.jit(jax.vmap(run))(keys)
+    whole = whole._replace(total=whole.total._replace(remainder=played.total.remainder))
     chex.assert_trees_all_close(played, whole, rtol=1e-5, atol=1e-6)
     assert 0 < recorded.done.mean() < 1
 

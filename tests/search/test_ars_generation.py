@@ -49,7 +49,7 @@ def test_generations_follow_the_paper(top, normalize, raw_units):
     mean = None if normalize and not raw_units else mean
     for generation in range(3):
         state, info = step(state)
-        keys = [jax.random.fold_in(state.strategy.key, k) for k in range(DIRECTIONS)]
+        keys = [jax.random.fold_in(state.learner.key, k) for k in range(DIRECTIONS)]
         deltas = np.array([jax.random.normal(key, (1, 2)) for key in keys], np.float64)
         returns = np.array(
             [[roll_out(weights + sign * NOISE * d, mean, std, visited) for sign in (1, -1)] for d in deltas]
@@ -66,4 +66,4 @@ def test_generations_follow_the_paper(top, normalize, raw_units):
         np.testing.assert_allclose(state.statistics.variance, std**2, rtol=2e-5)
         if normalize and not raw_units and generation == 0:
             mean, std = np.zeros(2), np.sqrt(np.mean(np.square(visited), 0))
-    assert counts.to_int(state.env_steps) == len(visited) == 3 * 2 * DIRECTIONS * HORIZON
+    assert counts.to_int(state.statistics.samples) == len(visited) == 3 * 2 * DIRECTIONS * HORIZON

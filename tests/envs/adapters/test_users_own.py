@@ -11,12 +11,12 @@ import numpy as np
 import pytest
 from gymnasium import wrappers
 from gyms import Lamp
-from jars.rollout.host.evaluator import seed_of
 from PIL import Image
 
 import jars
 from jars.envs import user_code
 from jars.errors import JarsWarning
+from jars.rollout.host.callback import seed_of
 from jars.viz.video import write_video
 
 

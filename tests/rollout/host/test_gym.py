@@ -7,15 +7,17 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from jars.rollout.host.evaluator import evaluator, seed_of
 
 import jars
 from jars import policies, train
 from jars.acting.actor import Controller
 from jars.acting.normalizer import RewardScaling, Scaling
 from jars.envs.adapters import gym_spaces
+from jars.envs.environment import as_environment
 from jars.envs.plain_state import PlainState
-from jars.rollout import episodes as rollout
+from jars.rollout.batch import rollout_of
+from jars.rollout.host.callback import seed_of
+from jars.rollout.segment import Behaviour
 
 # The workers load it by name, as they do a user's.
 DRIFT = """
@@ -85,18 +87,12 @@ def test_the_host_plays_episodes_as_jax_does(drift):
     env = jars.make(f"{drift}:Drift")
     controller = Controller.for_env(env, policies.recurrent(3))
     keys = np.stack([np.zeros(24), np.arange(24)], axis=1).astype(np.uint32)
-    arguments = (
-        population(controller, 24),
-        Scaling(jnp.zeros(3), jnp.array([1.0, 2, 0])),
-        keys,
-        jnp.arange(24),
-    )
     rewards = RewardScaling(*np.float32([0.1, 2.0, 1.5, 0.9]))
-    twin = JaxDrift()
-    twin.use_lanes = False
-
-    expected = rollout.evaluator(twin, controller, action_repeat=2)(*arguments, reward_scaling=rewards)
-    played = jax.jit(evaluator(env, controller, action_repeat=2))(*arguments, reward_scaling=rewards)
+    behaviour = Behaviour(population(controller, 24), Scaling(jnp.zeros(3), jnp.array([1.0, 2, 0])), rewards)
+    expected, played = (
+        jax.jit(rollout_of(each, controller, action_repeat=2).episodes)(behaviour, keys, jnp.arange(24))
+        for each in (as_environment(JaxDrift(), use_lanes=False), env)
+    )
     sound = ~np.asarray(expected.diverged)
     assert 0 < sound.sum() < 24 and (expected.steps < jnp.arange(24))[sound].any()
     np.testing.assert_array_equal(played.diverged, expected.diverged)
@@ -119,7 +115,7 @@ def test_returns_are_gymnasiums_own_on_two_workers(monkeypatch):
     env = jars.make("gym:short-v0")
     controller = Controller.for_env(env, jars.linear())
     params, keys = population(controller, 12), jax.random.split(jax.random.PRNGKey(0), 12)
-    run = evaluator(env, controller)
+    run = rollout_of(env, controller).episodes
     played = run(params, Scaling(jnp.zeros(4), jnp.ones(4)), keys, jnp.full(12, 100))
     workers = [worker for pool in env.pools for worker in pool._workers]
     env.close()
@@ -133,7 +129,7 @@ def test_returns_are_gymnasiums_own_on_two_workers(monkeypatch):
                 observation, reward, *ended, _ = own.step(int(np.argmax(weights @ observation)))
                 total += reward
             expected.append(total)
-    assert played.total_reward.tolist() == expected and min(expected) < max(expected) == env.horizon == 30
+    assert played.total.value.tolist() == expected and min(expected) < max(expected) == env.horizon == 30
 
 
 @pytest.mark.parametrize(

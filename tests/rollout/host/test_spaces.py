@@ -15,7 +15,8 @@ from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
 from jars.envs.adapters.gym_spaces import World
 from jars.files import export_onnx, policy_file
-from jars.rollout.host.worker import Job, Player, episodes_of
+from jars.rollout.host.worker import Job, Setup, episodes_of
+from jars.rollout.segment import Behaviour
 
 
 def random_space(random, kind):
@@ -47,8 +48,8 @@ def random_actor(env, seed=0, bias=True):
 
 
 def play_as_a_worker(own, actor, seed=0, horizon=1, repeat=1):
-    play = episodes_of(Player(None, actor.controller, repeat), World(own))
-    return play(Job(actor.params, actor.scaling, seed, horizon, None))
+    play = episodes_of(Setup(None, actor.controller, repeat), World(own))
+    return play(Job(Behaviour(actor.params, actor.scaling), seed, horizon))
 
 
 def from_record(record):
@@ -167,7 +168,7 @@ def test_no_illegal_move_is_played_under_any_form_of_mask(space, where, tmp_path
     own = Masked(space, where)
     policy_file.save(tmp_path / "policy.npz", random_actor(jars.make(own)))
     actor = jars.load(tmp_path)
-    assert play_as_a_worker(own, actor, horizon=10, repeat=3).total_reward == 10
+    assert play_as_a_worker(own, actor, horizon=10, repeat=3).total.value == 10
 
     seen, _ = own.reset(seed=1)
     if where == "observation":
@@ -191,7 +192,7 @@ def test_a_policy_from_before_masks_in_info_were_read_acts_without_them():
     actor = random_actor(jars.make(own))
     old = dataclasses.replace(actor, controller=dataclasses.replace(actor.controller, mask=None))
     # An illegal pick-up or drop-off costs 10, and any other step 1.
-    totals = [[play_as_a_worker(own, x, seed, 3).total_reward for seed in range(8)] for x in (actor, old)]
+    totals = [[play_as_a_worker(own, x, seed, 3).total.value for seed in range(8)] for x in (actor, old)]
     assert totals[0] == [-3] * 8 and min(totals[1]) == -30
 
 
