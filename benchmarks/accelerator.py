@@ -161,7 +161,9 @@ def _verdict(result: Result) -> str:
 
 def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.accelerator",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
     add("--seconds", type=float, default=460)
@@ -178,8 +180,8 @@ def main(argv: list[str] | None = None) -> int:
     populations = sorted(options.populations)
     print("| Task | Case | Population | Result |\n|---|---|--:|---|", flush=True)
 
-    checks = {task: turns.Case("accelerator.agrees", [task], 1) for task in options.tasks}
-    titles = {turns.Case("accelerator.machine", [], 1): [" | Device | "]}
+    checks = {task: turns.Case("benchmarks.accelerator.agrees", [task], 1) for task in options.tasks}
+    titles = {turns.Case("benchmarks.accelerator.machine", [], 1): [" | Device | "]}
     titles |= {case: [f"{task} | One step against MuJoCo C | "] for task, case in checks.items()}
     for engine in options.engines:
         title, package = ENGINES[engine]
@@ -188,7 +190,10 @@ def main(argv: list[str] | None = None) -> int:
             continue
         for task, check in checks.items():
             case = turns.Case(
-                "accelerator.speeds", [task, engine, populations, options.horizon], len(populations), check
+                "benchmarks.accelerator.speeds",
+                [task, engine, populations, options.horizon],
+                len(populations),
+                check,
             )
             titles[case] = [f"{task} | {title} | {size:,}" for size in populations]
 

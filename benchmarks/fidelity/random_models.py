@@ -3,7 +3,7 @@
 python -m benchmarks.fidelity.random_models [FIRST_SEED [COUNT]]
 """
 
-import sys
+import argparse
 from typing import Any
 
 import numpy as np
@@ -231,9 +231,17 @@ def random_model(seed: int) -> str:
     return maker.model(maker.pick(1, 2, 3))
 
 
-def main(first: int = 0, count: int = 100) -> None:
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.fidelity.random_models",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("first", nargs="?", type=int, default=0, metavar="FIRST_SEED")
+    parser.add_argument("count", nargs="?", type=int, default=100, metavar="COUNT")
+    options = parser.parse_args()
     print("seed  stiffness  precision  99%    worst  sensors  contacts  capped")
-    for seed in range(first, first + count):
+    for seed in range(options.first, options.first + options.count):
         try:
             model = models.load(random_model(seed))
             found = agreement.measure(model, states=300, seed=seed)
@@ -251,4 +259,4 @@ def main(first: int = 0, count: int = 100) -> None:
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main()

@@ -3,8 +3,8 @@
 python -m benchmarks.fidelity.stability [TASK ...]
 """
 
+import argparse
 import functools
-import sys
 from typing import Any
 
 import jax
@@ -35,12 +35,23 @@ def episode(env: Any, key: jax.Array, at_bounds: jax.Array) -> tuple[jax.Array, 
     )[1:]
 
 
-if __name__ == "__main__":
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.fidelity.stability",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, metavar="TASK")
+    tasks = parser.parse_args().tasks
     print("| Task | Episodes | Steps | With NaN | Highest joint speed |\n|---|--:|--:|--:|--:|")
-    for task in sys.argv[1:] or names.GYMNASIUM_TASKS:
+    for task in tasks:
         run = jax.jit(lanes(functools.partial(episode, jars.make(task)), strict=True))
         steps, fastest = run(jax.random.split(jax.random.key(0), EPISODES), np.arange(EPISODES) % 2 == 0)
         print(
             f"| {task} | {EPISODES} | {steps.sum()} | {np.isnan(fastest).sum()} | {np.nanmax(fastest):.0f} |",
             flush=True,
         )
+
+
+if __name__ == "__main__":
+    main()

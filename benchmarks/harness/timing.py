@@ -12,6 +12,8 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
+from benchmarks.harness import ROOT
+
 Result = dict[str, Any]
 
 REPEATS = 5
@@ -61,12 +63,12 @@ def compiled(function: Callable[..., Any], *args: Any) -> tuple[Callable[..., An
 
 
 def launch(case: str, *args: Any, devices: int = 1) -> "subprocess.Popen[str]":
-    """Starts `module.function(*args)` in a new process, with that many CPU devices."""
-    module = case.split(".")[0]
-    code = f"import json, sys, {module}; print('\\n' + json.dumps({case}(*json.loads(sys.argv[1]))))"
+    """Starts `benchmarks.CASE(*args)` in a new process, with that many CPU devices."""
+    module, name = f"benchmarks.{case}".rsplit(".", 1)
+    code = f"import json, sys, {module} as m; print('\\n' + json.dumps(m.{name}(*json.loads(sys.argv[1]))))"
     return subprocess.Popen(
         [sys.executable, "-c", code, json.dumps(args)],
-        cwd=Path(__file__).parent,
+        cwd=ROOT,
         env=os.environ | {"JAX_NUM_CPU_DEVICES": str(devices)},
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,

@@ -16,8 +16,9 @@ import sys
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from pathlib import Path
 from typing import Any
+
+from benchmarks.harness import ROOT
 
 # Libraries print too.
 _MARK = "@case "
@@ -28,7 +29,7 @@ _MOST_SECONDS_A_TURN = 35.0
 
 @dataclasses.dataclass(eq=False)
 class Case:
-    function: str  # as module.name
+    function: str  # as package.module.name
     arguments: Sequence[Any]
     rows: int  # how many it yields
     after: "Case | None" = None  # an earlier case, which must end before this one has a turn
@@ -101,10 +102,10 @@ class _Worker:
         self._allowed, self._used, self._looked, self._is_paused = seconds, 0.0, time.monotonic(), False
         self.turn_ends = 0.0
         self._process = subprocess.Popen(
-            [sys.executable, __file__, case.function, json.dumps(case.arguments)],
+            [sys.executable, "-m", __name__, case.function, json.dumps(case.arguments)],
             # They share a GPU's memory.
             env=os.environ | {"XLA_PYTHON_CLIENT_PREALLOCATE": "false"},
-            cwd=Path(__file__).parent,
+            cwd=ROOT,
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
@@ -154,6 +155,6 @@ def _send(message: Any) -> None:
 
 
 if __name__ == "__main__":
-    module, name = sys.argv[1].split(".")
+    module, name = sys.argv[1].rsplit(".", 1)
     for result in getattr(importlib.import_module(module), name)(*json.loads(sys.argv[2])):
         _send(result)

@@ -7,21 +7,14 @@ Each policy is scored on fresh episodes by `jars eval`. Leave the machine idle: 
 """
 
 import argparse
-import contextlib
-import io
-import json
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-import jars.eval
-import jars.train
+from benchmarks.harness import ROOT, training
 from benchmarks.harness.timing import Result
-from jars.files import logs
-from jars.machines import xla_cache
 
-ROOT = Path(__file__).parent.parent
 EXAMPLES, PERFECT = ROOT / "configs" / "examples", f"{ROOT}/examples/perfect_tic_tac_toe.py:perfect"
 
 
@@ -54,13 +47,6 @@ CASES = {
 }
 
 
-def output_of(main: Callable[[list[str]], int], *arguments: object) -> str:
-    with contextlib.redirect_stdout(io.StringIO()) as output:
-        if status := main([str(argument) for argument in arguments]):
-            raise SystemExit(status)
-    return output.getvalue()
-
-
 def described(result: Result) -> str:
     if "success_rate" in result:
         return f"{result['success_rate']:.1%} on {result['physics']}"
@@ -73,22 +59,20 @@ def described(result: Result) -> str:
 def row(name: str, seed: int) -> str:
     case = CASES[name]
     with tempfile.TemporaryDirectory() as folder:
-        output_of(jars.train.main, case.source, f"--seed={seed}", f"--out={folder}", "--no-report")
-        lines = logs.read(Path(folder, "metrics.jsonl"))
-        results = [
-            json.loads(output_of(jars.eval.main, folder, "--json", "--seed=12345", *arguments))
-            for arguments in case.evaluations
-        ]
-    evaluated = [line for line in lines if "eval_return" in line]
-    passed = next((f"{line['seconds']:.1f}" for line in evaluated if case.bar(line)), "never")
-    best = max(line.get("success_rate", line.get("win_rate")) for line in evaluated)
-    cells = [name, seed, passed, f"{lines[-1]['seconds']:.0f}", f"{lines[-1]['episodes']:,}", f"{best:.1%}"]
+        run = training.train(Path(folder), case.source, f"--seed={seed}", "--no-report")
+        results = [run.evaluate("--seed=12345", *flags) for flags in case.evaluations]
+    last = run.lines[-1]
+    passed = next((f"{line['seconds']:.1f}" for line in run.evaluations if case.bar(line)), "never")
+    best = max(line.get("success_rate", line.get("win_rate")) for line in run.evaluations)
+    cells = [name, seed, passed, f"{last['seconds']:.0f}", f"{last['episodes']:,}", f"{best:.1%}"]
     return f"| {' | '.join(map(str, cells))} | {'; '.join(map(described, results))} |"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.learning.goals_and_games",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
@@ -103,5 +87,4 @@ def main() -> None:
 
 
 if __name__ == "__main__":
-    xla_cache.enable()
     main()

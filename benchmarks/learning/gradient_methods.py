@@ -4,26 +4,26 @@
     python -m benchmarks.learning.gradient_methods --minutes 3
 
 Each method has the same cores to itself, for the same time, in a new process with nothing cached. Its clock
-includes compilation. The peers have RL Zoo's settings, and their evaluations are taken off their clock.
+includes compilation. The peers have RL Zoo's settings, and their imports and evaluations are taken off their
+clock.
 """
 
 import argparse
-import contextlib
 import copy
-import io
-import os
+import itertools
+import statistics
 import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
 import jars
-import jars.train
-from benchmarks.harness import in_gymnasium, timing
+from benchmarks.harness import in_gymnasium, records, timing, training
 from benchmarks.harness.timing import Result
-from benchmarks.learning import gradient_report, results, results_report
-from jars.files import logs
+from benchmarks.learning import results, results_report
+from jars.viz import curves, plots
 
+FILE = "gradient_methods.jsonl"
 TASKS, METHODS = ("halfcheetah", "hopper", "ant"), ("jars", "PPO", "SAC")
 EVALUATIONS, EVAL_EPISODES = 12, 3
 
@@ -38,18 +38,15 @@ _PPO = {
 
 
 def ours(task: str, seed: int, seconds: float) -> Result:
-    with tempfile.TemporaryDirectory() as folder, contextlib.redirect_stdout(io.StringIO()):
-        os.environ["JARS_CACHE_DIR"], run = f"{folder}/cache", [f"--out={folder}/run", "--no-report"]
-        began = time.perf_counter()
-        assert jars.train.main([task, f"--seed={seed}", "--max-seconds=1e-9", *run]) == 0
-        start = time.perf_counter() - began
+    with tempfile.TemporaryDirectory() as scratch:
+        folder = Path(scratch)
+        first = training.train(folder, task, f"--seed={seed}", "--max-seconds=1e-9", "--no-report", cold=True)
         # The first start compiled, and the rest of the time is for training.
-        limits = [f"--max-seconds={seconds - start}", "--iterations=none", "--target-return=none"]
-        assert jars.train.main(["--resume", *limits, *run]) == 0
-        lines = [line for line in logs.read(Path(folder, "run", "metrics.jsonl")) if "eval_return" in line]
-        final = in_gymnasium.returns(task, jars.load(f"{folder}/run"), results.SCORED_EPISODES).mean()
+        limits = [f"--max-seconds={seconds - first.seconds}", "--iterations=none", "--target-return=none"]
+        lines = training.train(folder, "--resume", *limits, "--no-report").evaluations
+        final = in_gymnasium.returns(task, jars.load(folder), results.SCORED_EPISODES).mean()
     shown = lines[:: -max(len(lines) // 60, 1)][::-1]
-    return _result([[x["seconds"] + start, x["env_steps"], x["eval_return"]] for x in shown], final)
+    return _result([[x["seconds"] + first.seconds, x["env_steps"], x["eval_return"]] for x in shown], final)
 
 
 def theirs(task: str, method: str, seed: int, seconds: float) -> Result:
@@ -97,35 +94,51 @@ def _result(curve: list[list[float]], final: float) -> Result:
     return {"gymnasium": round(float(final), 1), "curve": points}
 
 
+def table(folder: Path) -> str:
+    """Each figure is the median of the seeds."""
+    rows = []
+    for (task, method), seeds in results_report.groups(folder / FILE).items():
+        ends = [[*record["curve"][-1][:2], record["gymnasium"]] for record in seeds]
+        medians = map(statistics.median, zip(*ends, strict=True))
+        rows.append([task, method, *map(results_report.figure, medians)])
+    return "\n".join(results_report.table(["Task", "Method", "Seconds", "Steps", "Score"], rows))
+
+
+def plot(folder: Path) -> None:
+    panels: dict[str, dict[str, curves.Curve]] = {}
+    for (task, method), seeds in results_report.groups(folder / FILE).items():
+        runs = [curves.Run([{"seconds": x, "eval_return": y} for x, _, y in own["curve"]]) for own in seeds]
+        panels.setdefault(task, {})[method] = curves.curve(runs, "eval_return", "seconds")
+    plots.draw(panels, "eval_return", "seconds").savefig(folder / "gradient_methods.png", dpi=80)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.learning.gradient_methods",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--tasks", nargs="*", default=TASKS, choices=TASKS)
     parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS)
     parser.add_argument("--minutes", type=float, default=3)
     parser.add_argument("--seeds", type=int, default=1)
-    parser.add_argument("--out", type=Path, default=results.RECORDS)
+    parser.add_argument("--out", type=Path, default=records.FOLDER)
     options = parser.parse_args()
-    file = options.out / gradient_report.FILE
-    for seed, task, method in (
-        (s, t, m) for s in range(options.seeds) for t in options.tasks for m in options.methods
-    ):
+    file, seconds = options.out / FILE, 60 * options.minutes
+    for seed, task, method in itertools.product(range(options.seeds), options.tasks, options.methods):
         name = {"task": task, "variant": method, "seed": seed, "minutes": options.minutes}
-        if not any(name.items() <= record.items() for record in results_report.read(file)):
-            case = ("ours", task) if method == "jars" else ("theirs", task, method)
-            found = timing.isolated(f"gradient_methods.{case[0]}", *case[1:], seed, 60 * options.minutes)
-            if "failed" in found:
-                raise SystemExit(f"{task}, {method}: {found['failed']}")
-            others = [
-                x
-                for x in results_report.read(file)
-                if (x["task"], x["variant"], x["seed"]) != (task, method, seed)
-            ]
-            results_report.write(file, [*others, name | {"machine": results.machine()} | found])
-            print(f"{task}, {method}, seed {seed}: {found['gymnasium']}", flush=True)
-    print(gradient_report.table(options.out))
-    gradient_report.plot(options.out)
+        if records.has(file, name):
+            continue
+        if method == "jars":
+            found = ours(task, seed, seconds)
+        else:
+            found = timing.isolated("learning.gradient_methods.theirs", task, method, seed, seconds)
+        if "failed" in found:
+            raise SystemExit(f"{task}, {method}: {found['failed']}")
+        records.put(file, name | found)
+        print(f"{task}, {method}, seed {seed}: {found['gymnasium']}", flush=True)
+    print(table(options.out))
+    plot(options.out)
 
 
 if __name__ == "__main__":

@@ -5,18 +5,14 @@
     python -m benchmarks.learning.hindsight --tasks fetch_push --methods jars --ship
 
 Each run has the same cores to itself, in a new process with nothing cached, and its clock includes
-compilation. The peer's evaluations are taken off its clock. It stops at the task's bar, at RL Zoo's steps, or
-after an hour.
+compilation. jars' clock is that of the whole command. The peer's imports and evaluations are taken off its
+clock. It stops at the task's bar, at RL Zoo's steps, or after an hour.
 """
 
 import argparse
-import contextlib
-import io
 import math
-import os
 import shutil
 import statistics
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
@@ -25,12 +21,11 @@ import gymnasium
 from matplotlib.figure import Figure
 
 import jars
-import jars.train
-from benchmarks.harness import in_gymnasium, timing
+from benchmarks.harness import ROOT, in_gymnasium, records, timing, training
 from benchmarks.harness.timing import Result
-from benchmarks.learning import results, results_report
+from benchmarks.learning import results_report
 from jars import names
-from jars.files import logs, pretrained
+from jars.files import pretrained
 
 FILE = "hindsight.jsonl"
 BARS = {
@@ -58,18 +53,12 @@ def make(task: str) -> gymnasium.Env:
     return in_gymnasium.fetch(task)
 
 
-def ours(task: str, seed: int, folder: str) -> Result:
-    source = str(results.ROOT / "configs" / "examples" / "parking.yaml") if task == "parking" else task
-    with tempfile.TemporaryDirectory() as cache, contextlib.redirect_stdout(io.StringIO()):
-        os.environ["JARS_CACHE_DIR"], began = cache, time.perf_counter()
-        assert (
-            jars.train.main([source, f"--seed={seed}", f"--out={folder}", "--overwrite", "--no-report"]) == 0
-        )
-        whole = time.perf_counter() - began
-    lines = [line for line in logs.read(Path(folder, "metrics.jsonl")) if "success_rate" in line]
+def ours(task: str, seed: int, folder: Path) -> Result:
+    source = ROOT / "configs" / "examples" / "parking.yaml" if task == "parking" else task
+    run = training.train(folder, source, f"--seed={seed}", "--overwrite", "--no-report", cold=True)
     # All that was not training counts as if it had come first.
-    start = whole - lines[-1]["seconds"]
-    curve = [[line["seconds"] + start, line["env_steps"], line["success_rate"]] for line in lines]
+    start = run.seconds - run.lines[-1]["seconds"]
+    curve = [[line["seconds"] + start, line["env_steps"], line["success_rate"]] for line in run.evaluations]
     return _result(curve, in_gymnasium.success_rate(make(task), jars.load(folder), SCORED_EPISODES))
 
 
@@ -117,18 +106,18 @@ def _result(curve: list[list[float]], final: float) -> Result:
 
 
 def grouped(folder: Path) -> dict[tuple[str, str], list[Result]]:
-    records = results_report.read(folder / FILE)
+    stored = records.read(folder / FILE)
     keys = ((task, method) for task in BARS for method in ("jars", "SB3"))
-    return {key: own for key in keys if (own := [x for x in records if (x["task"], x["variant"]) == key])}
+    return {key: own for key in keys if (own := [x for x in stored if (x["task"], x["variant"]) == key])}
 
 
 def table(folder: Path) -> str:
     rows = []
-    for (task, method), records in grouped(folder).items():
-        passed = [next((x for x in own["curve"] if x[2] >= BARS[task]), [math.inf] * 2) for own in records]
-        costs = [*list(zip(*passed, strict=False))[:2], [own["curve"][-1][0] for own in records]]
+    for (task, method), seeds in grouped(folder).items():
+        passed = [next((x for x in own["curve"] if x[2] >= BARS[task]), [math.inf] * 2) for own in seeds]
+        costs = [*list(zip(*passed, strict=False))[:2], [own["curve"][-1][0] for own in seeds]]
         medians = (results_report.figure(statistics.median(values)) for values in costs)
-        rates = ", ".join(f"{100 * own['success']:.1f}" for own in records)
+        rates = ", ".join(f"{100 * own['success']:.1f}" for own in seeds)
         rows.append([task, method, f"{BARS[task]:.0%}", *medians, rates])
     headings = [
         "Task",
@@ -147,10 +136,10 @@ def plot(folder: Path) -> None:
     tasks = list(dict.fromkeys(task for task, _ in groups))
     whole = Figure(figsize=(2.4 * len(tasks), 2.6), layout="constrained")
     panels = dict(zip(tasks, whole.subplots(1, len(tasks), sharey=True, squeeze=False)[0], strict=True))
-    for (task, method), records in groups.items():
-        for record in records:
+    for (task, method), seeds in groups.items():
+        for record in seeds:
             seconds, _, rates = zip(*record["curve"], strict=True)
-            label = method if task == tasks[0] and record is records[0] else None
+            label = method if task == tasks[0] and record is seeds[0] else None
             panels[task].semilogx(seconds, rates, color="C0" if method == "jars" else "C1", label=label)
         panels[task].set(title=task, xlim=(10, 4000))
     panels[tasks[0]].legend()
@@ -161,33 +150,30 @@ def plot(folder: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.learning.hindsight",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--tasks", nargs="*", default=list(BARS), choices=BARS)
     parser.add_argument("--methods", nargs="*", default=["jars", "SB3"], choices=["jars", "SB3"])
     parser.add_argument("--seeds", type=int, default=SEEDS, help="of jars; the peer has one")
     parser.add_argument("--minutes", type=float, default=60, help="the most that the peer gets")
-    parser.add_argument("--out", type=Path, default=results.RECORDS)
+    parser.add_argument("--out", type=Path, default=records.FOLDER)
     parser.add_argument("--work", type=Path, default=Path("runs/hindsight"), help="for the runs' folders")
     parser.add_argument("--ship", action="store_true", help="make seed 0 the package's pretrained policy")
     options = parser.parse_args()
-    options.out.mkdir(parents=True, exist_ok=True)
     for task, method in ((task, method) for task in options.tasks for method in options.methods):
         for seed in range(options.seeds if method == "jars" else task in _ZOO):
-            name, records = (
-                {"task": task, "variant": method, "seed": seed},
-                results_report.read(options.out / FILE),
-            )
-            if any(name.items() <= record.items() for record in records):
+            name, folder = {"task": task, "variant": method, "seed": seed}, options.work / f"{task}-{seed}"
+            if records.has(options.out / FILE, name):
                 continue
-            folder = options.work.absolute() / f"{task}-{seed}"
-            case = ("ours", str(folder)) if method == "jars" else ("theirs", 60 * options.minutes)
-            found = timing.isolated(f"hindsight.{case[0]}", task, seed, case[1])
+            if method == "jars":
+                found = ours(task, seed, folder)
+            else:
+                found = timing.isolated("learning.hindsight.theirs", task, seed, 60 * options.minutes)
             if "failed" in found:
                 raise SystemExit(f"{task}, {method}: {found['failed']}")
-            results_report.write(
-                options.out / FILE, [*records, name | {"machine": results.machine()} | found]
-            )
+            records.put(options.out / FILE, name | found)
             print(f"{task}, {method}, seed {seed}: {found['success']} at {found['curve'][-1]}", flush=True)
             if options.ship and (method, seed) == ("jars", 0) and task in names.FETCH_TASKS:
                 shutil.copyfile(folder / "policy.npz", pretrained.FOLDER / f"{task}.npz")

@@ -4,7 +4,6 @@ python -m benchmarks.learning.picture runs/halfcheetah docs/gait.png
 """
 
 import io
-import json
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 from matplotlib.figure import Figure
 from PIL import Image
 
+from benchmarks.harness import records
 from jars.cli.command import Parser, command
 from jars.errors import JarsError
 from jars.files import archive
@@ -46,7 +46,7 @@ def gait(run: Path, start: float, stride: int) -> Image.Image:
 
 
 def curve(run: Path) -> Image.Image:
-    lines = [json.loads(line) for line in (run / "metrics.jsonl").read_text().splitlines()]
+    lines = records.read(run / "metrics.jsonl")
     figure = Figure((CURVE_WIDTH / 100, HEIGHT / 100), dpi=100, layout="constrained")
     figure.set_facecolor(tuple(drawing.BACKGROUND / 255))
     axes = figure.subplots()
@@ -68,7 +68,10 @@ def curve(run: Path) -> Image.Image:
 
 @command
 def main(argv: Sequence[str] | None = None) -> int:
-    parser = Parser(description="Draws a run's gait beside its learning curve.")
+    parser = Parser(
+        prog="python -m benchmarks.learning.picture",
+        description="Draws a run's gait beside its learning curve.",
+    )
     parser.add_argument("run", type=Path, metavar="RUN_DIR")
     parser.add_argument("out", type=Path, metavar="FILE.png")
     parser.add_argument("--start", type=float, default=4.0, help="the time of the first frame (default: 4 s)")

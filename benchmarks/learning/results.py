@@ -10,12 +10,9 @@ and from the default OUT the tables go to docs/results.md. Leave the machine idl
 """
 
 import argparse
-import contextlib
 import hashlib
-import io
 import json
 import shutil
-import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -23,19 +20,15 @@ from typing import NamedTuple
 import numpy as np
 
 import jars
-import jars.train
-from benchmarks.harness import in_gymnasium, timing
+from benchmarks.harness import ROOT, in_gymnasium, records, training
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results_report
 from benchmarks.learning.results_report import THRESHOLDS
 from jars import names
-from jars.cli import flags
 from jars.files import pretrained
-from jars.machines import xla_cache
 from jars.settings.config import Config
 
-ROOT = Path(__file__).parent.parent
-RECORDS, PAGE = ROOT / "benchmarks" / "results", ROOT / "docs" / "results.md"
+PAGE = ROOT / "docs" / "results.md"
 
 PAPER_SEEDS = {"swimmer": 20, "hopper": 20, "halfcheetah": 20, "walker2d": 10, "ant": 5, "humanoid": 2}
 PRESET_SEEDS = PAPER_SEEDS | {
@@ -103,7 +96,7 @@ def ranks() -> Iterator[Run]:
 
 def best() -> Iterator[Run]:
     for task in results_report.TARGETS:
-        yield Run(task, "best", flags.read([f"{task}-best"]).config.seed, (f"{task}-best",))
+        yield Run(task, "best", training.settings(f"{task}-best")["seed"], (f"{task}-best",))
 
 
 SUITES = {suite.__name__: suite for suite in (paper, variants, presets, ranks, best)}
@@ -111,27 +104,18 @@ SUITES = {suite.__name__: suite for suite in (paper, variants, presets, ranks, b
 
 def digest(run: Run) -> str:
     """Stands for the run's settings, as resolved. Defaults are left out, so a new setting changes nothing."""
-    settings, defaults = flags.read(run.arguments).config.as_dict(), Config().as_dict()
+    settings, defaults = training.settings(*run.arguments), Config().as_dict()
     # These are what a record's run had where its digest does not name them.
-    defaults |= {"physics": "native", "raw_units": True}
+    defaults |= {"physics": "native", "raw_units": True, "strategy": "ars"}
     changed = {name: value for name, value in settings.items() if value != defaults[name]}
     return hashlib.sha256(json.dumps(changed, sort_keys=True).encode()).hexdigest()[:8]
 
 
-def machine() -> str:
-    return "{processor}, {cores} cores".format(**timing.machine())
-
-
 def train(run: Run, folder: Path) -> Result:
     resume = "--resume" if (folder / "checkpoint.npz").exists() else "--overwrite"
-    arguments = [*run.arguments, f"--seed={run.seed}", f"--out={folder}", "--no-report", resume]
-    with contextlib.redirect_stdout(io.StringIO()):
-        status = jars.train.main(arguments)
-    if status:
-        sys.exit(status)
-    lines = [json.loads(line) for line in (folder / "metrics.jsonl").read_text().splitlines()]
+    lines = training.train(folder, *run.arguments, f"--seed={run.seed}", "--no-report", resume).lines
     episodes = EPISODES_OF_THE_BEST if run.variant == "best" else SCORED_EPISODES
-    scores = in_gymnasium.returns(flags.read(run.arguments).config.task, jars.load(folder), episodes)
+    scores = in_gymnasium.returns(training.settings(*run.arguments)["task"], jars.load(folder), episodes)
     final = {"gymnasium": round(scores.mean(), 1), "deviation": round(scores.std(), 1)}
     return summary(lines, THRESHOLDS.get(run.task, ())) | final
 
@@ -165,13 +149,11 @@ def summary(lines: list[Result], thresholds: tuple[int, ...]) -> Result:
 def record(suite: str, runs: list[Run], out: Path, work: Path) -> None:
     file = out / f"{suite}.jsonl"
     for run in runs:
-        name = {"task": run.task, "variant": run.variant, "seed": run.seed}
-        records, settings = results_report.read(file), digest(run)
-        if any((name | {"settings": settings}).items() <= old.items() for old in records):
+        new = {"task": run.task, "variant": run.variant, "seed": run.seed, "settings": digest(run)}
+        if records.has(file, new):
             continue
-        new = name | {"settings": settings, "machine": machine()}
         new |= train(run, folder := folder_of(new, work))
-        results_report.write(file, [*(old for old in records if not name.items() <= old.items()), new])
+        records.put(file, new)
         print(f"{run.task}, {run.variant}, seed {run.seed}: {new['best']} in {new['total']}", flush=True)
         if suite not in SHIPPED:
             shutil.rmtree(folder)
@@ -180,14 +162,14 @@ def record(suite: str, runs: list[Run], out: Path, work: Path) -> None:
 def ship(out: Path, work: Path) -> None:
     """Puts each task's best run of each kind of preset in the package."""
     for suite, ending in SHIPPED.items():
-        for (task, _), records in results_report.groups(out / f"{suite}.jsonl").items():
-            chosen = results_report.best(records)
+        for (task, _), seeds in results_report.groups(out / f"{suite}.jsonl").items():
+            chosen = results_report.best(seeds)
             if (policy := folder_of(chosen, work) / "policy.npz").exists():
                 shutil.copyfile(policy, pretrained.FOLDER / f"{task}{ending}.npz")
                 if not ending:
-                    others = [x for x in results_report.read(out / "shipped.jsonl") if x["task"] != task]
+                    others = [x for x in records.read(out / "shipped.jsonl") if x["task"] != task]
                     own = {name: chosen[name] for name in ("task", "variant", "seed", "gymnasium")}
-                    results_report.write(out / "shipped.jsonl", [*others, own])
+                    records.write(out / "shipped.jsonl", [*others, own])
                 print(f"Shipped {task}{ending}, seed {chosen['seed']}: {chosen['gymnasium']} in Gymnasium")
 
 
@@ -197,12 +179,14 @@ def folder_of(record: Result, work: Path) -> Path:
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.learning.results",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default all")
     parser.add_argument("--tasks", nargs="+", choices=names.GYMNASIUM_TASKS, metavar="TASK")
     parser.add_argument("--seeds", type=int, default=1000, help="at most this many for a task")
-    parser.add_argument("--out", type=Path, default=RECORDS)
+    parser.add_argument("--out", type=Path, default=records.FOLDER)
     parser.add_argument("--work", type=Path, default=Path("runs/results"), help="for the runs' folders")
     parser.add_argument("--report-only", action="store_true")
     parser.add_argument("--ship", action="store_true", help="then update the package's pretrained policies")
@@ -210,7 +194,6 @@ def main(argv: list[str] | None = None) -> None:
     if unknown := set(options.suites) - set(SUITES):
         parser.error(f"unknown suite {unknown.pop()}; choose from {', '.join(SUITES)}")
 
-    options.out.mkdir(parents=True, exist_ok=True)
     for suite in () if options.report_only else options.suites or SUITES:
         runs = [run for run in SUITES[suite]() if run.task in (options.tasks or [run.task])]
         record(
@@ -223,11 +206,10 @@ def main(argv: list[str] | None = None) -> None:
         ship(options.out, options.work)
     for suite in options.suites or SUITES:
         print(f"\n## {suite}\n\n{results_report.tables(options.out, suite)}")
-    if options.out == RECORDS:
-        PAGE.write_text(results_report.filled(PAGE.read_text(), RECORDS))
+    if options.out == records.FOLDER:
+        PAGE.write_text(results_report.filled(PAGE.read_text(), records.FOLDER))
     results_report.plot(options.out)
 
 
 if __name__ == "__main__":
-    xla_cache.enable()
     main()

@@ -1,6 +1,5 @@
-"""The records of `results.py` on disk, and their tables and curves."""
+"""The tables and curves of the records that `results.py` makes."""
 
-import json
 import math
 import re
 import statistics
@@ -10,9 +9,9 @@ from pathlib import Path
 import numpy as np
 from matplotlib.figure import Figure
 
+from benchmarks.harness.records import read
 from benchmarks.harness.timing import Result
 from jars import names
-from jars.files import archive
 
 # The first is the ARS paper's.
 THRESHOLDS = {
@@ -26,15 +25,6 @@ THRESHOLDS = {
 # What the long presets aim at.
 TARGETS = {"hopper": 3900, "halfcheetah": 9000, "walker2d": 9000, "ant": 6000, "humanoid": 10_000}
 SUITES = ("paper", "variants", "presets", "ranks", "best")
-
-
-def read(file: Path) -> list[Result]:
-    return [json.loads(line) for line in file.read_text().splitlines()] if file.exists() else []
-
-
-def write(file: Path, records: list[Result]) -> None:
-    lines = sorted(records, key=lambda record: (record["task"], record["variant"], record["seed"]))
-    archive.replace_file(file, "".join(json.dumps(x, separators=(",", ":")) + "\n" for x in lines).encode())
 
 
 def groups(file: Path) -> dict[tuple[str, str], list[Result]]:

@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import timing
+from benchmarks.harness import records, timing
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results, results_report
 
@@ -71,19 +71,19 @@ def train(seed: int, iterations: int) -> Result:
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.learning.sb3_ars",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=80, help="give up after this many")
-    parser.add_argument("--out", type=Path, default=results.RECORDS)
+    parser.add_argument("--out", type=Path, default=records.FOLDER)
     options = parser.parse_args()
     file = options.out / "peers.jsonl"
     for seed in range(options.seeds):
-        records = results_report.read(file)
-        if all(record["seed"] != seed for record in records):
-            name = {"task": TASK, "variant": "sb3-contrib", "seed": seed, "machine": results.machine()}
-            record = name | train(seed, options.iterations)
-            results_report.write(file, [*records, record])
+        name = {"task": TASK, "variant": "sb3-contrib", "seed": seed}
+        if not records.has(file, name):
+            records.put(file, record := name | train(seed, options.iterations))
             print(f"seed {seed}: {record['best']} in {record['total']}", flush=True)
 
 

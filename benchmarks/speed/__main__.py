@@ -11,12 +11,16 @@ import argparse
 import importlib.util
 import json
 import os
+import subprocess
+import sys
 import tempfile
+import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from benchmarks.harness import training
 from benchmarks.harness.timing import Result, collect, cores, isolated, launch
-from benchmarks.speed import speed_report
+from benchmarks.speed import report
 
 TASKS = ("halfcheetah", "hopper", "walker2d", "swimmer", "ant", "humanoid")
 # All of Brax's that run on these pipelines.
@@ -35,14 +39,14 @@ def tasks() -> Rows:
     for name, case in cases.items():
         yield (
             name,
-            lambda case=case: isolated("cases.against_mujoco", *case, os.environ.get("MUJOCO4_PYTHON")),
+            lambda case=case: isolated("speed.cases.against_mujoco", *case, os.environ.get("MUJOCO4_PYTHON")),
         )
 
 
 def brax() -> Rows:
     def both(*case: str) -> Result:
-        theirs = isolated("peers.brax_vmap", *case, devices=len(cores()))
-        return {"ours": isolated("cases.brax_lanes", *case), "theirs": theirs}
+        theirs = isolated("speed.peers.brax_vmap", *case, devices=len(cores()))
+        return {"ours": isolated("speed.cases.brax_lanes", *case), "theirs": theirs}
 
     for case in ((name, physics) for name in BRAX for physics in ("spring", "positional")):
         yield " ".join(case), lambda case=case: both(*case)
@@ -53,36 +57,37 @@ def peers() -> Rows:
         return lambda: isolated(*case, devices=len(cores()))
 
     for physics in ("spring", "positional", "generalized", "mjx"):
-        yield f"Brax {physics} under vmap", run("peers.brax_vmap", "halfcheetah", physics)
-    yield "Brax's ARS trainer, spring", run("peers.brax_ars", "halfcheetah")
+        yield f"Brax {physics} under vmap", run("speed.peers.brax_vmap", "halfcheetah", physics)
+    yield "Brax's ARS trainer, spring", run("speed.peers.brax_ars", "halfcheetah")
     if importlib.util.find_spec("evosax"):
-        yield "evosax ARS, Brax spring", run("peers.evosax_ars", "halfcheetah")
+        yield "evosax ARS, Brax spring", run("speed.peers.evosax_ars", "halfcheetah")
     if importlib.util.find_spec("envpool"):
-        yield "EnvPool", run("peers.envpool_steps", "HalfCheetah-v4")
+        yield "EnvPool", run("speed.peers.envpool_steps", "HalfCheetah-v4")
 
 
 def population() -> Rows:
     for size in (16, 64, 256, 512, 1024, 4096, 5120, 16384):
-        yield str(size), lambda size=size: isolated("cases.at_population", size)
-    yield "4096, horizon 10,000", lambda: isolated("cases.at_population", 4096, 10_000)
-    yield "1024, 1000x1000 MLP, rank 1", lambda: isolated("cases.a_million_parameters")
+        yield str(size), lambda size=size: isolated("speed.cases.at_population", size)
+    yield "4096, horizon 10,000", lambda: isolated("speed.cases.at_population", 4096, 10_000)
+    yield "1024, 1000x1000 MLP, rank 1", lambda: isolated("speed.cases.a_million_parameters")
 
 
 def scale() -> Rows:
     for size in 640, 16000:
-        yield str(size), lambda size=size: isolated("cases.against_a_tenth", size)
+        yield str(size), lambda size=size: isolated("speed.cases.against_a_tenth", size)
 
 
 def threads() -> Rows:
     for count in sorted({2**power for power in range(1, len(cores()).bit_length())} | {len(cores())}):
-        yield str(count), lambda count=count: isolated("cases.on_threads", count)
+        yield str(count), lambda count=count: isolated("speed.cases.on_threads", count)
 
 
 def sharing() -> Rows:
     def at_once(runs: int) -> Result:
         with tempfile.TemporaryDirectory() as folder:
             results = [
-                collect(run) for run in [launch("cases.beside_another", folder, runs) for _ in range(runs)]
+                collect(run)
+                for run in [launch("speed.cases.beside_another", folder, runs) for _ in range(runs)]
             ]
         return min(results, key=lambda result: result.get("speed", {}).get("median", 0))
 
@@ -91,26 +96,58 @@ def sharing() -> Rows:
 
 
 def endings() -> Rows:
-    yield "halfcheetah", lambda: isolated("cases.early_endings")
+    yield "halfcheetah", lambda: isolated("speed.cases.early_endings")
 
 
 def startup() -> Rows:
     for task in TASKS:
-        yield task, lambda task=task: isolated("cases.start_up", task)
+        yield task, lambda task=task: isolated("speed.cases.start_up", task)
     wide = "halfcheetah", "--policy=mlp", "--policy-options={hidden: [512, 512]}", "--horizon=100"
-    yield "halfcheetah, 512x512 MLP", lambda: isolated("cases.start_up", *wide)
-    yield "halfcheetah, 512x512 MLP, rank 1", lambda: isolated("cases.start_up", *wide, "--rank=1")
+    yield "halfcheetah, 512x512 MLP", lambda: isolated("speed.cases.start_up", *wide)
+    yield "halfcheetah, 512x512 MLP, rank 1", lambda: isolated("speed.cases.start_up", *wide, "--rank=1")
+
+
+def commands() -> Rows:
+    def importing() -> Result:
+        began = time.perf_counter()
+        subprocess.run([sys.executable, "-c", "import jax"], check=True)
+        return {"seconds": time.perf_counter() - began}
+
+    def preset() -> Result:
+        with tempfile.TemporaryDirectory() as folder:
+            return {"seconds": training.train(Path(folder), "halfcheetah", cold=True).seconds}
+
+    yield "import jax", importing
+    yield "jars train halfcheetah", preset
+
+
+def products() -> Rows:
+    yield "halfcheetah, 256x256 MLP", lambda: isolated("speed.peers.matrix_products", [17, 256, 256, 6])
 
 
 SECTIONS = {
     section.__name__: section
-    for section in (tasks, brax, peers, population, scale, threads, sharing, endings, startup)
+    for section in (
+        tasks,
+        products,
+        brax,
+        peers,
+        population,
+        scale,
+        threads,
+        sharing,
+        endings,
+        startup,
+        commands,
+    )
 }
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.speed",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument(
         "sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default all"
@@ -122,7 +159,7 @@ def main() -> None:
         parser.error(f"unknown section {unknown.pop()}; choose from {', '.join(SECTIONS)}")
 
     options.out.mkdir(parents=True, exist_ok=True)
-    file, machine = options.out / "speed.json", isolated("timing.machine")
+    file, machine = options.out / "speed.json", isolated("harness.timing.machine")
     results = json.loads(file.read_text()) if file.exists() else {"machine": machine}
     if results["machine"] != machine:
         parser.error(f"{file} is from other hardware or versions; choose another --out")
@@ -132,8 +169,8 @@ def main() -> None:
                 print(f"{section}: {name}", flush=True)
                 results.setdefault(section, {})[name] = measure()
                 file.write_text(json.dumps(results, indent=1) + "\n")
-    (options.out / "speed.md").write_text(text := speed_report.markdown(results))
-    speed_report.plot(results, options.out / "speed.png")
+    (options.out / "speed.md").write_text(text := report.markdown(results))
+    report.plot(results, options.out / "speed.png")
     print(f"\n{text}\nWritten to {options.out}")
 
 

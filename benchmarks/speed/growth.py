@@ -3,6 +3,7 @@
 The robot is a trunk with limbs of four hinges, and all its capsules collide with each other and the floor.
 """
 
+import argparse
 import os
 import resource
 import subprocess
@@ -10,6 +11,7 @@ import sys
 import tempfile
 
 from benchmarks.fidelity import robots
+from benchmarks.harness import ROOT
 from jars.envs.robot import models
 from jars.kernels import UnsupportedError
 
@@ -32,21 +34,31 @@ def robot(freedom: int) -> str:
       <actuator>{motors}</actuator></mujoco>"""
 
 
-def main(*arguments: str) -> None:
-    if arguments[:1] == ("--one",):
-        try:
-            timed = robots.speed(models.load(robot(int(arguments[1]))))
-        except UnsupportedError as error:
-            timed = f"No kernel: {error} | |"
-        return print(
-            f"| {arguments[1]} | {timed} | {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} |"
-        )
+def row(freedom: int) -> str:
+    try:
+        timed = robots.speed(models.load(robot(freedom)))
+    except UnsupportedError as error:
+        timed = f"No kernel: {error} | |"
+    return f"| {freedom} | {timed} | {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} |"
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(
+        prog="python -m benchmarks.speed.growth",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("freedoms", nargs="*", type=int, default=[10, 30, 60, 100], metavar="DOF")
+    parser.add_argument("--one", type=int, help=argparse.SUPPRESS)
+    options = parser.parse_args()
+    if options.one:
+        return print(row(options.one))
     print("| DoF | Start, s | Steps a second | To MuJoCo | Peak memory, GB |", flush=True)
-    for freedom in arguments or ("10", "30", "60", "100"):
+    for freedom in options.freedoms:
         with tempfile.TemporaryDirectory() as cache:
-            environment = os.environ | {"JARS_CACHE_DIR": cache}
-            subprocess.run([sys.executable, __file__, "--one", freedom], env=environment, check=True)
+            command = [sys.executable, "-m", "benchmarks.speed.growth", f"--one={freedom}"]
+            subprocess.run(command, cwd=ROOT, env=os.environ | {"JARS_CACHE_DIR": cache}, check=True)
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    main()

@@ -1,5 +1,6 @@
 """Other ways to run the same robots, each with the best settings that we found for it."""
 
+import itertools
 from typing import Any
 
 import jax
@@ -137,3 +138,11 @@ def envpool_steps(task_id: str) -> Result:
         return timing.measure(work, 3)
 
     return {"speed": max(map(measure, (4, 32)), key=lambda speed: speed["median"])}
+
+
+def matrix_products(widths: list[int]) -> Result:
+    """NumPy's rate on large float32 products, and the steps a second that it allows a network this wide."""
+    size = 2048
+    matrix = np.random.default_rng(0).standard_normal((size, size), np.float32)
+    flops = timing.measure(lambda: 2 * size * (matrix @ matrix).size)["high"]
+    return {"flops": flops, "bound": flops / sum(2 * m * n for m, n in itertools.pairwise(widths))}

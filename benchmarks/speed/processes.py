@@ -80,7 +80,9 @@ def generation_seconds(cores: list[int], task: str, population: int, generations
 
 def main() -> None:
     parser = argparse.ArgumentParser(
-        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+        prog="python -m benchmarks.speed.processes",
+        description=__doc__,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("--task", default="halfcheetah")
     parser.add_argument("--population", type=int, default=512)
@@ -102,7 +104,8 @@ def main() -> None:
     # With episodes of one step, what is left is the exchange, the update and the log.
     idle = [generation_seconds(cores[:count], *case[:2], 300, "--horizon=1") for count in (1, 2)]
     print(f"With one-step episodes: {1e3 * idle[0]:.2f} ms in one process, {1e3 * idle[1]:.2f} ms in two")
-    print(f"Exchanged a generation: {timing.isolated('processes.exchanged', *case[:2], devices=2)}")
+    crossing = timing.isolated("speed.processes.exchanged", *case[:2], devices=2)
+    print(f"Exchanged a generation: {crossing}")
 
 
 if __name__ == "__main__":

@@ -5,6 +5,7 @@ of MuJoCo can take turns too. That one needs only MuJoCo.
 """
 
 import contextlib
+import os
 import pickle
 import subprocess
 import sys
@@ -19,7 +20,7 @@ import mujoco
 import mujoco.rollout
 import numpy as np
 
-from benchmarks.harness import timing
+from benchmarks.harness import ROOT, timing
 
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 # Recording stops at this many steps for each core, with enough episodes to keep all busy.
@@ -74,7 +75,8 @@ def elsewhere(recording: Recording, python: str) -> Iterator[Callable[[], int]]:
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "episodes")).write_bytes(pickle.dumps(tuple(recording)))
         pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        with subprocess.Popen([python, __file__, str(file)], cwd=folder, **pipes) as process:
+        command, environment = [python, "-m", __name__, str(file)], os.environ | {"PYTHONPATH": str(ROOT)}
+        with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as process:
 
             def replay() -> int:
                 print(file=process.stdin, flush=True)

@@ -9,7 +9,8 @@ from benchmarks import accelerator
 from benchmarks.harness import turns
 
 CASES = """
-import os, sys, time, turns
+import os, time
+from benchmarks.harness import turns
 
 def slow():
     yield {"row": 0}

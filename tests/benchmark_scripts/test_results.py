@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
+from benchmarks.harness import records
 from benchmarks.learning import results, results_report
-from jars.cli import flags
 
 
 def test_the_papers_runs_keep_the_authors_choices():
     for run in (*results.paper(), *results.variants()):
         if run.seed == 0:
-            config = flags.read(run.arguments).config
-            assert (config.task, config.starts) == (f"{run.task}-v1", "independent")
-            assert config.policy_options == {"bias": False, "clip": False}
-            assert (config.final_step_size, config.final_noise_std) == (None, None)
-            assert config.target_return == results_report.THRESHOLDS[run.task][0]
-            assert config.normalize == ("v2" in run.variant)
-            assert (config.num_top is not None) == run.variant.endswith("-t")
+            config = results.settings_of(*run.arguments)
+            assert (config["task"], config["starts"]) == (f"{run.task}-v1", "independent")
+            assert config["policy_options"] == {"bias": False, "clip": False}
+            assert (config["final_step_size"], config["final_noise_std"]) == (None, None)
+            assert config["target_return"] == results_report.THRESHOLDS[run.task][0]
+            assert config["normalize"] == ("v2" in run.variant)
+            assert (config["num_top"] is not None) == run.variant.endswith("-t")
 
 
 def test_a_seed_that_fails_counts_in_the_median(tmp_path):
@@ -27,20 +27,18 @@ def test_a_seed_that_fails_counts_in_the_median(tmp_path):
         name = {"task": "swimmer", "variant": "x", "seed": seed, "machine": "", "gymnasium": 0}
         return name | results.summary(lines, (325,))
 
-    results_report.write(tmp_path / "paper.jsonl", [record(0, 330), record(1, 0, 0, 400, 0), record(2, 324)])
+    records.write(tmp_path / "paper.jsonl", [record(0, 330), record(1, 0, 0, 400, 0), record(2, 324)])
     assert "| 2 of 3 | 300 | 3,000 | 3.0 |" in results_report.tables(tmp_path, "paper")
 
 
 def test_the_manual_shows_the_records_and_they_are_of_todays_settings():
     page = results.PAGE.read_text()
-    assert (
-        results_report.filled(page, results.RECORDS) == page != results_report.filled(page, Path("nowhere"))
-    )
+    assert results_report.filled(page, records.FOLDER) == page != results_report.filled(page, Path("nowhere"))
     for suite, runs in results.SUITES.items():
         digests = {
             (run.task, run.variant): results.digest(run) for run in runs() if run.seed == 0 or suite == "best"
         }
-        for record in results_report.read(results.RECORDS / f"{suite}.jsonl"):
+        for record in records.read(records.FOLDER / f"{suite}.jsonl"):
             assert record["settings"] == digests[record["task"], record["variant"]]
 
 
@@ -51,5 +49,5 @@ def test_a_recorded_run_is_repeated_only_when_its_settings_change(tmp_path, caps
         return bool(capsys.readouterr().out)
 
     assert [trains(1), trains(1), trains(2)] == [True, False, True]
-    (record,) = results_report.read(tmp_path / "paper.jsonl")
+    (record,) = records.read(tmp_path / "paper.jsonl")
     assert record["total"]["episodes"] == 2 * 64

@@ -2,9 +2,7 @@ import copy
 import dataclasses
 import importlib.util
 import json
-import runpy
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -12,6 +10,7 @@ import scenery
 from PIL import Image, ImageSequence
 
 import jars
+from benchmarks.learning import picture
 from jars.files import policy_file
 from jars.viz import motion, scenes
 from jars.viz.video import write_video
@@ -92,11 +91,10 @@ def test_the_readmes_picture_has_a_gait_and_a_curve(constant_actor, tmp_path):
     lines = [{"seconds": time, "mean_return": None, "eval_return": time**2} for time in range(5)]
     (tmp_path / "metrics.jsonl").write_text("".join(f"{json.dumps(line)}\n" for line in lines))
 
-    script = runpy.run_path(str(Path(__file__).parents[2] / "benchmarks" / "picture.py"))
-    assert script["main"]([str(tmp_path), str(tmp_path / "gait.png")]) == 0
+    assert picture.main([str(tmp_path), str(tmp_path / "gait.png")]) == 0
     pixels = np.asarray(Image.open(tmp_path / "gait.png").convert("RGB")).astype(int)
     warm = pixels[..., 0] - pixels[..., 2] > 60
-    assert warm[:, : script["STRIP_WIDTH"]].sum() > 3000 and warm[:, script["STRIP_WIDTH"] :].sum() > 300
+    assert warm[:, : picture.STRIP_WIDTH].sum() > 3000 and warm[:, picture.STRIP_WIDTH :].sum() > 300
     assert (tmp_path / "gait.png").stat().st_size < 100_000
 
 

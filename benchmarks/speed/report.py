@@ -1,4 +1,4 @@
-"""Tables and a plot from the results of `speed.py`. A figure is a median, with its range in brackets."""
+"""Tables and a plot of the measured speeds. A figure is a median, with its range in brackets."""
 
 from collections.abc import Callable
 from pathlib import Path
@@ -36,6 +36,10 @@ _TABLES: dict[str, tuple[str, dict[str, Callable[[Result], str]]]] = {
             "Episode length": lambda r: f"{r['episode_length']:.0f}",
             "Compile s": _seconds,
         },
+    ),
+    "products": (
+        "A network's matrix products alone, at the peak of NumPy's BLAS",
+        {"GFLOPS": lambda r: _rounded(r["flops"] / 1e9), "Most steps/s": lambda r: _rounded(r["bound"])},
     ),
     "brax": (
         "Brax's environments: training through the lane kernel, against bare steps under vmap",
@@ -90,6 +94,7 @@ _TABLES: dict[str, tuple[str, dict[str, Callable[[Result], str]]]] = {
             "New kernels": lambda r: str(r["new_kernels"]),
         },
     ),
+    "commands": ("Whole commands, from an empty cache", {"Seconds": lambda r: f"{r['seconds']:.1f}"}),
 }
 
 
