@@ -19,7 +19,6 @@ import jars
 from benchmarks.harness import in_gymnasium, training
 from jars import names
 
-IN_GYMNASIUM = (*names.GYMNASIUM_TASKS, *names.V4_TASKS, *names.PAPER_TASKS)
 # What a walking robot's evaluation adds.
 OUTCOMES = ("fell", "speed_error", "turn_error")
 HEADINGS = ("Task", "Seed", "Seconds", "Million steps", "Best in training", "On MuJoCo C", *OUTCOMES)
@@ -28,7 +27,7 @@ HEADINGS = ("Task", "Seed", "Seconds", "Million steps", "Best in training", "On 
 def row(task: str, seed: int, episodes: int, flags: list[str], out: Path) -> str:
     name = "-".join([*Path(task).parts[-2:], str(seed)]).replace(":", "-").replace(".", "-")
     run = training.train(out / name, task, f"--seed={seed}", "--overwrite", *flags, cold=True)
-    if (known_as := training.settings(task, *flags)["task"]) in IN_GYMNASIUM:
+    if (known_as := training.settings(task, *flags)["task"]) in names.TASKS:
         result = {"returns": in_gymnasium.returns(known_as, jars.load(run.folder), episodes)}
     else:
         result = run.evaluate("--physics=mujoco", f"--episodes={episodes}", "--seed=1")

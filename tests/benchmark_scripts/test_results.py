@@ -2,14 +2,14 @@
 
 from pathlib import Path
 
-from benchmarks.harness import records
+from benchmarks.harness import records, training
 from benchmarks.learning import results, results_report
 
 
 def test_the_papers_runs_keep_the_authors_choices():
     for run in (*results.paper(), *results.variants()):
         if run.seed == 0:
-            config = results.settings_of(*run.arguments)
+            config = training.settings(*run.arguments)
             assert (config["task"], config["starts"]) == (f"{run.task}-v1", "independent")
             assert config["policy_options"] == {"bias": False, "clip": False}
             assert (config["final_step_size"], config["final_noise_std"]) == (None, None)

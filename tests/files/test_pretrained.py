@@ -7,9 +7,8 @@ import onnxruntime
 import pytest
 
 import jars
-from benchmarks.harness import in_gymnasium
-from benchmarks.learning.results import RECORDS
-from benchmarks.learning.results_report import THRESHOLDS, read
+from benchmarks.harness import in_gymnasium, records
+from benchmarks.learning.results_report import THRESHOLDS
 from jars import names
 from jars.cli import flags
 from jars.files import pretrained
@@ -22,12 +21,50 @@ LEAST = {task: levels[-1] for task, levels in THRESHOLDS.items()} | {
     "humanoidstandup": 100_000,
 }
 
+# Each policy's mean return in Gymnasium when it was shipped.
+RECORDED = {
+    record["task"] + ending: record["gymnasium"]
+    for file, ending in (("shipped.jsonl", ""), ("best.jsonl", "-best"))
+    for record in records.read(records.FOLDER / file)
+}
+# The interquartile range of `in_gymnasium.returns(task, actor, 60, first_seed=30_000)`.
+SPREAD = {
+    "ant": 223,
+    "halfcheetah": 73,
+    "hopper": 6.8,
+    "humanoid": 45,
+    "humanoidstandup": 3225,
+    "inverted_double_pendulum": 0.24,
+    "inverted_pendulum": 0,
+    "reacher": 6.2,
+    "swimmer": 1.7,
+    "walker2d": 43,
+    "ant-best": 250,
+    "halfcheetah-best": 43,
+    "hopper-best": 9.5,
+    "humanoid-best": 37,
+    "walker2d-best": 53,
+}
+
+
+def check_score(name, actor):
+    """Holds the median of fresh episodes to the record, less twice the spread.
+
+    Up to 15% of episodes fall short, and which ones depends on the processor, so a mean would need a
+    wide margin. Among draws from the 60 measured episodes, no policy fails more than 3 times in 1,000.
+    """
+    task, recorded = name.removesuffix("-best"), RECORDED[name]
+    assert actor.origin.task == task
+    # Reacher's episodes are short, and their returns depend on where the target lies.
+    median = np.median(in_gymnasium.returns(task, actor, 101 if task == "reacher" else 11, first_seed=20_000))
+    assert median >= max(recorded - 2 * SPREAD[name], LEAST[task])
+    # A record counts the falls, so it may lie well below the median.
+    assert median <= recorded + abs(recorded) / 4
+
 
 @pytest.mark.parametrize("task", [task for task in pretrained.tasks() if task in names.TASKS])
-def test_each_scores_in_gymnasium(task):
-    actor = jars.load(f"pretrained:{task}")
-    assert actor.origin.task == task
-    assert np.median(in_gymnasium.returns(task, actor, 15 if task == "reacher" else 7)) >= LEAST[task]
+def test_each_scores_in_gymnasium_as_recorded(task):
+    check_score(task, jars.load(f"pretrained:{task}"))
 
 
 @pytest.mark.parametrize(
@@ -40,15 +77,11 @@ def test_each_fetch_policy_succeeds_in_gymnasium_robotics(task, least):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("record", read(RECORDS / "best.jsonl"), ids=lambda record: record["task"])
-def test_each_long_preset_gave_a_policy_that_scores_as_recorded(record):
-    actor, config = (
-        jars.load(f"pretrained:{record['task']}-best"),
-        flags.read([f"{record['task']}-best"]).config,
-    )
-    assert (actor.origin.task, actor.controller.policy.recipe["name"]) == (config.task, config.policy)
-    # Some episodes end in a fall, and which ones depends on the processor.
-    assert 0.97 < in_gymnasium.returns(config.task, actor, 5).max() / record["gymnasium"] < 1.25
+@pytest.mark.parametrize("name", [f"{task}-best" for task in pretrained.BEST])
+def test_each_long_preset_gave_a_policy_that_scores_as_recorded(name):
+    actor = jars.load(f"pretrained:{name}")
+    assert actor.controller.policy.recipe["name"] == flags.read([name]).config.as_dict()["policy"]
+    check_score(name, actor)
 
 
 def test_the_name_serves_wherever_a_file_does(jars_command, tmp_path):
