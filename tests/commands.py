@@ -60,22 +60,18 @@ def jars_command():
     return command
 
 
-@pytest.fixture(autouse=True)
-def _unchecked(monkeypatch, request):
-    """The checker of users' environments compiles a step at each start. It has tests of its own."""
-    if request.path.parent.name in ("cli", "runs", "settings"):
-        monkeypatch.setattr("jars.envs.checker.check", lambda env: None)
-
-
 @pytest.fixture
 def refused(tmp_path, monkeypatch):
-    """The one line with which `jars ARGUMENTS` is refused. Nothing may compile on the way there."""
+    """The one line with which `jars ARGUMENTS` is refused. Only the checker may compile on the way."""
     monkeypatch.chdir(tmp_path)
 
     def command(*argv):
         with compilations() as compiled:
             result = run(*argv)
-        assert (result.status, result.out, compiled) == (2, "", []), result
+        assert (result.status, result.out) == (2, "") and set(compiled) <= {"jit(one_step)"}, (
+            result,
+            compiled,
+        )
         assert result.err.startswith("error: ") and result.err.count("\n") == 1
         assert not (tmp_path / "runs").exists()
         return result.err
@@ -114,7 +110,7 @@ def quick(monkeypatch, _compiled_once):
         assert (config.task, config.eval_episodes) == (f"{TINY}:Slide", 4)
         own = real(config, **options)
         first = _compiled_once.setdefault("job", own)
-        return own._replace(search=first.search, compiled=first.compiled)
+        return own._replace(search_for=first.search_for, compiled=first.compiled)
 
     monkeypatch.setattr(build, "job", job)
 

@@ -16,6 +16,7 @@ import jars
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
 from jars.games import opponents, self_play, versus
+from jars.games.versus import against
 from jars.rollout.batch import rollout_of
 from jars.rollout.population import scores_of
 from jars.rollout.segment import Behaviour

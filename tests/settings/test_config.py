@@ -1,3 +1,4 @@
+import contextlib
 import dataclasses
 import functools
 import inspect
@@ -11,11 +12,13 @@ import yaml
 
 import jars
 from jars import names
+from jars._base import declared
 from jars.cli import flags
 from jars.files.folder import RunFolder
-from jars.goals import hindsight_search
+from jars.goals.hindsight.settings import HindsightSettings
 from jars.machines import memory
 from jars.runs.train import build
+from jars.search.evolution import EpisodeSettings
 from jars.settings import factories, sources
 from jars.settings.config import SETTINGS
 
@@ -49,21 +52,43 @@ def test_flags_beat_the_file_and_the_file_beats_the_preset(preset, file):
     assert (config.seed, config.iterations, config.num_top, config.num_directions) == (7, 50, 2, 64)
 
 
-def test_every_shipped_preset_is_found_and_valid():
-    files = sorted(Path(jars.__file__).parents[1].glob("configs/*.yaml"))
-    assert files
+def test_every_shipped_config_is_valid_and_names_its_strategy():
+    root = Path(jars.__file__).parents[1]
+    files = sorted(root.glob("configs/**/*.yaml"))
+    assert len(files) > 40
     for path in files:
         written = yaml.safe_load(path.read_text())
-        config = read(written["task"]) if path.stem == written["task"] else read(path)
-        assert (config.iterations or "none") == written["iterations"]
-        assert config.step_size == written.get("step_size", 1e-3)
+        with contextlib.chdir(root):
+            config = read(path) if "task" in written else read(path, "--task", "lqr")
+        assert config.strategy == written["strategy"].replace("ars-v2-t", "ars"), path
+        assert config.step_size == written.get("step_size", config.step_size)
         if config.strategy == "hindsight":
-            arguments = factories.strategy_arguments(config)
-            search = hindsight_search(jars.make(config.task), factories.policy(config), **arguments)
-            state = jax.eval_shape(search.init, jax.random.key(0))
-            assert jax.eval_shape(search.step, state)[1].returns.size > 1
+            assert HindsightSettings(**config.strategy_options).updates > 1
         else:
             assert factories.strategy(config).population_size > 1
+        if path.parent == root / "configs" and path.stem == written["task"]:
+            assert read(written["task"]) == config
+
+
+@pytest.mark.parametrize(
+    ("arguments", "file"),
+    [
+        ("hopper-v4", "hopper"),
+        ("bitflip-7", "bitflip"),
+        ("pgx:Tic-Tac-Toe", "pgx/tic_tac_toe"),
+        ("pgx:go_9x9", "pgx/connect_four"),
+        ("robot.xml", "general/scene"),
+        ("playground:WalkerRun", "general/playground"),
+        ("playground:Go1Getup", "general/playground_robot"),
+        ("gym:Any-v0 --strategy hindsight", "general/gym_hindsight"),
+        ("playground:WalkerRun --physics mjx", None),
+        ("gym:Any-v0", None),
+        ("hopper:Mine", None),
+    ],
+)
+def test_a_preset_is_found_by_task_and_strategy(arguments, file):
+    places = {place.rpartition(":")[0] for place in read(*arguments.split()).origins.values()} - {""}
+    assert [Path(x).as_posix().partition("configs/")[2] for x in places] == ([f"{file}.yaml"] if file else [])
 
 
 def test_a_paper_task_has_the_papers_settings_and_runs_past_its_threshold():
@@ -118,7 +143,7 @@ def test_nested_options_as_people_type_them(file):
         ("seed: 1\nSeed: 2", r"run.yaml:3: seed is repeated \(first at .*run.yaml:2\)"),
         ("n_iter: 1\niterations: 2", "run.yaml:3: iterations is repeated"),
         ("policy_options: {bias: true, bias: false}", "run.yaml:2: bias is repeated"),
-        ("noise_std: -1", "run.yaml:2: noise_std must be a finite number above 0, not '-1'"),
+        ("noise_std: -1", "run.yaml:2: noise_std must be a finite number above 0, not -1"),
         ("step_size: .nan", "run.yaml:2: step_size must be"),
         ("step_size: 1e999", "run.yaml:2: step_size must be"),
         ("step_size: 0,02", "run.yaml:2: step_size must be"),
@@ -130,14 +155,19 @@ def test_nested_options_as_people_type_them(file):
         ("physics: nativ", "run.yaml:2: unknown physics 'nativ'; did you mean native"),
         ("strategy: cmaes", "run.yaml:2: unknown strategy 'cmaes'; did you mean cma_es"),
         ("optimizer: adamm", "run.yaml:2: unknown optimizer 'adamm'; did you mean .*adam"),
-        ("optimizer: lbfgs", "run.yaml:2: optimizer lbfgs: "),
+        ("optimizer: lbfgs", "run.yaml:2: unknown optimizer 'lbfgs'"),
+        ("optimizer: adam\noptimizer_options: {b3: 1}", "run.yaml:3: optimizer adam: .*b3"),
+        (
+            "optimizer: sgd\noptimizer_options: {nesterov: nope}",
+            "run.yaml:3: optimizer sgd: nesterov must be",
+        ),
         ("optimizer_options: {b1: 0.5}", "run.yaml:2: optimizer_options needs an optimizer"),
         (
             "policy_options: {bais: true}",
             "run.yaml:2: policy_options: unknown option 'bais'; did you mean bias",
         ),
         ("policy_options: {bias: maybe}", "run.yaml:2: policy_options: bias must be true or false"),
-        ("policy: mlp\npolicy_options: {hidden: [0]}", "run.yaml:3: a hidden layer's width"),
+        ("policy: mlp\npolicy_options: {hidden: [0]}", "run.yaml:3: policy_options: a width in hidden"),
         (
             "strategy_options: {step_size: 1}",
             "run.yaml:2: strategy_options: step_size is a setting of its own",
@@ -247,24 +277,48 @@ def test_the_manual_lists_every_setting_and_explains_the_shift():
     assert "survival bonus" in manual
 
 
-def test_every_option_of_policy_search_reaches_it_from_the_config(monkeypatch):
-    passed = {}
+# Each changes the second generation of a search on `Slide`, or the policy after it.
+EPISODES = [
+    {"horizon": 5},
+    {"normalize": False},
+    {"observation_clip": 0.1},
+    {"raw_units": True},
+    {"reward_shift": 3},
+    {"episodes": 2},
+    {"starts": "shared"},
+    {"action_repeat": 3},
+    {"scale_rewards": True, "reward_clip": 0.01, "reward_discount": 0.5},
+]
 
-    def spy(env, policy, strategy, **options):
-        passed.update(options)
 
-    spy.__signature__ = inspect.signature(jars.policy_search)
-    monkeypatch.setattr(build, "policy_search", spy)
-    build.job(read(SLIDE, "--starts", "paired", "--action-repeat", 2, "--observation-clip", 5))
-    assert set(spy.__signature__.parameters) - set(passed) <= {
-        "env",
-        "policy",
-        "strategy",
-        "mesh",
-        "axis_name",
-        "eval_horizon",
-    }
-    assert (passed["starts"], passed["action_repeat"], passed["observation_clip"]) == ("paired", 2, 5.0)
+def two_generations(search):
+    def run(key):
+        state, info = search.step(search.step(search.init(key))[0])
+        return info.returns, state.params, state.collector
+
+    return np.hstack([np.ravel(x) for x in jax.tree.leaves(jax.jit(run)(jax.random.key(0)))]).tolist()
+
+
+@functools.cache
+def in_python(**settings):
+    strategy = jars.ars(num_directions=4, noise_std=0.3)
+    return two_generations(
+        jars.policy_search(jars.make(SLIDE, lanes=False), jars.linear(), strategy, **settings)
+    )
+
+
+@pytest.mark.parametrize("settings", EPISODES, ids=min)
+def test_a_setting_of_episodes_changes_the_search_as_it_does_in_python(settings, file, monkeypatch):
+    assert {"strict"}.union(*EPISODES) == set(declared.fields(EpisodeSettings))
+    monkeypatch.setenv("JARS_LANES", "0")
+    written = yaml.safe_dump({"task": SLIDE, "num_directions": 4, "noise_std": 0.3, **settings})
+    found = two_generations(build.job(read(file(written))).search)
+    assert found == pytest.approx(in_python(**settings), rel=1e-4, abs=1e-6)
+    assert found != pytest.approx(in_python(), rel=1e-4, abs=1e-6)
+
+
+def test_strict_reaches_the_search(refused):
+    assert "--strict: gym:CartPole-v1 runs on the host" in refused("train", "gym:CartPole-v1", "--strict")
 
 
 def test_a_preset_keeps_its_ratios(preset):
@@ -338,22 +392,36 @@ def test_a_resolved_config_reads_back_as_itself_whatever_the_preset(preset, tmp_
 
 
 def test_a_new_strategy_is_one_row(monkeypatch):
-    def mine(*, population_size: int = 6, temperature: float = 2.0):
-        return jars.strategies.cem(population_size=population_size, noise_std=temperature)
+    class Mine(declared.Settings):
+        population_size: int = declared.setting(6, declared.COUNT, "how many")
+        temperature: float = declared.setting(2.0, declared.POSITIVE, "how widely")
+
+    @declared.factory(Mine)
+    def mine(settings):
+        return jars.strategies.cem(population_size=settings.population_size, noise_std=settings.temperature)
 
     monkeypatch.setitem(jars.strategies.STRATEGIES, "mine", mine)
     config = read("lqr", "--strategy", "Mine", "--num-directions", 4)
     assert (config.population_size, config.strategy_options) == (8, {"temperature": 2.0})
-    assert build.job(config).population_size == 8
+    search = build.job(config).search
+    assert jax.eval_shape(lambda key: search.step(search.init(key)), jax.random.key(0))[1].returns.shape == (
+        8,
+    )
+    with pytest.raises(jars.JarsError, match="temperature must be a finite number above 0") as refusal:
+        mine(temperature=-1)
+    assert refusal.value.setting == "temperature"
     with pytest.raises(jars.JarsError, match="mine has no step_size"):
         read("lqr", "--strategy", "mine", "--step-size", 1)
 
 
-def test_training_episodes_can_be_shorter_than_those_of_an_evaluation(monkeypatch):
-    passed = {}
-    spy = functools.wraps(jars.policy_search)(lambda *_, **options: passed.update(options))
-    monkeypatch.setattr(build, "policy_search", spy)
-    build.job(read("hopper", "--training-episode-seconds", 2))
-    assert (passed["horizon"], passed["eval_horizon"]) == (250, 1000)
+def test_training_episodes_can_be_shorter_than_those_of_an_evaluation():
+    # This pendulum takes 25 steps a second.
+    given = ("inverted_pendulum", "--physics", "mujoco", "--horizon", 9, "--num-directions", 2)
+    search = build.job(read(*given, "--training-episode-seconds", 0.08, "--noise-std", 1e-6)).search
+    state, info = jax.jit(search.step)(search.init(jax.random.key(0)))
+    assert info.lengths.tolist() == [2] * 4 and search.evaluate(state, jax.random.key(0), 2).tolist() == [
+        9,
+        9,
+    ]
     with pytest.raises(jars.JarsError, match="needs an environment with a dt"):
         build.job(read(SLIDE, "--training-episode-seconds", 2))

@@ -116,8 +116,8 @@ def test_returns_are_gymnasiums_own_on_two_workers(monkeypatch):
     controller = Controller.for_env(env, jars.linear())
     params, keys = population(controller, 12), jax.random.split(jax.random.PRNGKey(0), 12)
     run = rollout_of(env, controller).episodes
-    played = run(params, Scaling(jnp.zeros(4), jnp.ones(4)), keys, jnp.full(12, 100))
-    workers = [worker for pool in env.pools for worker in pool._workers]
+    played = run(Behaviour(params, Scaling(jnp.zeros(4), jnp.ones(4))), keys, jnp.full(12, 100))
+    workers = [worker for pool in env.host.pools for worker in pool._workers]
     env.close()
     assert [worker.poll() for worker in workers] == [0, 0]
 
