@@ -1,17 +1,21 @@
 """A policy as an ONNX graph: `Actor.predict`, stage by stage, with a leading batch axis."""
 
+import dataclasses
+import functools
+import itertools
 import json
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 from numpy.typing import DTypeLike
 
 from jars import spaces
 from jars.acting.actor import Actor, Controller
 from jars.errors import JarsError, missing_extra
-from jars.files import archive, network, onnx_network
-from jars.files.onnx_network import Batch
+from jars.files import network, onnx_network
+from jars.files.network import Value
 from jars.spaces.maps import EnvSpaces
 
 # Old enough for the runtimes on robots and phones.
@@ -41,10 +45,6 @@ class _Graph:
         self._parts["inputs"].append(self._declared(name, kind, shape))
         return name
 
-    def optional_input(self, name: str, default: np.ndarray) -> str:
-        self._parts["initializer"].append(self._onnx.numpy_helper.from_array(default[None], name))
-        return self.input(name, default.dtype, default.shape)
-
     def cast(self, value: Any, kind: DTypeLike) -> str:
         return self("Cast", value, to=self._onnx.helper.np_dtype_to_tensor_dtype(np.dtype(kind)))
 
@@ -53,9 +53,6 @@ class _Graph:
 
     def output(self, name: str, value: str, kind: DTypeLike, shape: Sequence[int]) -> None:
         self._parts["outputs"].append(self._declared(self("Identity", value, output=name), kind, shape))
-
-    def columns(self, value: str, start: int, stop: int) -> str:
-        return self("Slice", value, [start], [stop], [1])
 
     def encode(self, metadata: dict[str, Any]) -> bytes:
         helper = self._onnx.helper
@@ -86,37 +83,30 @@ class _Graph:
 
 def encode(actor: Actor) -> bytes:
     """The bytes of an ONNX model that acts as the policy does."""
-    controller = actor.controller
+    graph, controller, actions = _Graph(), actor.controller, actor.controller.actions
+    own = controller.env_spaces or EnvSpaces.of(actions)
+    joined = graph("Concat", *(_field(graph, field, own) for field in controller.layout), axis=1)
+    features, (first, closed) = Value(joined, (controller.num_features,)), _from_features(actor)
+    state = Value(graph.input("state", np.float32, first.shape), first.shape) if first.size else first
     try:
-        found = network.record(actor)
+        memory, outputs = network.trace(
+            closed, [state, features], functools.partial(onnx_network.write, graph)
+        )
     except JarsError as error:
         raise JarsError(f"this policy cannot be exported, for {error}") from None
-    graph, actions = _Graph(), controller.actions
-    own = controller.env_spaces or EnvSpaces.of(actions)
-    features = graph("Concat", *(_field(graph, field, own) for field in controller.layout), axis=1)
-    features = graph("Mul", graph("Sub", features, actor.scaling.mean), actor.scaling.scale)
-    if controller.observation_clip is not None:
-        bound = float(controller.observation_clip)
-        features = graph("Clip", features, -bound, bound)
-    first = found.constants[network.FIRST_MEMORY]
-    inputs: dict[str, Any] = {
-        name: np.float32(x) for name, x in archive.flatten("params", actor.params).items()
-    }
-    inputs[network.FEATURES] = Batch(features, (controller.num_features,))
-    inputs[network.MEMORY] = (
-        Batch(graph.input("state", np.float32, first.shape), first.shape) if first.size else first
-    )
-    memory, outputs = onnx_network.translate(graph, found, inputs)
+    outputs = onnx_network.batched(graph, outputs, features).name
 
     if isinstance(actions, spaces.Discrete):
-        action = _chosen(graph, actions, _masked(graph, controller, outputs))
+        action = _chosen(graph, actions, _masked(graph, actions, outputs) if controller.mask else outputs)
         action = graph("Add", action, own.start) if own.start else action
     else:
         action = _continuous(graph, controller, actions, outputs, own)
     action = graph("Reshape", graph.cast(action, own.dtype), [-1, *own.shape])
     graph.output("action", action, own.dtype, own.shape)
     if first.size:
-        graph.output("next_state", memory, np.float32, first.shape)
+        graph.output(
+            "next_state", onnx_network.batched(graph, memory, features).name, np.float32, first.shape
+        )
 
     space = own.describe(actions)
     # `start` and `observation_start` say what is left for a caller to add and to take off: nothing.
@@ -125,6 +115,19 @@ def encode(actor: Actor) -> bytes:
     metadata = {"action_space": space, "observation_start": {}, "action_repeat": actor.origin.action_repeat}
     extras = {"wiring": actor.origin.wiring, "initial_state": first.tolist()}
     return graph.encode(metadata | {name: value for name, value in extras.items() if value})
+
+
+def _from_features(actor: Actor) -> tuple[np.ndarray, Any]:
+    """The first memory, and the jaxpr from a memory and raw features to the next and unrounded actions."""
+    features = np.zeros(actor.controller.num_features, np.float32)
+    flat = dataclasses.replace(actor.controller, layout=spaces.layout_of(features))
+    first, apply = network.with_flat_memory(flat.policy)
+
+    def step(memory: jax.Array, features: jax.Array) -> tuple[jax.Array, jax.Array]:
+        memory, outputs = apply(actor.params, memory, flat.normalized(actor.scaling, features))
+        return memory, flat.output_map.stretch(outputs)
+
+    return first, jax.make_jaxpr(step)(first, features)
 
 
 def _field(graph: _Graph, field: spaces.Field, own: EnvSpaces) -> str:
@@ -138,31 +141,21 @@ def _field(graph: _Graph, field: spaces.Field, own: EnvSpaces) -> str:
     return graph("Reshape", value, [-1, field.size])
 
 
-def _masked(graph: _Graph, controller: Controller, outputs: str) -> str:
-    name, size = f"observation.{spaces.ACTION_MASK}", controller.actions.outputs
-    if controller.mask:
-        legal = graph.input(name, np.bool_, [size])
-    # A policy file of version 1 does not say whether its dictionary observation held a mask.
-    elif any(field.path and isinstance(field.path[0], str) for field in controller.layout):
-        legal = graph.optional_input(name, np.ones(size, bool))
-    else:
-        return outputs
+def _masked(graph: _Graph, actions: spaces.Discrete, outputs: str) -> str:
+    legal = graph.input(f"observation.{spaces.ACTION_MASK}", np.bool_, [actions.outputs])
     return graph("Where", legal, graph("Max", outputs, _LOWEST), -np.inf)
 
 
 def _chosen(graph: _Graph, actions: spaces.Discrete, outputs: str) -> str:
     stops = np.cumsum(actions.choices).tolist()
-    parts = [graph.columns(outputs, start, stop) for start, stop in zip([0, *stops], stops, strict=False)]
+    parts = [graph("Slice", outputs, [start], [stop], [1]) for start, stop in itertools.pairwise([0, *stops])]
     return graph("Concat", *(graph("ArgMax", part, axis=1) for part in parts), axis=1)
 
 
 def _continuous(graph: _Graph, controller: Controller, box: spaces.Box, outputs: str, own: EnvSpaces) -> str:
-    stretch = controller.output_map
-    outputs = graph("Tanh", outputs) if stretch.squashes else outputs
-    if stretch.centre:
-        outputs = graph("Add", graph("Mul", outputs, stretch.scale), stretch.centre)
-    outputs = graph("Round", outputs) if stretch.rounds else outputs
-    if not (controller.policy.clip or stretch.rounds):
+    if controller.output_map.rounds:
+        outputs = graph("Round", outputs)
+    elif not controller.policy.clip:
         return outputs
     low, high = np.array([box.low, box.high], float)
     # In float32 a bound such as 0.1 lies just outside its own range. Not every runtime has doubles.

@@ -3,7 +3,6 @@
 A network is a list of operations on float32 arrays, with 1 for true. docs/formats.md lists them.
 """
 
-import functools
 import math
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -11,6 +10,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.extend import core
 from jax.flatten_util import ravel_pytree
 
 from jars._base import interpreter
@@ -64,26 +64,63 @@ class Network(NamedTuple):
     constants: archive.Arrays
 
 
-class _Value(NamedTuple):
+class Value(NamedTuple):
+    """An input of a traced function, or what depends on one. Every other operand is a NumPy array."""
+
     name: str
     shape: tuple[int, ...]
 
 
-def record(actor: Actor) -> Network:
-    """Traces a policy, or raises a `JarsError` that names an operation that a network cannot hold."""
-    policy = actor.controller.policy
-    memory, unravel = ravel_pytree(policy.initial_state())
+# (operation, operands, argument, the result's shape) -> the result's name
+Write = Callable[[str, list[Any], Any, tuple[int, ...]], str]
+
+
+def trace(closed: core.ClosedJaxpr, inputs: Sequence[Any], write: Write) -> list[Any]:
+    """Writes a jaxpr as a network's operations, or raises a `JarsError` that names one that it lacks."""
+
+    def results(equation: core.JaxprEqn, operands: list[Any]) -> Sequence[Any]:
+        name, params = equation.primitive.name, equation.params
+        if name in CALLS:
+            return interpreter.run(params[CALLS[name]], operands, results)
+        if not any(isinstance(x, Value) for x in operands):
+            return interpreter.bind(equation, operands)
+        return _rewritten(equation, operands, write)
+
+    return list(map(_operand, interpreter.run(closed, inputs, results)))
+
+
+def with_flat_memory(policy: Policy) -> tuple[np.ndarray, Callable[..., tuple[jax.Array, jax.Array]]]:
+    """A policy's first memory as one vector, and its `apply` for such vectors."""
+    first, unravel = ravel_pytree(policy.initial_state())
 
     def apply(params: PyTree, memory: jax.Array, features: jax.Array) -> tuple[jax.Array, jax.Array]:
         memory, outputs = policy.apply(params, unravel(memory), features)
         return ravel_pytree(memory)[0], outputs
 
+    return np.asarray(first), apply
+
+
+def record(actor: Actor) -> Network:
+    """The network of an actor's policy."""
+    first, apply = with_flat_memory(actor.controller.policy)
+    nodes: list[Any] = []
+    constants = {FIRST_MEMORY: _operand(first)}
+
+    def name(operand: Any) -> str:
+        if isinstance(operand, Value):
+            return operand.name
+        constants[new := f"network/{len(constants)}"] = operand
+        return new
+
+    def write(operation: str, operands: list[Any], argument: Any, shape: tuple[int, ...]) -> str:
+        nodes.append([operation, list(map(name, operands)), argument])
+        return str(len(nodes) - 1)
+
     features = np.zeros(actor.controller.num_features, np.float32)
-    inputs: dict[str, Any] = archive.named("params", actor.params) | {MEMORY: memory, FEATURES: features}
-    recorder = _Recorder(Network([], [], {FIRST_MEMORY: np.asarray(memory, np.float32)}))
-    values = [_Value(name, np.shape(x)) for name, x in inputs.items()]
-    results = interpreter.run(jax.make_jaxpr(apply)(actor.params, memory, features), values, recorder.results)
-    return recorder.network._replace(outputs=list(map(recorder.name, results)))
+    inputs = archive.named("params", actor.params) | {MEMORY: first, FEATURES: features}
+    closed = jax.make_jaxpr(apply)(actor.params, first, features)
+    outputs = trace(closed, [Value(key, np.shape(x)) for key, x in inputs.items()], write)
+    return Network(nodes, list(map(name, outputs)), constants)
 
 
 def as_policy(network: Network, params: PyTree, recipe: Mapping[str, Any], clip: bool) -> Policy:
@@ -94,7 +131,7 @@ def as_policy(network: Network, params: PyTree, recipe: Mapping[str, Any], clip:
         values = {**network.constants, **archive.named("params", params), FEATURES: features}
         values[MEMORY] = memory if first.size else first
         for number, (operation, operands, argument) in enumerate(network.nodes):
-            values[str(number)] = result = evaluate(operation, [values[name] for name in operands], argument)
+            values[str(number)] = result = _evaluate(operation, [values[x] for x in operands], argument)
             if result.size > MOST_PARAMETERS:
                 raise JarsError(f"its network has {result.size:,} values at once, past {MOST_PARAMETERS:,}")
         next_memory, outputs = (jnp.asarray(values[name]) for name in network.outputs)
@@ -103,7 +140,7 @@ def as_policy(network: Network, params: PyTree, recipe: Mapping[str, Any], clip:
     return Policy(lambda *_: params, lambda: jnp.asarray(first) if first.size else (), apply, clip, recipe)
 
 
-def evaluate(operation: str, operands: Sequence[Any], argument: Any) -> jax.Array:
+def _evaluate(operation: str, operands: Sequence[Any], argument: Any) -> jax.Array:
     """The result of one node."""
     if operation == "take":
         joined, places = jnp.concatenate([jnp.ravel(x) for x in operands[:-1]]), operands[-1]
@@ -119,60 +156,49 @@ def evaluate(operation: str, operands: Sequence[Any], argument: Any) -> jax.Arra
     return ELEMENTWISE[operation](*operands).astype(jnp.float32)
 
 
-class _Recorder:
-    def __init__(self, network: Network) -> None:
-        self.network = network
+def _operand(value: Any) -> Any:
+    return value if isinstance(value, Value) else np.asarray(value, np.float32)
 
-    def name(self, value: Any, kind: type = np.float32) -> str:
-        if isinstance(value, _Value):
-            return value.name
-        self.network.constants[name := f"network/{len(self.network.constants)}"] = np.asarray(value, kind)
-        return name
 
-    def results(self, equation: Any, operands: list[Any]) -> Sequence[Any]:
-        name, params = equation.primitive.name, equation.params
-        if name in CALLS:
-            return interpreter.run(params[CALLS[name]], operands, self.results)
-        if not any(isinstance(x, _Value) for x in operands):
-            return interpreter.bind(equation, operands)
-        for result in equation.outvars:
-            if result.aval.dtype not in (np.float32, np.float64, bool):
-                raise JarsError(f"the network computes in {result.aval.dtype}")
-        if name in _MOVES:
-            return self._moves(equation, operands)
-        op = functools.partial(self._add, equation.outvars[0].aval.shape)
-        if name in _DERIVED:
-            return [_DERIVED[name](op, *operands)]
-        if name == "convert_element_type":
-            return [_DERIVED["ne"](op, *operands, 0) if params["new_dtype"] == np.bool_ else operands[0]]
-        if name == "integer_pow":
-            return [op("pow", *operands, params["y"])]
-        if name == "dot_general" or name in REDUCTIONS:
-            return [op(name, *operands, argument=params.get("axes", params.get("dimension_numbers")))]
-        if name in ELEMENTWISE:
-            return [op(name, *operands)]
-        raise JarsError(f"the network uses JAX's {name}")
+def _rewritten(equation: Any, operands: list[Any], write: Write) -> list[Value]:
+    """The results of one of JAX's equations."""
+    name, params, shape = equation.primitive.name, equation.params, equation.outvars[0].aval.shape
 
-    def _moves(self, equation: Any, operands: list[Any]) -> list[_Value]:
-        sources, numbers, count = [], [], 0
-        for operand, variable in zip(operands, equation.invars, strict=True):
-            if jnp.issubdtype(variable.aval.dtype, jnp.integer):
-                numbers.append(operand)
-                continue
-            sources.append(operand)
-            own = np.arange(count, count := count + math.prod(variable.aval.shape), dtype=np.float32)
-            numbers.append(own.reshape(variable.aval.shape))
-        results = []
-        for places in map(np.asarray, interpreter.bind(equation, numbers)):
-            if count > _MOST_MOVED or np.isnan(places).any():
-                raise JarsError(f"the network's {equation.primitive.name} is too large, or out of bounds")
-            if len(sources) == 1 and np.array_equal(places.ravel(), np.arange(count)):
-                results.append(self._add(places.shape, "reshape", *sources, argument=places.shape))
-            else:
-                named = _Value(self.name(places, np.int32), places.shape)
-                results.append(self._add(places.shape, "take", *sources, named))
-        return results
+    def op(operation: str, *operands: Any, argument: Any = None) -> Value:
+        return Value(write(operation, list(map(_operand, operands)), argument, shape), shape)
 
-    def _add(self, shape: tuple[int, ...], operation: str, *operands: Any, argument: Any = None) -> _Value:
-        self.network.nodes.append([operation, list(map(self.name, operands)), argument])
-        return _Value(str(len(self.network.nodes) - 1), shape)
+    for result in equation.outvars:
+        if result.aval.dtype not in (np.float32, np.float64, bool):
+            raise JarsError(f"the network computes in {result.aval.dtype}")
+    if name in _MOVES:
+        return _moved(equation, operands, write)
+    if name in _DERIVED:
+        return [_DERIVED[name](op, *operands)]
+    if name == "convert_element_type":
+        return [_DERIVED["ne"](op, *operands, 0) if params["new_dtype"] == np.bool_ else operands[0]]
+    if name == "integer_pow":
+        return [op("pow", *operands, params["y"])]
+    if name == "dot_general" or name in REDUCTIONS or name in ELEMENTWISE:
+        return [op(name, *operands, argument=params.get("axes", params.get("dimension_numbers")))]
+    raise JarsError(f"the network uses JAX's {name}")
+
+
+def _moved(equation: Any, operands: list[Any], write: Write) -> list[Value]:
+    sources, numbers, count = [], [], 0
+    for operand, variable in zip(operands, equation.invars, strict=True):
+        if jnp.issubdtype(variable.aval.dtype, jnp.integer):
+            numbers.append(operand)
+            continue
+        sources.append(_operand(operand))
+        own = np.arange(count, count := count + math.prod(variable.aval.shape), dtype=np.float32)
+        numbers.append(own.reshape(variable.aval.shape))
+    results = []
+    for places in map(np.asarray, interpreter.bind(equation, numbers)):
+        if count > _MOST_MOVED or np.isnan(places).any():
+            raise JarsError(f"the network's {equation.primitive.name} is too large, or out of bounds")
+        if len(sources) == 1 and np.array_equal(places.ravel(), np.arange(count)):
+            name = write("reshape", sources, places.shape, places.shape)
+        else:
+            name = write("take", [*sources, places.astype(np.int32)], None, places.shape)
+        results.append(Value(name, places.shape))
+    return results

@@ -1,26 +1,21 @@
-"""A `Network` as ONNX nodes. What depends on the observation gains a batch axis; the rest is folded."""
+"""A network's operations as ONNX nodes, in which every `Value` has a leading batch axis."""
 
-import functools
 import math
-from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+import string
+from collections.abc import Callable
+from typing import Any
 
-import jax
 import numpy as np
 
 from jars.files import network
-from jars.files.network import Network
+from jars.files.network import Value
 
 # (operator, *values, **attributes) -> the name of a new node's output. An array becomes a constant.
 Graph = Callable[..., str]
 
-_OTHER_NAMES = {
-    "logistic": "Sigmoid",
-    "reduce_sum": "ReduceSum",
-    "reduce_max": "ReduceMax",
-    "reduce_min": "ReduceMin",
-}
+# The elementwise operations for which ONNX has no operator of the same name.
 _COMPOSED: dict[str, Callable[..., str]] = {
+    "logistic": lambda graph, x: graph("Sigmoid", x),
     "expm1": lambda graph, x: graph("Sub", graph("Exp", x), 1.0),
     "log1p": lambda graph, x: graph("Log", graph("Add", x, 1.0)),
     "lt": lambda graph, a, b: graph("Where", graph("Less", a, b), 1.0, 0.0),
@@ -29,73 +24,45 @@ _COMPOSED: dict[str, Callable[..., str]] = {
 }
 
 
-class Batch(NamedTuple):
-    """A value of the graph, and its shape without the batch axis."""
-
-    name: str
-    shape: tuple[int, ...]
-
-
-def translate(graph: Graph, found: Network, inputs: Mapping[str, Any]) -> list[str]:
-    """The next memory and the outputs, from the parameters as arrays and the other inputs as batches."""
-    values: dict[str, Any] = {**found.constants, **inputs}
-
-    def batch(value: Any) -> Batch:
-        if isinstance(value, Batch):
-            return value
-        rows = graph("Slice", graph("Shape", inputs[network.FEATURES].name), [0], [1])
-        shape = graph("Concat", rows, np.int64(value.shape), axis=0) if value.shape else rows
-        return Batch(graph("Expand", value, shape), value.shape)
-
-    for number, (operation, names, argument) in enumerate(found.nodes):
-        operands = [values[name] for name in names]
-        varying = [x for x in operands if isinstance(x, Batch)]
-        evaluate = functools.partial(_evaluate, operation, operands, argument)
-        if not varying:
-            values[str(number)] = np.asarray(evaluate())
-            continue
-        shape = jax.eval_shape(evaluate, *(jax.ShapeDtypeStruct(x.shape, np.float32) for x in varying)).shape
-        if operation == "reshape":
-            name = _reshaped(graph, varying[0], shape)
-        elif operation == "take":
-            parts = [_reshaped(graph, batch(x), (math.prod(x.shape),)) for x in operands[:-1]]
-            name = graph(
-                "Gather", graph("Concat", *parts, axis=1) if parts[1:] else parts[0], operands[-1], axis=1
-            )
-        elif operation == "dot_general":
-            name = _reshaped(graph, _product(graph, operands, argument), shape)
-        elif operation in network.REDUCTIONS:
-            name = _reduced(graph, _OTHER_NAMES[operation], varying[0].name, [1 + axis for axis in argument])
-        else:
-            aligned = [
-                _reshaped(graph, x, (1,) * (len(shape) - len(x.shape)) + x.shape)
-                if isinstance(x, Batch)
-                else x
-                for x in operands
-            ]
-            operator = _OTHER_NAMES.get(operation, operation.capitalize())
-            name = (
-                _COMPOSED[operation](graph, *aligned) if operation in _COMPOSED else graph(operator, *aligned)
-            )
-        values[str(number)] = Batch(name, shape)
-    return [batch(values[name]).name if math.prod(values[name].shape) else "" for name in found.outputs]
-
-
-def _evaluate(operation: str, operands: Sequence[Any], argument: Any, *varying: jax.Array) -> jax.Array:
-    rest = iter(varying)
-    return network.evaluate(
-        operation, [next(rest) if isinstance(x, Batch) else x for x in operands], argument
+def write(graph: Graph, operation: str, operands: list[Any], argument: Any, shape: tuple[int, ...]) -> str:
+    """With its graph given, a `network.Write`."""
+    if operation == "reshape":
+        return _reshaped(graph, operands[0], shape)
+    if operation == "take":
+        *sources, places = operands
+        like = next(x for x in sources if isinstance(x, Value))
+        parts = [_reshaped(graph, batched(graph, x, like), (math.prod(x.shape),)) for x in sources]
+        return graph("Gather", graph("Concat", *parts, axis=1), places, axis=1)
+    if operation == "dot_general":
+        return _product(graph, operands, *argument)
+    if operation in network.REDUCTIONS:
+        return _reduced(graph, operation.title().replace("_", ""), operands[0].name, argument)
+    aligned = [
+        _reshaped(graph, x, (1,) * (len(shape) - len(x.shape)) + x.shape) if isinstance(x, Value) else x
+        for x in operands
+    ]
+    return (
+        _COMPOSED[operation](graph, *aligned)
+        if operation in _COMPOSED
+        else graph(operation.title(), *aligned)
     )
 
 
-def _reshaped(graph: Graph, value: Any, shape: tuple[int, ...]) -> Any:
-    if not isinstance(value, Batch):
-        return value.reshape(shape)
+def batched(graph: Graph, operand: Any, like: Value) -> Value:
+    """An array is repeated for each row of `like`."""
+    if isinstance(operand, Value):
+        return operand
+    rows = graph("Slice", graph("Shape", like.name), [0], [1])
+    shape = graph("Concat", rows, np.int64(operand.shape), axis=0) if operand.shape else rows
+    return Value(graph("Expand", operand, shape), operand.shape)
+
+
+def _reshaped(graph: Graph, value: Value, shape: tuple[int, ...]) -> str:
     return value.name if value.shape == shape else graph("Reshape", value.name, [-1, *shape])
 
 
-def _reduced(graph: Graph, operator: str, value: str, axes: list[int]) -> str:
-    if not axes:
+def _reduced(graph: Graph, operator: str, value: str, own_axes: tuple[int, ...]) -> str:
+    if not (axes := [1 + axis for axis in own_axes]):
         return value
     # In opset 13 the sum takes its axes as an input, and the others as an attribute.
     if operator == "ReduceSum":
@@ -103,27 +70,19 @@ def _reduced(graph: Graph, operator: str, value: str, axes: list[int]) -> str:
     return graph(operator, value, axes=axes, keepdims=0)
 
 
-def _product(graph: Graph, operands: Sequence[Any], numbers: Any) -> Batch:
-    """`dot_general` as one MatMul, with the entries of its result in the right order."""
-
-    def arranged(side: int, is_left: bool) -> tuple[Any, tuple[int, ...]]:
-        value, summed, shared = operands[side], list(numbers[0][side]), list(numbers[1][side])
-        free = [axis for axis in range(len(value.shape)) if axis not in summed + shared]
-        groups = [shared, free, summed] if is_left else [shared, summed, free]
-        sizes, order = tuple(math.prod(value.shape[a] for a in axes) for axes in groups), sum(groups, [])  # noqa: RUF017
-        if not isinstance(value, Batch):
-            return value.transpose(order), sizes
-        if order == sorted(order):
-            return value, sizes
-        moved = graph("Transpose", value.name, perm=[0, *(1 + axis for axis in order)])
-        return Batch(moved, tuple(value.shape[axis] for axis in order)), sizes
-
-    # A layer on a vector is one plain product for the whole batch, whichever side its weights are on.
-    for side, (own, other) in enumerate([operands, operands[::-1]]):
-        is_vector = isinstance(own, Batch) and len(own.shape) == len(numbers[0][side]) == 1
-        if is_vector and not isinstance(other, Batch):
-            weights, sizes = arranged(1 - side, False)
-            return Batch(graph("MatMul", own.name, weights.reshape(sizes[1:])), sizes[2:])
-    left, right = arranged(0, True), arranged(1, False)
-    name = graph("MatMul", _reshaped(graph, *left), _reshaped(graph, *right))
-    return Batch(name, (*left[1][:2], right[1][2]))
+def _product(graph: Graph, operands: list[Any], summed: Any, shared: Any) -> str:
+    """`dot_general`. A layer on a vector is a MatMul, which every runtime has, and the rest an Einsum."""
+    for vector, weights, axes in ((*operands, summed[1]), (*operands[::-1], summed[0])):
+        if not isinstance(weights, Value) and (len(vector.shape), weights.ndim, len(axes)) == (1, 2, 1):
+            return graph("MatMul", vector.name, np.moveaxis(weights, axes[0], 0))
+    letters = iter(string.ascii_lowercase)
+    batch = next(letters)
+    left, right = ([next(letters) for _ in x.shape] for x in operands)
+    for ours, theirs in zip([*summed[0], *shared[0]], [*summed[1], *shared[1]], strict=True):
+        right[theirs] = left[ours]
+    result = [left[axis] for axis in shared[0]] + [x for x in left + right if (x in left) != (x in right)]
+    terms = [
+        batch * isinstance(x, Value) + "".join(own) for x, own in zip(operands, (left, right), strict=True)
+    ]
+    names = [x.name if isinstance(x, Value) else x for x in operands]
+    return graph("Einsum", *names, equation=f"{','.join(terms)}->{batch}{''.join(result)}")

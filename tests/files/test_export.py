@@ -72,7 +72,8 @@ def test_onnx_carries_a_recurrent_policys_memory(tmp_path):
 
 @pytest.mark.parametrize("choices", [5, (2, 3)])
 def test_onnx_reads_nested_observations_and_chooses_legal_actions(tmp_path, choices):
-    actor = saved(tmp_path, policies.linear(), NESTED, Discrete(choices))
+    actor = changed(saved(tmp_path, policies.linear(), NESTED, Discrete(choices)), mask="observation")
+    policy_file.save(tmp_path / "policy.npz", actor)
     random = np.random.default_rng(2)
     grid = random.normal(1, 1, (BATCH, 2, 3)).astype(np.float32)
     pair = random.integers(4, size=BATCH), random.integers(3, size=(BATCH, 2))
@@ -82,9 +83,10 @@ def test_onnx_reads_nested_observations_and_chooses_legal_actions(tmp_path, choi
     np.testing.assert_array_equal(actions, actor({"grid": grid, "pair": pair, "action_mask": mask}))
     assert len(np.unique(actions)) > 2
 
+    (tmp_path / "policy.onnx").unlink()
+    actor = saved(tmp_path, policies.linear(), NESTED, Discrete(choices))
     del inputs["action_mask"]
-    model = pytest.importorskip("onnxruntime").InferenceSession(tmp_path / "policy.onnx")
-    (actions,) = model.run(None, {f"observation.{name}": x for name, x in inputs.items()})
+    (actions,) = session(tmp_path).run(None, {f"observation.{name}": x for name, x in inputs.items()})
     np.testing.assert_array_equal(actions, actor({"grid": grid, "pair": pair}))
 
 
