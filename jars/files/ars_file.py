@@ -38,10 +38,8 @@ def read(path: Path) -> Actor:
     """The policy `M @ ((observation - mean) / std)`, unclipped."""
     with archive.damage(path), zipfile.ZipFile(path) as file, file.open(_MEMBER) as member:
         archive.check_unpacked_size(path, file)
-        first_version = np.lib.format.read_magic(member) == (1, 0)
-        formats = np.lib.format
-        read_header = formats.read_array_header_1_0 if first_version else formats.read_array_header_2_0
-        shape, _, dtype = read_header(member)
+        np.lib.format.read_magic(member)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(member)
         content = _Unpickler(member, path).load() if dtype.hasobject else None
         if shape != (3,) or not isinstance(content, _Array):
             raise JarsError(f"{path} is not a policy: an ARS file holds [M, mean, std] in arr_0")

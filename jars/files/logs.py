@@ -21,9 +21,7 @@ def counted(line: Line) -> Line:
     """A line of a log, with minus infinity for each figure of an evaluation that divergence left unknown."""
     if not line.get("eval_diverged") and line.get("eval_return", 0) is not None:
         return line
-    # Older logs have the means of the episodes that were left.
-    is_older = "eval_finite_return" not in line
-    unknown = [name for name in outcome_names(line) if is_older or line.get(name) is None]
+    unknown = [name for name in outcome_names(line) if line.get(name) is None]
     return {**line, **dict.fromkeys(("eval_return", *unknown), -math.inf)}
 
 

@@ -16,23 +16,19 @@ from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
 from jars.envs.origin import Origin
 from jars.errors import JarsError, warn
-from jars.files import archive, ars_file, network, pretrained, upgrade
+from jars.files import archive, ars_file, network, pretrained, upgrade_policy
+from jars.files.archive import Arrays, Header
 from jars.policies import Policy
 from jars.spaces.maps import EnvSpaces, OutputMap
 
 FILE_NAME, GROUP_FILE = "policy.npz", "group.yaml"
 VERSION = 3
 _SAMPLE = "sample"
-_OF_THE_ORIGIN = (
-    "task",
-    "physics",
-    "simplify",
-    "task_options",
-    "horizon",
-    "action_repeat",
-    "model",
-    "wiring",
-)
+# The fields of an `Origin` that a file keeps, and their types.
+_ORIGIN: dict[str, Any] = {
+    **{"task": str, "physics": str, "simplify": tuple, "task_options": dict},
+    **{"horizon": int, "action_repeat": int, "model": dict, "wiring": dict},
+}
 
 
 def save(path: str | os.PathLike[str], actor: Actor, **origin: Any) -> None:
@@ -53,7 +49,7 @@ def save(path: str | os.PathLike[str], actor: Actor, **origin: Any) -> None:
         "output_map": dataclasses.asdict(controller.output_map),
         "env_spaces": controller.env_spaces and dataclasses.asdict(controller.env_spaces),
         "mask": controller.mask,
-        **{name: getattr(actor.origin._replace(**origin), name) for name in _OF_THE_ORIGIN},
+        **{name: getattr(actor.origin._replace(**origin), name) for name in _ORIGIN},
     }
     if not is_built_in(controller.policy):
         header["clip"], arrays[_SAMPLE] = controller.policy.clip, _sample(controller, actor.params)
@@ -84,48 +80,42 @@ def load(path: str | os.PathLike[str], policy: Any = None) -> Actor:
     if ars_file.is_ars_file(path):
         return ars_file.read(path)
 
-    header, arrays = archive.read(path, "policy", VERSION)
     with archive.damage(path):
-        recipe = {name: _as_tuples(value) for name, value in header["policy"].items()}
-        layout = tuple(
-            spaces.Field(tuple(field["path"]), tuple(field["shape"]), int(field["classes"]))
-            for field in header["observation"]
-        )
-        actions: spaces.ActionSpace
-        if header["actions"]["kind"] == "box":
-            actions = spaces.Box(tuple(arrays["low"].tolist()), tuple(arrays["high"].tolist()))
-        else:
-            actions = spaces.Discrete(_as_tuples(header["actions"]["choices"]))
-        bound = None if header["observation_clip"] is None else float(header["observation_clip"])
-        # A factory that the user has registered is their own code too.
-        factory = policies.POLICIES.get(recipe["name"])
-        is_recorded = "network" in header and policy is None and (not factory or _is_ours(factory))
-        if is_recorded:
-            rebuilt = _from_network(
-                header, arrays, recipe, sum(field.size for field in layout), actions.outputs
-            )
-        else:
-            rebuilt = _rebuild(recipe, policy, path)
-        rebuilt = rebuilt._replace(clip=bool(header.get("clip", rebuilt.clip)))
-        controller = Controller(rebuilt, layout, actions, bound)
-        if header["version"] > 1:
-            controller = _with_maps(controller, header)
-        controller.check_size()
-        model = dict(header.get("model") or {}) or None
+        header, arrays = upgrade_policy.policy(*archive.read(path, "policy", VERSION))
+        is_recorded = "network" in header and policy is None
+        rebuilt = _recorded(header, arrays) if is_recorded else _rebuilt(header, policy, path)
+        controller = _controller(header, arrays, rebuilt)
+        origin = {name: kind(header[name]) for name, kind in _ORIGIN.items() if header[name] is not None}
         vector = jax.ShapeDtypeStruct((controller.num_features,), np.float32)
         scaling = Scaling(*(archive.unflatten(name, arrays, vector, path) for name in ("mean", "scale")))
-        task, physics = (None if header[name] is None else str(header[name]) for name in ("task", "physics"))
-        physics = physics if header["version"] > 2 else upgrade.physics(task, physics)
-        horizon, action_repeat = header["horizon"], header["action_repeat"]
-        simplify = tuple(map(str, header.get("simplify", ())))
-        options, wiring = (header.get(name) and dict(header[name]) for name in ("task_options", "wiring"))
-
-    shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
-    origin = Origin(task, physics, simplify, options, horizon, action_repeat, model, wiring)
-    params = archive.unflatten("params", arrays, shapes, path)
+        shapes = jax.eval_shape(lambda: controller.init(jax.random.PRNGKey(0)))
+        params = archive.unflatten("params", arrays, shapes, path)
+        if is_recorded:
+            _check_runs(controller, params)
     if _SAMPLE in arrays and not is_recorded:
         _check_acts_alike(arrays[_SAMPLE], _sample(controller, params), path)
-    return Actor(controller, params, scaling, origin)
+    return Actor(controller, params, scaling, Origin(**origin))
+
+
+def _controller(header: Header, arrays: Arrays, policy: Policy) -> Controller:
+    layout = tuple(
+        spaces.Field(tuple(field["path"]), tuple(field["shape"]), int(field["classes"]))
+        for field in header["observation"]
+    )
+    actions: spaces.ActionSpace
+    if header["actions"]["kind"] == "box":
+        actions = spaces.Box(tuple(arrays["low"].tolist()), tuple(arrays["high"].tolist()))
+    else:
+        actions = spaces.Discrete(_as_tuples(header["actions"]["choices"]))
+    bound = None if header["observation_clip"] is None else float(header["observation_clip"])
+    output_map = OutputMap.from_json(header["output_map"])
+    if (len(output_map.centre), len(output_map.scale)) not in ((0, 0), (actions.outputs, actions.outputs)):
+        raise ValueError(f"its output_map is not for {actions.outputs} outputs")
+    own = header["env_spaces"] and EnvSpaces(**_as_tuples(header["env_spaces"]))
+    policy = policy._replace(clip=bool(header["clip"])) if "clip" in header else policy
+    controller = Controller(policy, layout, actions, bound, output_map, own, header["mask"])
+    controller.check_size()
+    return controller
 
 
 def is_built_in(policy: Policy) -> bool:
@@ -172,28 +162,22 @@ def _check_acts_alike(then: np.ndarray, now: np.ndarray, path: Path) -> None:
             )
 
 
-def _from_network(
-    header: archive.Header, arrays: archive.Arrays, recipe: dict[str, Any], features: int, outputs: int
-) -> Policy:
+def _check_runs(controller: Controller, params: PyTree) -> None:
+    policy, outputs = controller.policy, controller.actions.outputs
+    features = jax.ShapeDtypeStruct((controller.num_features,), np.float32)
+    if jax.eval_shape(policy.apply, params, policy.initial_state(), features)[1].shape != (outputs,):
+        raise ValueError(f"its network is not for {outputs} outputs")
+
+
+def _recorded(header: Header, arrays: Arrays) -> Policy:
     constants = {name: array for name, array in arrays.items() if name.startswith("network/")}
     found = network.Network(_as_tuples(header["network"]["nodes"]), header["network"]["outputs"], constants)
     params = jax.tree.map(np.float32, archive.nested("params", arrays))
-    policy = network.as_policy(found, params, recipe, bool(header["network"]["clip"]))
-    example = jax.ShapeDtypeStruct((features,), np.float32)
-    if jax.eval_shape(policy.apply, params, policy.initial_state(), example)[1].shape != (outputs,):
-        raise ValueError(f"its network is not for {outputs} outputs")
-    return policy
+    return network.as_policy(found, params, _as_tuples(header["policy"]), header["clip"])
 
 
-def _with_maps(controller: Controller, header: archive.Header) -> Controller:
-    own = header["env_spaces"] and EnvSpaces(**{k: _as_tuples(v) for k, v in header["env_spaces"].items()})
-    output_map, outputs = OutputMap.from_json(header["output_map"]), controller.actions.outputs
-    if (len(output_map.centre), len(output_map.scale)) not in ((0, 0), (outputs, outputs)):
-        raise ValueError(f"its output_map is not for {outputs} outputs")
-    return dataclasses.replace(controller, output_map=output_map, env_spaces=own, mask=header["mask"])
-
-
-def _rebuild(recipe: dict[str, Any], own: Any, path: Path) -> Policy:
+def _rebuilt(header: Header, own: Any, path: Path) -> Policy:
+    recipe = _as_tuples(header["policy"])
     name = recipe.pop("name")
     if isinstance(own, Policy):
         return own
@@ -221,4 +205,6 @@ def _as_json(value: Any) -> Any:
 
 
 def _as_tuples(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _as_tuples(item) for name, item in value.items()}
     return tuple(map(_as_tuples, value)) if isinstance(value, list) else value

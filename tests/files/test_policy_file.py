@@ -7,13 +7,14 @@ import flax.linen as nn
 import jax
 import jax.numpy as jnp
 import numpy as np
+import onnx
 import pytest
 
 import jars
 from jars import spaces
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
-from jars.files import policy_file
+from jars.files import export_onnx, policy_file
 from jars.policies import Policy
 
 VECTOR = np.array([0.3, -1.2, 2.0], np.float32)
@@ -145,3 +146,9 @@ def test_loading_never_unpickles(path, tmp_path):
     with pytest.raises(jars.JarsError, match="damaged"):
         jars.load(edited(path, mean=np.array(Trap())))
     assert not (tmp_path / "made").exists()
+
+
+def test_a_version_1_policy_of_a_game_exports_with_its_mask():
+    actor = jars.load(Path(__file__).parents[1] / "promises" / "8200770" / "pool")
+    inputs = onnx.load_from_string(export_onnx.encode(actor)).graph.input
+    assert [entry.name for entry in inputs] == ["observation.observation", "observation.action_mask"]
