@@ -13,7 +13,6 @@ from typing import Any, NoReturn
 
 from jars._base import jax_private, variables
 from jars.cli import interrupts, terminal
-from jars.envs import checker
 from jars.errors import JarsError, JarsWarning
 from jars.kernels import UnsupportedError
 from jars.machines import hardware, xla_cache
@@ -77,13 +76,10 @@ def command(main: Main) -> Callable[..., int]:
             # Without `argv` this is the program, and not a call from someone else's.
             with _as_the_program() if argv is None else contextlib.nullcontext(), failures.explained():
                 return main(argv)
-        except (JarsError, UnsupportedError) as error:
-            terminal.complain("error", error)
-            return 2
         except Exception as error:
-            if (frame := checker.users_frame(error)) is None:
+            if (line := error if isinstance(error, UnsupportedError) else failures.blame(error)) is None:
                 raise
-            terminal.complain("error", f"{frame.name} raised {checker.describe(error)}")
+            terminal.complain("error", line)
             return 2
         except KeyboardInterrupt:
             print("interrupted", file=sys.stderr)
@@ -96,8 +92,8 @@ def command(main: Main) -> Callable[..., int]:
 def _as_the_program() -> Iterator[None]:
     xla_cache.enable()
     hardware.prepare()
-    # JAX logs an error in a callback, and then raises it too.
-    logging.getLogger(jax_private.CALLBACK_LOGGER).disabled = True
+    # JAX logs an error in a callback, and then raises it too. `failures` hears of it before this filter.
+    logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(lambda record: False)
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *place: Any) -> None:

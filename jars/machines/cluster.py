@@ -131,8 +131,10 @@ class Cluster(ProcessGroup):
             message = f"process {self._index}: {' '.join(str(error).splitlines())}"
         elif isinstance(error, KeyboardInterrupt):
             message = f"process {self._index} was interrupted; {_GO_ON}"
-        elif any(word in str(error).lower() for word in ("gloo", "nccl", "coordination")):
-            message = f"{_LOST} ({str(error).splitlines()[0][:200]})"
+        elif isinstance(error, jax.errors.JaxRuntimeError | ValueError):
+            # A collective that has lost a process raises these, with nothing to tell it from another fault.
+            cause = str(error).partition("\n")[0][:200]
+            message = f"process {self._index} failed, or another was lost; {_GO_ON} ({cause})"
         else:
             traceback.print_exception(error)
             message = f"process {self._index} failed with {type(error).__name__}; see its output"
@@ -144,7 +146,7 @@ class Cluster(ProcessGroup):
             try:
                 return self._store.blocking_key_value_get_bytes(key, 2000)
             except jax.errors.JaxRuntimeError as error:
-                if "DEADLINE_EXCEEDED" not in str(error):
+                if error.error_code_string != "DEADLINE_EXCEEDED":
                     raise
 
     def _listen(self) -> None:

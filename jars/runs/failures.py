@@ -1,10 +1,8 @@
 """Recovers the one-line cause of a failure inside a compiled function."""
 
 import contextlib
-import itertools
-import re
+import logging
 from collections.abc import Iterator
-from pathlib import Path
 
 import jax
 
@@ -12,35 +10,42 @@ from jars._base import jax_private
 from jars.envs import checker
 from jars.errors import JarsError
 
+# The latest exception in a host callback. XLA passes on only its text, but JAX logs the object first.
+_in_callback: list[BaseException | None] = []
+
+
+def _keep_cause(record: logging.LogRecord) -> bool:
+    _in_callback[:] = [cause := record.exc_info[1] if record.exc_info else None]
+    return not isinstance(cause, JarsError)  # ours need no traceback in the log
+
+
+logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(_keep_cause)
+
 
 @contextlib.contextmanager
 def explained() -> Iterator[None]:
-    """Turns XLA's report of a `JarsError` in a callback, or of too little memory, into one line."""
+    """Turns XLA's report of an error in a callback, or of too little memory, into one line."""
+    _in_callback.clear()
     try:
         yield
     except JarsError:
         raise
+    # A compiled function that has run before reports XLA's errors as a `ValueError`.
     except (jax.errors.JaxRuntimeError, ValueError) as error:
-        if "Callback error" in str(error):
+        if _in_callback and (cause := _in_callback.pop()):
             jax_private.forget_failed_callbacks()
-        # An error in a host callback crosses XLA as the text of its traceback.
-        if causes := re.findall(r"^(?:jars\.errors\.)?JarsError: (.+)", str(error), re.MULTILINE):
-            raise JarsError(causes[-1]) from None
-        if place := _in_users_callback(str(error)):
-            raise JarsError(place) from None
-        if "RESOURCE_EXHAUSTED" in str(error):
+            if line := blame(cause):
+                raise JarsError(line) from None
+        if getattr(error, "error_code_string", None) == "RESOURCE_EXHAUSTED":
             raise JarsError(
                 f"out of memory; run fewer episodes at once ({str(error).splitlines()[0]})"
             ) from None
         raise
 
 
-def _in_users_callback(text: str) -> str | None:
-    frames = re.findall(r'^ *File "(.+)", line (\d+), in (\S+)', text, re.MULTILINE)
-    # The traceback begins with whoever called the compiled function.
-    inner = itertools.takewhile(lambda frame: frame[2] != "_wrapped_callback", frames[::-1])
-    own = [frame for frame in inner if checker.is_users(frame[0])]
-    causes = re.findall(r"^[\w.]+(?:Error|Exception)\b.*", text, re.MULTILINE)
-    if not ("Callback error" in text and own and causes):
-        return None
-    return f"{own[0][2]} raised {causes[-1]} ({Path(own[0][0]).name}, line {own[0][1]})"
+def blame(error: BaseException) -> str | None:
+    """One line for bad input or for a fault in a user's code. It is None for a fault in jars."""
+    if isinstance(error, JarsError):
+        return str(error)
+    frame = checker.users_frame(error)
+    return f"{frame.name} raised {checker.describe(error)}" if frame else None
