@@ -88,7 +88,6 @@ def _parser() -> Parser:
     )
     add(
         "--plot",
-        "--out",
         type=_file,
         action="append",
         default=[],
@@ -97,7 +96,6 @@ def _parser() -> Parser:
     )
     add(
         "--against",
-        "--x",
         type=str.lower,
         choices=curves.AXES,
         default="steps",

@@ -1,4 +1,4 @@
-// Plays a scene from motion_scene.py on a canvas. video_drawing.py draws the same picture.
+// Plays a scene from scenes.py on a canvas. drawing.py draws the same picture.
 "use strict";
 const [canvas, toggle, speed, slider, clock] = ["picture", "toggle", "speed", "time", "clock"].map((id) =>
   document.getElementById(id),

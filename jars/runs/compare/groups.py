@@ -16,9 +16,8 @@ from jars.viz.curves import Run
 _INCIDENTAL = {name for name, field in SETTINGS.items() if field.metadata["group"] == "run"}
 _DEEPEST = 3
 
-Settings = dict[
-    str, Any
-]  # as JSON's types, with an entry such as "task_options.ctrl_cost_weight" for each option
+# As JSON's types, with an entry such as "task_options.ctrl_cost_weight" for each option.
+Settings = dict[str, Any]
 
 
 class Group(NamedTuple):
