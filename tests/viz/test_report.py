@@ -1,3 +1,4 @@
+import dataclasses
 import html
 import json
 import os
@@ -108,9 +109,10 @@ def test_an_environment_without_geometry_has_no_player(constant_actor, tmp_path)
     assert len(page.all("svg")) == 3 and not page.all("canvas") and not page.all("script")
 
 
-def test_an_environment_that_fails_still_gets_its_curves(ball, tmp_path, monkeypatch):
-    monkeypatch.setattr(type(ball[0]), "step", lambda *_: 1 / 0)
-    page = report(tmp_path, lines(3), None, *ball)
+def test_an_environment_that_fails_still_gets_its_curves(ball, tmp_path):
+    env, actor = ball
+    failing = dataclasses.replace(env, simulation=env.simulation._replace(on_mujoco=lambda: 1 / 0))
+    page = report(tmp_path, lines(3), None, failing, actor)
     assert len(page.all("svg")) == 3
     assert any(text.startswith("No playback: ZeroDivisionError") for text in page.texts)
 
