@@ -30,6 +30,13 @@ class Policy(NamedTuple):
     recipe: Mapping[str, Any]  # "name" and the factory's arguments: what a file needs to rebuild it
 
 
+class BuiltIn(Policy):
+    """A policy that its recipe alone gives again, so that a file need not record its network."""
+
+    def _replace(self, **parts: Any) -> Policy:  # type: ignore[override]
+        return Policy(*self)._replace(**parts)
+
+
 def _clip() -> Any:
     return setting(True, SWITCH, "clip continuous actions to their bounds, which the ARS paper does not")
 
@@ -61,7 +68,7 @@ def linear(settings: _Linear) -> Policy:
     def apply(params: PyTree, memory: PyTree, features: jax.Array) -> tuple[PyTree, jax.Array]:
         return memory, _dense(params, features)
 
-    return Policy(init, tuple, apply, clip, {"name": "linear", "bias": bias, "clip": clip})
+    return BuiltIn(init, tuple, apply, clip, {"name": "linear", "bias": bias, "clip": clip})
 
 
 @factory(_Mlp)
@@ -90,7 +97,7 @@ def mlp(settings: _Mlp) -> Policy:
         return memory, _dense(params["output"], features)
 
     recipe = {"name": "mlp", "hidden": tuple(layers.values()), "activation": activation, "clip": clip}
-    return Policy(init, tuple, apply, clip, recipe)
+    return BuiltIn(init, tuple, apply, clip, recipe)
 
 
 @factory(_Recurrent)
@@ -122,7 +129,7 @@ def recurrent(settings: _Recurrent) -> Policy:
         return memory, _dense(params["output"], jnp.concatenate([features, memory]))
 
     recipe = {"name": "recurrent", "hidden": int(hidden), "clip": clip}
-    return Policy(init, lambda: jnp.zeros(hidden, jnp.float32), apply, clip, recipe)
+    return BuiltIn(init, lambda: jnp.zeros(hidden, jnp.float32), apply, clip, recipe)
 
 
 def flax(module: Any, *, clip: bool = True) -> Policy:
@@ -170,9 +177,9 @@ POLICIES: dict[str, Callable[..., Policy]] = {"linear": linear, "mlp": mlp, "rec
 
 def with_outputs_changed(policy: Policy, params: PyTree, factor: np.ndarray, term: np.ndarray) -> PyTree:
     """The parameters whose outputs are `factor * outputs + term`, or None if this policy has no such."""
-    name = policy.recipe["name"]
-    if name not in ("linear", "mlp", "recurrent"):
+    if not isinstance(policy, BuiltIn):
         return None
+    name = policy.recipe["name"]
     last = params if name == "linear" else params["output"]
     changed = {"weights": last["weights"] * factor[:, None]}
     if "bias" in last:

@@ -6,11 +6,12 @@ import time
 import jax
 import jax.numpy as jnp
 
+import jars
 from jars.envs.tasks.lqr import Regulator
 
 
 def by_vmap():
-    return Regulator(use_lanes=False)
+    return jars.make("lqr", lanes=False)
 
 
 class Sleepy:

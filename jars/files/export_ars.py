@@ -10,7 +10,8 @@ import numpy as np
 from jars import spaces
 from jars.acting.actor import Actor
 from jars.errors import JarsError
-from jars.files import ars_file, policy_file
+from jars.files import ars_file
+from jars.policies import BuiltIn
 
 
 def encode(actor: Actor) -> bytes:
@@ -60,7 +61,7 @@ def _obstacle(actor: Actor) -> str | None:
     (field, *others), name = controller.layout, controller.policy.recipe["name"]
     if name != "linear":
         return f"a policy that is not linear ({name})"
-    if not policy_file.is_built_in(controller.policy):
+    if not isinstance(controller.policy, BuiltIn):
         return "a network of your own"
     if "bias" in actor.params:
         return "a bias"

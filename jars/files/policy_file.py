@@ -1,6 +1,5 @@
 """`policy.npz`: a trained policy with its statistics, as plain arrays. docs/formats.md has the format."""
 
-import contextlib
 import dataclasses
 import os
 from collections.abc import Mapping
@@ -16,7 +15,7 @@ from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
 from jars.envs.origin import Origin
 from jars.errors import JarsError, warn
-from jars.files import archive, ars_file, network, pretrained, upgrade_policy
+from jars.files import archive, ars_file, network, pretrained, upgrade
 from jars.files.archive import Arrays, Header
 from jars.policies import Policy
 from jars.spaces.maps import EnvSpaces, OutputMap
@@ -51,7 +50,7 @@ def save(path: str | os.PathLike[str], actor: Actor, **origin: Any) -> None:
         "mask": controller.mask,
         **{name: getattr(actor.origin._replace(**origin), name) for name in _ORIGIN},
     }
-    if not is_built_in(controller.policy):
+    if not isinstance(controller.policy, policies.BuiltIn):
         header["clip"], arrays[_SAMPLE] = controller.policy.clip, _sample(controller, actor.params)
         try:
             nodes, outputs, constants = network.record(actor)
@@ -81,7 +80,8 @@ def load(path: str | os.PathLike[str], policy: Any = None) -> Actor:
         return ars_file.read(path)
 
     with archive.damage(path):
-        header, arrays = upgrade_policy.policy(*archive.read(path, "policy", VERSION))
+        header, arrays = archive.read(path, "policy", VERSION)
+        header = upgrade.policy(header)
         is_recorded = "network" in header and policy is None
         rebuilt = _recorded(header, arrays) if is_recorded else _rebuilt(header, policy, path)
         controller = _controller(header, arrays, rebuilt)
@@ -116,28 +116,6 @@ def _controller(header: Header, arrays: Arrays, policy: Policy) -> Controller:
     controller = Controller(policy, layout, actions, bound, output_map, own, header["mask"])
     controller.check_size()
     return controller
-
-
-def is_built_in(policy: Policy) -> bool:
-    """Whether its recipe alone gives this policy again. With `_replace`, any part may be another."""
-    recipe = dict(policy.recipe)
-    if _is_ours(factory := policies.POLICIES.get(recipe.pop("name"))):
-        with contextlib.suppress(TypeError, JarsError):
-            return _parts(factory(**recipe)) == _parts(policy)  # type: ignore[misc]
-    return False
-
-
-def _is_ours(function: Any) -> bool:
-    return getattr(function, "__module__", None) == policies.__name__
-
-
-def _parts(policy: Policy) -> list[Any]:
-    """What decides how a policy acts, in a form that is equal for two calls of a factory."""
-    functions: list[Any] = [policy.apply, policy.initial_state]
-    return [policy.clip] + [
-        (f.__code__, [cell.cell_contents for cell in f.__closure__ or ()]) if _is_ours(f) else f
-        for f in functions
-    ]
 
 
 def _sample(controller: Controller, params: PyTree) -> np.ndarray:

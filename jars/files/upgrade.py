@@ -17,6 +17,12 @@ _ALWAYS_STORED = {
     *("task", "physics", "horizon", "reward_shift", "reward_discount", "reward_clip", "strategy_options"),
     *("optimizer_options", "policy_options", "init_from", "checkpoint_seconds", "tensorboard", "strict"),
 }
+# What a header of version 1 or 2 means by leaving these out.
+_LEFT_OUT: Header = {
+    "output_map": {"centre": [], "scale": [], "rounds": False},
+    "simplify": [],
+    **dict.fromkeys(("env_spaces", "mask", "model", "task_options", "wiring")),
+}
 
 
 def has_every_setting(keys: Collection[str]) -> bool:
@@ -32,15 +38,28 @@ def is_first_config(keys: Collection[str]) -> bool:
 def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that repeat a run of the first version."""
     then = {"raw_units": True, "fit_to_budget": False}
-    return {**then, **settings, "physics": physics(settings["task"], settings["physics"])}
+    return {**then, **settings, "physics": _physics(settings["task"], settings["physics"])}
+
+
+def policy(header: Header) -> Header:
+    """The header of a policy of any version."""
+    if header["version"] > 2:
+        return header
+    task = header["task"]
+    today = _LEFT_OUT | header | {"physics": _physics(task, header["physics"])}
+    if "network" in header:
+        today["clip"] = header["network"]["clip"]
+    # Version 1 records no mask, but every game of Pgx has one.
+    if header["version"] == 1 and task and names.family(task) == "pgx":
+        today["mask"] = "observation"
+    return today
 
 
 def checkpoint(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     """The header and the arrays of a checkpoint of any version."""
     if header["version"] > 2:
         return header, arrays
-    first = {"output_map": {"centre": (), "scale": (), "rounds": False}, "model": None}
-    header = first | header | {"config": first_config(header["config"])}
+    header = _LEFT_OUT | header | {"config": first_config(header["config"])}
     # Version 1 kept the four words of an `rbg` key, of which jars uses two.
     arrays = {name: x[..., :2] if name.endswith("/key") else x for name, x in state(arrays).items()}
     # A race's scores were measured from 0.
@@ -63,7 +82,7 @@ def state(arrays: Mapping[str, Any]) -> dict[str, Any]:
     return {today(name): x for name, x in arrays.items() if not name.endswith("/env_steps")}
 
 
-def physics(task: str | None, stored: str | None) -> str | None:
+def _physics(task: str | None, stored: str | None) -> str | None:
     """Up to version 2 of policies and checkpoints, "native" meant a suite's own physics."""
     if stored == "jars":
         return "native"

@@ -122,6 +122,8 @@ def algorithm_named(name: str) -> type:
 def _build(kind: type, own: EvosaxSettings, size: int, dtype: Any) -> tuple[Any, Any]:
     """The algorithm for `size` parameters, and its `Params`."""
     name, settings = f"evosax's {kind.__name__}", dict(own.settings or {})
+    if kind.__name__.startswith("SV_"):
+        raise JarsError(f"{name} keeps several solutions, and a strategy has one")
     modules = (vars(sys.modules[ancestor.__module__]) for ancestor in kind.__mro__)
     fields = [field.name for field in dataclasses.fields(next(x["Params"] for x in modules if "Params" in x))]
     arguments = {key: value for key, value in settings.items() if key not in fields}
@@ -137,8 +139,6 @@ def _build(kind: type, own: EvosaxSettings, size: int, dtype: Any) -> tuple[Any,
     # The result is cached, so it must hold no tracer of the `jit` that happens to ask first.
     with jax.ensure_compile_time_eval():
         plain = made(**arguments)
-        if hasattr(plain, "num_populations"):
-            raise JarsError(f"{name} keeps several solutions, and a strategy has one")
         if own.optimizer or own.step_size is not None:
             if not hasattr(plain, "optimizer"):
                 raise JarsError(f"{name} takes neither step_size nor optimizer")

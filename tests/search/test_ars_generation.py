@@ -6,7 +6,6 @@ import pytest
 from toys import Point
 
 import jars
-from jars._base import counts
 
 DIRECTIONS, STEP, NOISE, HORIZON, SHIFT = 5, 0.05, 0.1, 12, 0.25
 
@@ -66,4 +65,4 @@ def test_generations_follow_the_paper(top, normalize, raw_units):
         np.testing.assert_allclose(state.statistics.variance, std**2, rtol=2e-5)
         if normalize and not raw_units and generation == 0:
             mean, std = np.zeros(2), np.sqrt(np.mean(np.square(visited), 0))
-    assert counts.to_int(state.statistics.samples) == len(visited) == 3 * 2 * DIRECTIONS * HORIZON
+    assert 3 * info.env_steps == len(visited) == 3 * 2 * DIRECTIONS * HORIZON

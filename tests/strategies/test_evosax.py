@@ -42,8 +42,8 @@ def test_settings_reach_the_constructor_and_the_params():
 @pytest.mark.parametrize(
     ("name", "arguments", "message"),
     [
-        ("SimpleES", {"settings": {"std_int": 1.0}}, "did you mean std_init"),
-        ("SimpleES", {"settings": {"optimiser": None}}, "did you mean optimizer"),
+        ("SimpleES", {"settings": {"std_int": 1.0}}, "'std_int'. Its Params are std_init"),
+        ("SimpleES", {"settings": {"optimiser": None}}, "unexpected keyword argument 'optimiser'"),
         ("CMA_ES", {"step_size": 0.1}, "neither step_size nor optimizer"),
         ("Open_ES", {"population_size": 7}, "must be even"),
         ("SV_CMA_ES", {}, "several solutions"),

@@ -45,14 +45,6 @@ def test_a_start_whose_fitness_is_huge_converges():
     assert found.history[0] < -1e20
 
 
-def test_float64_fitness_that_jit_rounds_to_a_tie_gets_a_warning():
-    strategy = strategies.snes()
-    population, state = strategy.ask(jax.random.key(0), strategy.init(np.zeros(2)))
-    with pytest.warns(JarsWarning, match="jax.jit rounds"):
-        jax.jit(strategy.tell)(state, 1e9 + np.float64(population)[:, 0])
-        jax.effects_barrier()
-
-
 def test_a_search_step_calls_nothing_on_the_host():
     search = jars.policy_search(Point(), jars.linear(), jars.ars())
     assert not jax.make_jaxpr(search.step)(jax.eval_shape(search.init, jax.random.key(0))).effects

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import logging
 from collections.abc import Callable
 from operator import itemgetter
 from typing import Any
@@ -11,13 +10,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jars._base import jax_private, sums
+from jars._base import sums
 from jars._base.keys import words
 from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Controller
 from jars.envs.environment import Environment
-from jars.errors import JarsError
 from jars.rollout.host.pool import Pool
 from jars.rollout.host.worker import Job, Recorder, Setup
 from jars.rollout.segment import Behaviour, Segment
@@ -29,7 +27,6 @@ def episodes_on_host(
     """`Rollout.episodes` for a Gymnasium environment, whose `close` ends the workers."""
     host = env.host
     assert host
-    logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(_is_news)
     # A fresh copy of the controller holds no compiled function, and so can be pickled.
     setup = Setup(host.build, dataclasses.replace(controller), action_repeat, host.reports_success, recorder)
     host.pools.add(pool := Pool(env.label, setup))
@@ -64,8 +61,3 @@ def _play(pool: Pool, shapes: Segment, *arguments: PyTree) -> Segment:
 def seed_of(key: Any) -> int:
     """The seed of the episode with this key. It has 31 bits, which NumPy and simulators in C all take."""
     return int(np.asarray(key)[1]) % 2**31
-
-
-def _is_news(record: logging.LogRecord) -> bool:
-    """JAX logs a traceback for an error in a callback, and then raises it too. Ours need no traceback."""
-    return not (record.exc_info and isinstance(record.exc_info[1], JarsError))
