@@ -6,8 +6,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from jars._base import declared
+from jars._base.terminal import say
 from jars.cli.command import Parser, command, flag_type
-from jars.cli.terminal import say
 from jars.envs.robot import engines, models
 from jars.errors import JarsError
 from jars.runs.evaluate import agreement

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from jars._base import declared
+from jars._base.terminal import say, warn
 from jars.cli.command import Parser, command, flag_type
-from jars.cli.terminal import say, warn
 from jars.errors import JarsError
 from jars.files import archive
 from jars.runs.compare import comparison, groups

@@ -10,11 +10,11 @@ from typing import Any
 
 from jars import names
 from jars._base import declared, streams
+from jars._base.terminal import say, warn
 from jars.cli.command import Parser, command, flag_type
-from jars.cli.display import scored, world
-from jars.cli.terminal import say, warn
 from jars.games.versus import is_game
 from jars.runs.evaluate import evaluation, match
+from jars.runs.train.display import scored, world
 from jars.settings import sources, yaml_text
 from jars.settings.opponents import RANDOM
 

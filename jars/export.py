@@ -3,7 +3,7 @@
 import sys
 from collections.abc import Sequence
 
-from jars.cli import terminal
+from jars._base import terminal
 from jars.cli.command import Parser, command
 from jars.files import export
 

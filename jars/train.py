@@ -4,7 +4,7 @@ import argparse
 import sys
 from collections.abc import Sequence
 
-from jars.cli import cluster_flags, display, flags
+from jars.cli import cluster_flags, flags
 from jars.cli.command import command
 from jars.machines.process_group import ProcessGroup
 from jars.runs.train import loop, seeds
@@ -26,7 +26,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(arguments: argparse.Namespace, group: ProcessGroup) -> int:
     request = flags.request(arguments, group)
-    return (seeds.run if request.config.seeds else loop.run)(request, group, display)
+    return (seeds.run if request.config.seeds else loop.run)(request, group)
 
 
 if __name__ == "__main__":

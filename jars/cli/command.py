@@ -11,9 +11,9 @@ import warnings
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
-from jars._base import jax_private, variables
+from jars._base import jax_private, terminal, variables
 from jars._base.declared import Kind
-from jars.cli import interrupts, terminal
+from jars.cli import interrupts
 from jars.errors import JarsError, JarsWarning
 from jars.kernels import UnsupportedError
 from jars.machines import hardware, xla_cache

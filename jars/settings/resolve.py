@@ -126,7 +126,7 @@ def own_limits(config: Config, stored: Mapping[str, Any]) -> dict[str, Any]:
 def task_options(task: str, typed: Mapping[str, Any]) -> dict[str, Any]:
     """Other people's code gets its options as they were typed. Ours forgives case and quotes."""
     is_theirs = names.runs_code(task) or names.family(task) == "gym"
-    return names.lasting_options(task, typed if is_theirs else values.forgiven(typed))
+    return names.lasting_options(task, typed if is_theirs else values.options(dict(typed)))
 
 
 def _completed(config: Config, variant: str | None, *, is_new: bool) -> Config:

@@ -1,5 +1,6 @@
 """From what people type to typed values. Files and flags both hand over text, so they share these readers."""
 
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -20,16 +21,6 @@ _MOST_SEEDS = 1000
 
 class Unreadable(Exception):
     """Holds a description of what was wanted, such as "a list of names"."""
-
-
-class Quoted(str):
-    """Text that stood in quotes."""
-
-
-class Key(str):
-    """A mapping's key as `key` spells it."""
-
-    typed: str
 
 
 def key(typed: str) -> str:
@@ -86,7 +77,7 @@ def names(typed: Any) -> tuple[str, ...]:
     """Reads names from a list, or with commas or spaces between them."""
     if is_nothing(typed):
         return ()
-    items = typed if isinstance(typed, list) else [typed]
+    items = typed if isinstance(typed, tuple) else [typed]
     if not all(isinstance(item, str) for item in items):
         raise Unreadable("a list of names")
     return tuple(dict.fromkeys(map(key, re.findall(r"[^\s,\[\]]+", " ".join(items)))))
@@ -96,7 +87,7 @@ def seeds(typed: Any) -> tuple[int, ...]:
     """Reads seeds and ranges of them, such as "0-4" or "0,3,7", or a list of those."""
     if is_nothing(typed):
         return ()
-    text = ",".join(map(str, typed)) if isinstance(typed, list) else str(typed).strip().strip("[]")
+    text = ",".join(map(str, typed)) if isinstance(typed, tuple) else str(typed).strip().strip("[]")
     if re.search(r"(?<![0-9])[1-9][0-9]{0,2}[, ]0[0-9]{2}(?![0-9])", text):
         raise Unreadable("numbers with no separator of thousands, such as 1000-1004")
     found: list[int] = []
@@ -113,35 +104,16 @@ def seeds(typed: Any) -> tuple[int, ...]:
     return tuple(found)
 
 
-def options(typed: Any) -> dict[str, Any]:
-    """Arguments for a factory, each of the type that it looks like."""
-    if is_nothing(typed):
-        return {}
-    if not isinstance(typed, dict):
-        raise Unreadable("a mapping such as {name: value}")
-    return {str(name): _guess(value) for name, value in typed.items()}
-
-
 def arguments(typed: Any) -> dict[str, Any]:
-    """Like `options`, for code that is not ours: keys keep their spelling, and quoted text stays text."""
-
-    def exact(value: Any) -> Any:
-        if isinstance(value, dict):
-            return {getattr(name, "typed", name): exact(item) for name, item in value.items()}
-        if isinstance(value, list):
-            return tuple(map(exact, value))
-        return str(value) if isinstance(value, Quoted) else _guess(value)
-
-    return exact(typed) if isinstance(typed, dict) else options(typed)
+    """Reads a mapping for code that is not ours: keys keep their spelling, and quoted text stays text."""
+    if not (is_nothing(typed) or isinstance(typed, dict)):
+        raise Unreadable("a mapping such as {name: value}")
+    return {} if is_nothing(typed) else typed
 
 
-def forgiven(value: Any) -> Any:
-    """From what `arguments` read to what `options` would have."""
-    if isinstance(value, Mapping):
-        return {key(name): forgiven(item) for name, item in value.items()}
-    if isinstance(value, tuple | list):
-        return tuple(map(forgiven, value))
-    return _guess(value) if isinstance(value, str) else value
+def options(typed: Any) -> dict[str, Any]:
+    """Reads a mapping for our own code, which forgives case and quotes."""
+    return _forgiven(arguments(typed))
 
 
 def ranges(typed: Any) -> dict[str, Any]:
@@ -154,19 +126,21 @@ def ranges(typed: Any) -> dict[str, Any]:
     return {name: (float(low), float(high)) for name, (low, high) in found.items()}
 
 
-def _guess(typed: Any) -> Any:
-    if isinstance(typed, dict):
-        return options(typed)
-    if isinstance(typed, list):
-        return tuple(map(_guess, typed))
+def guess(typed: str) -> Any:
+    """One word as the number, the truth or the None that it looks like, or else as text."""
     if is_nothing(typed):
         return None
-    if not is_number(typed):
+    if not is_number(typed) or math.isinf(value := float(typed.replace("_", ""))):
         return _TRUTHS.get(typed.strip().lower(), typed.strip())
-    if not abs(value := float(typed.replace("_", ""))) < 3e38:
-        raise Unreadable("made of numbers that float32 can hold")
     # A float would change its last digits.
     if re.fullmatch(r"[-+]?[0-9]+", typed.strip()) and abs(value) >= 2**53:
         return int(typed)
-    whole = "." not in typed and value.is_integer() and abs(value) < 2**31
-    return int(value) if whole else value
+    return int(value) if "." not in typed and value.is_integer() and abs(value) < 2**31 else value
+
+
+def _forgiven(value: Any) -> Any:
+    if isinstance(value, Mapping):
+        return {key(name): _forgiven(item) for name, item in value.items()}
+    if isinstance(value, tuple | list):
+        return tuple(map(_forgiven, value))
+    return guess(value) if isinstance(value, str) else value

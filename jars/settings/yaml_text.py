@@ -1,4 +1,4 @@
-"""YAML as strings, lists and dictionaries. The readers in `values` decide the types.
+"""YAML as dictionaries, tuples and plain values. A setting's own word stays text, for `values` to read.
 
 It is parsed only as far as nodes, which are inert: the stage of YAML that builds objects never runs.
 """
@@ -25,7 +25,7 @@ Pair = tuple[yaml.Node, yaml.Node]
 def value(text: str, place: str) -> Any:
     """What a piece of YAML holds."""
     root = _compose(text, place)
-    return "" if root is None else _Reader().read(root, place, 0)
+    return "" if root is None else _Reader().read(root, place, 0, as_text=True)
 
 
 def entries(text: str, place: str, meaning: Callable[[str], str | None]) -> list[tuple[str, Any, str]]:
@@ -38,7 +38,8 @@ def entries(text: str, place: str, meaning: Callable[[str], str | None]) -> list
     found = []
     for key, node in list(reader.pairs(root, place, 0, lambda key: meaning(key) or key)):
         line = f"{place}:{key.start_mark.line + 1}"
-        found.append((node, (str(reader.read(key, line, 1)), reader.read(node, line, 1), line)))
+        name, typed = (reader.read(part, line, 1, as_text=True) for part in (key, node))
+        found.append((node, (str(name), typed, line)))
     # A key such as `defaults: &base` is there only to be merged.
     return [entry for node, entry in found if meaning(entry[0]) or id(node) not in reader.merged]
 
@@ -128,22 +129,21 @@ class _Reader:
         self.merged: set[int] = set()
         self._count = 0
 
-    def read(self, node: yaml.Node, place: str, depth: int) -> Any:
+    def read(self, node: yaml.Node, place: str, depth: int, *, as_text: bool = False) -> Any:
         self._visit(node, place, depth)
         if isinstance(node, yaml.ScalarNode):
-            return values.Quoted(node.value) if node.style else node.value
+            return node.value if as_text or node.style else values.guess(node.value)
         if isinstance(node, yaml.SequenceNode):
             _check_items(node.value, place)
-            return [self.read(item, place, depth + 1) for item in node.value]
-        mapping: dict[str, Any] = {}
+            return tuple(self.read(item, place, depth + 1) for item in node.value)
+        mapping: dict[str, tuple[str, Any]] = {}
         for key, item in self.pairs(node, place, depth, values.key):
-            name = values.Key(values.key(typed := str(self.read(key, place, depth + 1))))
-            name.typed = typed
+            name = values.key(typed := str(self.read(key, place, depth + 1, as_text=True)))
             if name in mapping:
                 raise JarsError(f"{place}: {name} is repeated")
             _check_option(name, item, place)
-            mapping[name] = self.read(item, place, depth + 1)
-        return mapping
+            mapping[name] = typed, self.read(item, place, depth + 1)
+        return dict(mapping.values())
 
     def pairs(self, node: yaml.Node, place: str, depth: int, same: Callable[[str], str]) -> Iterator[Pair]:
         """A mapping's own pairs, and then those that `<<` brings in and that no earlier one overrides."""

@@ -1,26 +1,15 @@
 """Augmented Random Search, and the basic random search that it augments."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import optax
 
 from jars._base.declared import COUNT, NOT_NEGATIVE, factory, scheduled, setting
-from jars._base.types import PyTree
 from jars.errors import JarsError
 from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.directions import State
 from jars.strategies.fitness import safe_to_square, usable_fitness
-
-
-class ArsState(NamedTuple):
-    """The state of ARS and of basic random search."""
-
-    params: PyTree
-    optimizer: optax.OptState
-    key: jax.Array  # of the last `ask`; `tell` redraws the noise from it
-    generation: jax.Array  # [] int32
 
 
 class _Basic(base.TwinSettings):
@@ -76,11 +65,7 @@ def _random_search(settings: _Basic, num_top: int | None, rank: int | None, stan
         raise JarsError(f"num_top ({top}) cannot exceed num_directions ({count})", "num_top")
     descent = settings.optimizer or optax.sgd(settings.step_size)  # type: ignore[arg-type]
 
-    def init(params: PyTree) -> ArsState:
-        params = base.as_floats(params, noise_std)
-        return ArsState(params, descent.init(params), base.no_key(), jnp.int32(0))
-
-    def tell(state: ArsState, fitness: jax.Array) -> ArsState:
+    def tell(state: State, fitness: jax.Array) -> State:
         fitness, usable = usable_fitness(fitness, size)
         fitness = safe_to_square(fitness) if standardize else fitness
         pairs, usable = fitness.reshape(-1, 2), usable.reshape(-1, 2).all(1)
@@ -94,6 +79,10 @@ def _random_search(settings: _Basic, num_top: int | None, rank: int | None, stan
 
         gradient = directions.weighted_sum(state, best, weights, rank)
         params, optimizer = base.ascend(descent, state.optimizer, state.params, gradient)
-        return ArsState(params, optimizer, state.key, state.generation + 1)
+        return State(params, optimizer, state.key, state.generation + 1)
 
-    return Strategy(init, directions.antithetic_ask(size, noise_std, rank), tell, size, is_relative=True)
+    init, ask = (
+        directions.starting(descent, settings.noise_std),
+        directions.antithetic_ask(size, noise_std, rank),
+    )
+    return Strategy(init, ask, tell, size, is_relative=True)

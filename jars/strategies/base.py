@@ -153,6 +153,18 @@ def antithetic_population(
     return jax.vmap(unflatten)(centre + sign * std * noise(key, members // 2, centre))
 
 
+def asking(size: int, draw: Callable[[jax.Array, PyTree, jax.Array, jax.Array], PyTree]) -> Ask:
+    """The `ask` for a state with `params`, `std` and `key`, from one of the two functions above."""
+
+    def ask(key: jax.Array, state: PyTree, members: jax.Array | None = None) -> tuple[PyTree, PyTree]:
+        state = state._replace(key=keys.words(key))
+        return draw(
+            state.key, state.params, state.std, jnp.arange(size) if members is None else members
+        ), state
+
+    return ask
+
+
 def by_rank(fitness: jax.Array, usable: jax.Array, table: jax.Array) -> jax.Array:
     """`table[rank]` for each member, where the best has rank 0.
 

@@ -5,7 +5,6 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars._base import keys
 from jars._base.declared import COUNT, NOT_NEGATIVE, POSITIVE, factory, scheduled, setting
 from jars._base.types import PyTree
 from jars.errors import JarsError
@@ -59,11 +58,6 @@ def cem(settings: _Cem) -> Strategy:
             params, jnp.full_like(base.flatten(params)[0], settings.noise_std), base.no_key(), jnp.int32(0)
         )
 
-    def ask(key: jax.Array, state: CemState, members: jax.Array | None = None) -> tuple[PyTree, CemState]:
-        key = keys.words(key)
-        members = jnp.arange(population_size) if members is None else members
-        return base.gaussian_population(key, state.params, state.std, members), state._replace(key=key)
-
     def tell(state: CemState, fitness: jax.Array) -> CemState:
         fitness, usable = usable_fitness(fitness, population_size)
         chosen = base.by_rank(fitness, usable, (jnp.arange(population_size) < top).astype(fitness.dtype))
@@ -77,4 +71,6 @@ def cem(settings: _Cem) -> Strategy:
         moved = state._replace(params=unflatten(centre + offset), std=std)
         return base.if_informative(fitness, usable, moved, state)._replace(generation=state.generation + 1)
 
-    return Strategy(init, ask, tell, population_size, is_relative=True)
+    return Strategy(
+        init, base.asking(population_size, base.gaussian_population), tell, population_size, is_relative=True
+    )

@@ -13,6 +13,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
+import optax
 
 from jars._base import keys
 from jars._base.types import PyTree
@@ -24,6 +25,25 @@ class Factors(NamedTuple):
 
     left: jax.Array  # [..., rows, rank]
     right: jax.Array  # [..., columns, rank]
+
+
+class State(NamedTuple):
+    """That of a strategy that tries directions."""
+
+    params: PyTree
+    optimizer: optax.OptState
+    key: jax.Array  # of the last `ask`; `tell` redraws the noise from it
+    generation: jax.Array  # [] int32
+
+
+def starting(optimizer: optax.GradientTransformation, noise_std: base.Schedule) -> Callable[[PyTree], State]:
+    """The `init` of such a strategy."""
+
+    def init(params: PyTree) -> State:
+        params = base.as_floats(params, noise_std)
+        return State(params, optimizer.init(params), base.no_key(), jnp.int32(0))
+
+    return init
 
 
 @dataclasses.dataclass(frozen=True)
@@ -54,7 +74,7 @@ def moved(centre: jax.Array, offset: jax.Array | Factors) -> jax.Array:
 
 
 def antithetic_ask(size: int, noise_std: base.Schedule, rank: int | None) -> base.Ask:
-    """Members 2k and 2k + 1 go both ways along direction k. A state has `params`, `key` and `generation`."""
+    """Members 2k and 2k + 1 go both ways along direction k."""
 
     def ask(key: jax.Array, state: PyTree, members: jax.Array | None = None) -> tuple[PyTree, PyTree]:
         key = keys.words(key)

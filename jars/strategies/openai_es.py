@@ -1,25 +1,14 @@
 """OpenAI's evolution strategy."""
 
-from typing import NamedTuple
-
 import jax
 import jax.numpy as jnp
 import optax
 
 from jars._base.declared import NOT_NEGATIVE, POSITIVE, factory, scheduled, setting
-from jars._base.types import PyTree
 from jars.strategies import base, directions
 from jars.strategies.base import Schedule, Strategy
+from jars.strategies.directions import State
 from jars.strategies.fitness import usable_fitness
-
-
-class OpenAiState(NamedTuple):
-    """The solution and the optimizer's state of OpenAI-ES."""
-
-    params: PyTree
-    optimizer: optax.OptState
-    key: jax.Array  # of the last `ask`; `tell` redraws the noise from it
-    generation: jax.Array  # [] int32
 
 
 class _OpenAi(base.TwinSettings):
@@ -50,11 +39,7 @@ def openai_es(settings: _OpenAi) -> Strategy:
     descent = settings.optimizer or optax.adam(settings.step_size)  # type: ignore[arg-type]
     size = 2 * settings.num_directions
 
-    def init(params: PyTree) -> OpenAiState:
-        params = base.as_floats(params, settings.noise_std)
-        return OpenAiState(params, descent.init(params), base.no_key(), jnp.int32(0))
-
-    def tell(state: OpenAiState, fitness: jax.Array) -> OpenAiState:
+    def tell(state: State, fitness: jax.Array) -> State:
         fitness, usable = usable_fitness(fitness, size)
         usable = base.usable_twins(usable)
         ranks = base.centred_ranks(fitness, usable).reshape(-1, 2)
@@ -64,9 +49,11 @@ def openai_es(settings: _OpenAi) -> Strategy:
         gradient = directions.weighted_sum(state, jnp.arange(settings.num_directions), weights, settings.rank)
         gradient /= base.value_at(settings.noise_std, state.generation)
         moved = base.ascend(descent, state.optimizer, state.params, gradient - settings.weight_decay * centre)
-        told = base.if_informative(fitness, usable, OpenAiState(*moved, state.key, state.generation), state)
+        told = base.if_informative(fitness, usable, State(*moved, state.key, state.generation), state)
         return told._replace(generation=state.generation + 1)
 
-    return Strategy(
-        init, directions.antithetic_ask(size, settings.noise_std, settings.rank), tell, size, is_relative=True
+    init, ask = (
+        directions.starting(descent, settings.noise_std),
+        directions.antithetic_ask(size, settings.noise_std, settings.rank),
     )
+    return Strategy(init, ask, tell, size, is_relative=True)

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars._base import keys
 from jars._base.declared import NOT_NEGATIVE, POSITIVE, factory, setting
 from jars._base.types import PyTree
 from jars.errors import check_positive
@@ -70,11 +69,6 @@ def pgpe(settings: _Pgpe) -> Strategy:
         std = jnp.full_like(base.flatten(params)[0], settings.noise_std)
         return PgpeState(params, std, descent.init(params), base.no_key())
 
-    def ask(key: jax.Array, state: PgpeState, members: jax.Array | None = None) -> tuple[PyTree, PgpeState]:
-        key = keys.words(key)
-        members = jnp.arange(size) if members is None else members
-        return base.antithetic_population(key, state.params, state.std, members), state._replace(key=key)
-
     def tell(state: PgpeState, fitness: jax.Array) -> PgpeState:
         fitness, usable = usable_fitness(fitness, size)
         usable = base.usable_twins(usable)
@@ -88,7 +82,7 @@ def pgpe(settings: _Pgpe) -> Strategy:
         std = state.std * (1 + jnp.clip(change, -_MAX_STD_CHANGE, _MAX_STD_CHANGE))
         return base.if_informative(fitness, usable, PgpeState(params, std, optimizer, state.key), state)
 
-    return Strategy(init, ask, tell, size, is_relative=True)
+    return Strategy(init, base.asking(size, base.antithetic_population), tell, size, is_relative=True)
 
 
 def clip_up(

@@ -7,7 +7,6 @@ import jax
 import jax.numpy as jnp
 import optax
 
-from jars._base import keys
 from jars._base.declared import NOT_NEGATIVE, factory, setting
 from jars._base.types import PyTree
 from jars.strategies import base
@@ -60,11 +59,6 @@ def snes(settings: _Snes) -> Strategy:
         std = jnp.full_like(base.flatten(params)[0], settings.noise_std)
         return SnesState(params, std, descent.init(params), base.no_key())
 
-    def ask(key: jax.Array, state: SnesState, members: jax.Array | None = None) -> tuple[PyTree, SnesState]:
-        key = keys.words(key)
-        members = jnp.arange(population_size) if members is None else members
-        return base.gaussian_population(key, state.params, state.std, members), state._replace(key=key)
-
     def tell(state: SnesState, fitness: jax.Array) -> SnesState:
         fitness, usable = usable_fitness(fitness, population_size)
         count = jnp.maximum(usable.sum(), 1)
@@ -83,4 +77,6 @@ def snes(settings: _Snes) -> Strategy:
         std = state.std * jnp.exp(rate / 2 * base.weighted_sum(utility, samples**2 - 1))
         return base.if_informative(fitness, usable, SnesState(params, std, optimizer, state.key), state)
 
-    return Strategy(init, ask, tell, population_size, is_relative=True)
+    return Strategy(
+        init, base.asking(population_size, base.gaussian_population), tell, population_size, is_relative=True
+    )

@@ -4,23 +4,23 @@ import contextlib
 import math
 import time
 from collections.abc import Callable
-from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any, NamedTuple, Protocol
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from jars._base.terminal import say, warn
 from jars.acting.actor import Actor
 from jars.envs import fingerprint
 from jars.files import archive, checkpoint, folder, logs
-from jars.files.checkpoint import Best, Line, Progress
+from jars.files.checkpoint import Best, Progress
 from jars.files.folder import RunFolder
 from jars.files.scores import Evaluation
 from jars.machines.process_group import ProcessGroup
 from jars.runs import provenance, status
 from jars.runs.evaluate import evaluation
 from jars.runs.stopping import Limits, Stop, Stopper
-from jars.runs.train import build, stalls, trainer
+from jars.runs.train import build, display, stalls, trainer
 from jars.runs.train.build import Job
 from jars.runs.train.trainer import Trainer
 from jars.settings.config import Config
@@ -38,61 +38,31 @@ class Request(NamedTuple):
     saved: dict[str, Any] | None = None  # the settings that a resume found
 
 
-class Display(Protocol):
-    """What a run tells its user. `jars.cli.display` is the one for a terminal."""
-
-    def say(self, text: str) -> None:
-        """Gives one line of news."""
-
-    def warn(self, message: str) -> None:
-        """Gives one line about something that may be wrong."""
-
-    def compiling(self, job: Job, run: Path) -> AbstractContextManager[Callable[[str], None]]:
-        """Lasts while the run compiles, and gives a function that takes the name of its path."""
-
-    def watching(self, config: Config, start: Line) -> AbstractContextManager[Callable[[Progress], None]]:
-        """Lasts while the run trains, and gives a function that takes each generation."""
-
-    def sum_up(
-        self,
-        job: Job,
-        run: Path,
-        progress: Progress,
-        stop: Stop,
-        fresh: Evaluation | None,
-        in_mujoco: dict | None,
-    ) -> None:
-        """Reports the end, with any return in fresh episodes, and any result on MuJoCo C."""
-
-
-def run(request: Request, group: ProcessGroup, display: Display) -> int:
+def run(request: Request, group: ProcessGroup) -> int:
     """Trains, and returns the exit status."""
     job = build.job(request.config, resume=request.resume)
     with contextlib.closing(job.env):
-        return run_job(job, request, group, display)
+        return run_job(job, request, group)
 
 
 def run_job(
     job: Job,
     request: Request,
     group: ProcessGroup,
-    display: Display,
     on_begin: Callable[[], None] = lambda: None,
 ) -> int:
     """`run`, for a job that is built. It calls `on_begin` once the run has its first checkpoint."""
     if group.size > 1:
         group.check_same(job.config.as_dict() | provenance.of_the_program(job.env, job.mesh) | job.digests)
-    stop = _lead(job, request, group, display, on_begin) if group.leads else _follow(job, group, display)
+    stop = _lead(job, request, group, on_begin) if group.leads else _follow(job, group)
     return 128 + stop.signal if stop.signal else 0
 
 
-def _lead(
-    job: Job, request: Request, group: ProcessGroup, display: Display, on_begin: Callable[[], None]
-) -> Stop:
+def _lead(job: Job, request: Request, group: ProcessGroup, on_begin: Callable[[], None]) -> Stop:
     may_be_used = request.resume or request.overwrite
     with folder.claim(request.out, job.config.as_dict(), may_be_used=may_be_used) as files:
         replaces = request.overwrite and (files.holds_run() or request.replaces_others)
-        job, engine, progress = _prepare(job, files, request, replaces, group, display)
+        job, engine, progress = _prepare(job, files, request, replaces, group)
         stopper = Stopper(Limits.of(job.config.as_dict()), group)
         with stopper.listening():
             first = None
@@ -100,14 +70,14 @@ def _lead(
                 # The old run stays until the new one has shown, by a whole generation, that it works.
                 if stop := stopper.check(progress):
                     group.leave()
-                    display.say(f"{stop.reason}. The run in {files.path} is as it was.")
+                    say(f"{stop.reason}. The run in {files.path} is as it was.")
                     return stop
                 engine.check_alive(first := engine.advance(progress))
                 files.clear()
                 _describe(job, files)
             files.begin(progress, engine.output_map)
             on_begin()
-            progress, stop = _train(job, engine, files, stopper, progress, first, display)
+            progress, stop = _train(job, engine, files, stopper, progress, first)
         closed, fresh = _close(engine, progress, stop, group)
         if closed is not progress:
             files.amend(closed.line)
@@ -121,11 +91,11 @@ def _lead(
     return stop
 
 
-def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
+def _follow(job: Job, group: ProcessGroup) -> Stop:
     """The leader's computations, in the same order, from the leader's state. It touches no file."""
     job, progress = job.restore(Path("process 0's checkpoint"), group.from_leader(b""))
     engine, stopper = job.trainer(progress, group), Stopper(Limits.of(job.config.as_dict()), group)
-    display.say(
+    say(
         f"Training from generation {progress.iteration}: {job.path()}. "
         "Process 0 shows the progress and writes the files."
     )
@@ -134,12 +104,12 @@ def _follow(job: Job, group: ProcessGroup, display: Display) -> Stop:
         while (stop := stopper.check(progress)) is None:
             progress = engine.advance(progress)
     _close(engine, progress, stop, group)
-    display.say(f"{stop.reason} after {progress.iteration:,} generations.")
+    say(f"{stop.reason} after {progress.iteration:,} generations.")
     return stop
 
 
 def _prepare(
-    job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup, display: Display
+    job: Job, files: RunFolder, request: Request, replaces: bool, group: ProcessGroup
 ) -> tuple[Job, Trainer, Progress]:
     config = job.config
     saved = files.checkpoint_to_resume() if request.resume else None
@@ -151,7 +121,7 @@ def _prepare(
     changes = [] if replaces else _describe(job, files)
 
     for line in job.env.simulation.summary:
-        display.say(line)
+        say(line)
     try:
         with display.compiling(job, files.path) as finish_line:
             first = progress or trainer.start(job.search, job.key, job.start())
@@ -165,18 +135,18 @@ def _prepare(
             files.clear()
         raise
     for note in request.notes:
-        display.say(note)
+        say(note)
     if changes:
-        display.say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
+        say(f"When this run began, {', '.join(changes)}: it may not repeat bit for bit.")
     if not progress:
         return job, engine, engine.resumed(first)
-    display.say(f"Resuming {files.path} from generation {progress.iteration}.")
+    say(f"Resuming {files.path} from generation {progress.iteration}.")
     if damage := files.keep_damaged_log(progress):
-        display.warn(damage)
+        warn(damage)
     now = engine.resumed(progress)
     news = [fingerprint.change(progress.model, now.model), _rescored(files, progress.best, now.best)]
     if any(news):
-        display.warn("; ".join(filter(None, news)))
+        warn("; ".join(filter(None, news)))
     return job, engine, now
 
 
@@ -212,12 +182,11 @@ def _train(
     stopper: Stopper,
     progress: Progress,
     ahead: Progress | None,
-    display: Display,
 ) -> tuple[Progress, Stop]:
     """`ahead` is the next generation, if that has been run already."""
     config, first = job.config, next(iter(logs.read(files.path / folder.METRICS)), None)
     saver = _Saver(engine, files, progress, config.checkpoint_seconds)
-    watch = stalls.Watch(display.warn, first, config.noise_std)
+    watch = stalls.Watch(warn, first, config.noise_std)
     with display.watching(config, progress.line) as show:
 
         def see(now: Progress) -> None:

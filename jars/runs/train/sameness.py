@@ -15,9 +15,8 @@ from jars.files.folder import GroupFolder
 from jars.machines.process_group import ProcessGroup
 from jars.runs import provenance
 from jars.runs.compare import groups
-from jars.runs.train import inputs, trainer
+from jars.runs.train import display, inputs, trainer
 from jars.runs.train.build import Job
-from jars.runs.train.loop import Display
 
 _FIGURES = ("mean_return", "min_return", "max_return", "std_return", "env_steps", "diverged")
 # The key in versions.json of a seed that has gone on with a changed task.
@@ -36,7 +35,7 @@ def start_keeper(job: Job, group: GroupFolder) -> Callable[[], None]:
     return keep
 
 
-def hold_to_the_first(job: Job, group: GroupFolder, members: list[int], display: Display) -> None:
+def hold_to_the_first(job: Job, group: GroupFolder, members: list[int]) -> None:
     """Gives the job the group's own start, and refuses another task than the other seeds have had."""
     begun = [seed for seed in members if (group.folder_of(seed) / folder.CHECKPOINT).exists()]
     if len(members) == 1 or not begun:
@@ -55,7 +54,7 @@ def hold_to_the_first(job: Job, group: GroupFolder, members: list[int], display:
         and (inputs.START in job.digests or not job.config.init_from)
     ):
         own = job._replace(config=dataclasses.replace(job.config, seed=seed))
-        change = None if _repeats(own, run, display) else "the task gives other returns"
+        change = None if _repeats(own, run) else "the task gives other returns"
     if change and not any_begins and len(job.config.seeds) == len(members) and _all_have_finished(group.path):
         # They all go on together, as a single run may. From here on they are held to the new task.
         for path in map(group.folder_of, members):
@@ -86,7 +85,7 @@ def _recorded_change(job: Job, run: Path) -> str | None:
     return fingerprint.change(model, fingerprint.of(job.env))
 
 
-def _repeats(job: Job, run: Path, display: Display) -> bool:
+def _repeats(job: Job, run: Path) -> bool:
     """Whether the run's first generation comes out as it did, or whether it need not."""
     logged = logs.read(run / folder.METRICS, before=2)
     if not logged or not provenance.describe(job.env).items() <= provenance.recorded(run).items():

@@ -6,17 +6,18 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from jars._base.terminal import say
 from jars.errors import JarsError
 from jars.files import folder
 from jars.machines.process_group import ProcessGroup
 from jars.runs.stopping import Limits
 from jars.runs.train import build, loop, sameness
-from jars.runs.train.loop import Display, Request
+from jars.runs.train.loop import Request
 from jars.settings import resolve, sources
 from jars.settings.config import Config
 
 
-def run(request: Request, processes: ProcessGroup, display: Display) -> int:
+def run(request: Request, processes: ProcessGroup) -> int:
     """Trains the seeds in turn with one compiled program, and returns the exit status."""
     if processes.size > 1:
         raise JarsError("seeds are for one process: give each machine some of them, and its own --out")
@@ -39,7 +40,7 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
             # What is typed for some of the seeds is theirs alone.
             if len(seeds) < len(settings["seeds"]):
                 settings |= {name: saved[name] for name in resolve.ADJUSTABLE if name in saved}
-            sameness.hold_to_the_first(job, group, settings["seeds"], display)
+            sameness.hold_to_the_first(job, group, settings["seeds"])
         is_new, has_begun = not group.holds_runs(), False
         keep_start = sameness.start_keeper(job, group)
 
@@ -57,7 +58,7 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
             group.write(settings)
         try:
             for place, seed in enumerate(seeds, 1):
-                display.say(f"Seed {seed} ({place} of {len(seeds)})")
+                say(f"Seed {seed} ({place} of {len(seeds)})")
                 config = configs[seed]
                 own = request._replace(
                     config=config,
@@ -65,16 +66,14 @@ def run(request: Request, processes: ProcessGroup, display: Display) -> int:
                     notes=request.notes * (place == 1),
                     replaces_others=not is_new and not has_begun,
                 )
-                if status := loop.run_job(job._replace(config=config), own, processes, display, begin):
-                    display.say(
-                        f"Go on with all seeds: python -m jars.train {shlex.quote(str(group.path))} --resume"
-                    )
+                if status := loop.run_job(job._replace(config=config), own, processes, begin):
+                    say(f"Go on with all seeds: python -m jars.train {shlex.quote(str(group.path))} --resume")
                     return status
         except Exception:
             if is_new and not has_begun:
                 group.remove()
             raise
-    display.say(f"Sum up:   python -m jars.compare {shlex.quote(str(group.path))}")
+    say(f"Sum up:   python -m jars.compare {shlex.quote(str(group.path))}")
     return 0
 
 

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jars import names
-from jars.cli.terminal import say, warn
+from jars._base.terminal import say
 from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
 from jars.files.scores import Evaluation
@@ -24,8 +24,6 @@ from jars.runs.status import Show, figure
 from jars.runs.stopping import Limits, Stop
 from jars.runs.train.build import Job
 from jars.settings.config import Config
-
-__all__ = ["compiling", "figure", "say", "scored", "sum_up", "warn", "watching", "world"]
 
 # Plain lines come with evaluations, within these bounds on the time between them.
 _LEAST_SECONDS, _MOST_SECONDS = 1.0, 10.0
