@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from jars import names
-from jars._base import streams
 from jars.cli.command import Parser, command, flag_type
 from jars.cli.display import scored, world
 from jars.cli.terminal import say, warn
@@ -24,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs `jars eval` with these arguments, or else the process's own, and returns the exit status."""
     arguments = _parser().read(argv)
     # What an environment prints must not get into the result.
-    with streams.printing_to(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr):
         result = _result(arguments)
 
     if arguments.json:

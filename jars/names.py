@@ -1,13 +1,13 @@
 """From the names that people type to environments. Names are checked without loading any physics."""
 
+import importlib
 import os
 import re
 import sys
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
-from jars._base import streams
-from jars.envs import checker, user_code
+from jars.envs import checker, foreign, user_code
 from jars.envs import task_options as option_forms
 from jars.envs.environment import Env, Environment, as_environment
 from jars.envs.origin import Origin
@@ -41,8 +41,50 @@ MUJOCO_PHYSICS = ("native", "mjx", "mujoco")
 BRAX_PHYSICS = ("spring", "positional", "generalized")
 PHYSICS = (*MUJOCO_PHYSICS, *BRAX_PHYSICS)
 
-# What each suite can run on, with its default first. The other suites have no choice.
-_SUITE_PHYSICS = {"brax": ("generalized", "spring", "positional", "mjx"), "playground": MUJOCO_PHYSICS}
+# (the name less its suite, the physics, the task's options) -> a `Task` or an `Environment`
+Maker = Callable[[str, str, Mapping[str, Any]], Any]
+
+
+class _Kind(NamedTuple):
+    """A kind of name, and how to make its environments."""
+
+    make: Maker
+    physics: tuple[str, ...] = ()  # what it runs on, with the default first. Empty if it brings its own
+    takes_options: bool = False
+
+
+def _in(module: str) -> Maker:
+    """The `make` of a module, which is imported only when it is needed."""
+
+    def make(name: str, physics: str, options: Mapping[str, Any]) -> Any:
+        with foreign.hushed():
+            found = importlib.import_module(module)
+        return found.make(name, physics, options)
+
+    return make
+
+
+def _bitflip(name: str, *_: Any) -> Environment:
+    return goals.adopt(as_environment(BitFlip(int(name.partition("-")[2] or BitFlip.bits))))
+
+
+# By `family`.
+_KINDS = {
+    **dict.fromkeys(GYMNASIUM_TASKS, _Kind(_in("jars.envs.tasks.gymnasium_v5"), PHYSICS, True)),
+    **dict.fromkeys(V4_TASKS, _Kind(_in("jars.envs.tasks.gymnasium_v4"), MUJOCO_PHYSICS, True)),
+    **dict.fromkeys(PAPER_TASKS, _Kind(_in("jars.envs.tasks.paper"), MUJOCO_PHYSICS)),
+    **dict.fromkeys((*WALKERS, "scene"), _Kind(_in("jars.envs.walking.robots"), MUJOCO_PHYSICS, True)),
+    **dict.fromkeys(GOAL_ROBOTS, _Kind(_in("jars.goals.tasks.robots"), MUJOCO_PHYSICS)),
+    **dict.fromkeys(FETCH_TASKS, _Kind(_in("jars.goals.tasks.fetch"), MUJOCO_PHYSICS, True)),
+    "lqr": _Kind(lambda *_: as_environment(Regulator()), ("native",)),
+    "bitflip": _Kind(_bitflip, ("native",)),
+    "brax": _Kind(_in("jars.envs.adapters.brax"), ("generalized", "spring", "positional", "mjx")),
+    "gym": _Kind(_in("jars.envs.adapters.gym"), takes_options=True),
+    "gymnax": _Kind(_in("jars.envs.adapters.gymnax")),
+    "pgx": _Kind(lambda name, *_: versus(f"pgx:{name}")),
+    "playground": _Kind(_in("jars.envs.adapters.playground"), MUJOCO_PHYSICS),
+}
+_USERS_OWN = _Kind(lambda name, physics, options: user_code.load(name, options), PHYSICS, True)
 
 
 def make(
@@ -79,7 +121,7 @@ def make(
         env = _named(task_name(task), chosen, lanes, changes, task_options)
     else:
         _refuse_options(type(task).__name__, task_options)
-        env = _environment(task, None, chosen, lanes, changes, {})
+        env = _environment(task, None, chosen or "native", lanes, changes, {})
     # Gymnasium's own robots run on MuJoCo C, whatever was asked for.
     if chosen and env.host and env.host.model is not None and not user_code.is_code(env.made_from.task or ""):
         raise _has_its_own_physics("this Gymnasium environment", chosen)
@@ -89,27 +131,25 @@ def make(
 def _named(
     task: str, chosen: str | None, lanes: bool, changes: dict[str, Any], options: dict[str, Any]
 ) -> Environment:
-    physics = chosen or default_physics(task)
-    check_pair(task, physics)
-    physics = physics if default_physics(task) else None
-    options = lasting_options(task, options)
-    found = _definition(task, physics, options)
+    check_pair(task, chosen)
+    physics, options = chosen or default_physics(task) or "native", lasting_options(task, options)
     try:
-        env = _environment(found, task, physics, lanes, changes, options)
+        env = _environment(_found(task, physics, options), task, physics, lanes, changes, options)
     except NotSimulated as error:
         # Playground's tasks are published on MJX, so there they are just as right.
         if chosen or family(task) != "playground":
             raise
         warn(f"{task} runs on MJX, for {error.cause}")
-        env = _environment(found, task, physics := "mjx", lanes, changes, options)
-    ways = changes.get("simplify", ())
+        return _named(task, "mjx", lanes, changes, options)
     try:
         stored = option_forms.stored(options)
     except TypeError:
         # No file could repeat these options, so a policy's file names no task.
         return env
+    ways = changes.get("simplify", ())
     ways = (ways,) if isinstance(ways, str) else tuple(ways)
-    return env.replace(made_from=Origin(task, physics, ways, stored, wiring=env.made_from.wiring))
+    origin = Origin(task, default_physics(task) and physics, ways, stored, wiring=env.made_from.wiring)
+    return env.replace(made_from=origin)
 
 
 def make_with(task: str, task_options: Mapping[str, Any], **arguments: Any) -> Environment:
@@ -139,30 +179,28 @@ def lasting_options(task: str, options: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
-def _definition(task: str, physics: str | None, options: Mapping[str, Any]) -> Any:
-    """A `Task`, a user's own object, or else the name of something to adapt."""
-    if walks(task):
-        from jars.envs.walking.robots import walk
+def _kind(task: str) -> _Kind:
+    is_code = user_code.is_code(task) and not walks(task)
+    return _USERS_OWN if is_code else _KINDS.get(family(task), _USERS_OWN)
 
-        return walk(task, options)
-    if user_code.is_code(task):
-        return user_code.load(task, options)
-    if task in GOAL_ROBOTS + FETCH_TASKS or (task in TASKS and physics in MUJOCO_PHYSICS):
-        return built_in(task, options)
-    if family(task) != "gym":
-        _refuse_options(f"{task} on {physics} physics" if task in TASKS else task, options)
-    return task
+
+def _found(task: str, physics: str, options: Mapping[str, Any]) -> Any:
+    """A `Task`, an `Environment`, or whatever a user's own code gives."""
+    on_brax = task in GYMNASIUM_TASKS and physics in BRAX_PHYSICS
+    kind = _KINDS["brax"] if on_brax else _kind(task)
+    if not kind.takes_options:
+        _refuse_options(f"{task} on {physics} physics" if on_brax else task, options)
+    return kind.make(task.partition(":")[2] if family(task) in SUITES else task, physics, options)
+
+
+def built_in(name: str) -> Task:
+    """The definition of a built-in robot's task."""
+    return _found(name, "native", {})
 
 
 def _environment(
-    found: Any,
-    task: str | None,
-    chosen: str | None,
-    lanes: bool,
-    changes: dict[str, Any],
-    options: dict[str, Any],
+    found: Any, task: str | None, physics: str, lanes: bool, changes: dict[str, Any], options: dict[str, Any]
 ) -> Environment:
-    physics = chosen or "native"
     for name, engines in (("randomize", ("native", "mujoco")), ("simplify", ("native",))):
         if name in changes and not (isinstance(found, Task) and physics in engines):
             raise JarsError(
@@ -172,9 +210,8 @@ def _environment(
         if physics not in MUJOCO_PHYSICS:
             raise JarsError(f"a jars.Task runs on {', '.join(MUJOCO_PHYSICS)} physics, not on {physics}")
         return found.environment(physics, lanes=lanes, **changes)
-    if isinstance(found, str):
-        return _adapted(found, physics, options)
-
+    if task and _kind(task) is not _USERS_OWN:
+        return found
     env = _adopted(found, task, options)
     if physics != "native":
         raise _has_its_own_physics(type(found).__name__, physics)
@@ -207,48 +244,6 @@ def _adopted(found: Any, name: str | None, options: dict[str, Any]) -> Environme
         return versus(found)
     checker.check(env := as_environment(found))
     return goals.adopt(env) if goals.is_goal_task(env) else env
-
-
-def _adapted(task: str, physics: str, options: dict[str, Any]) -> Environment:
-    suite, _, name = task.partition(":")
-    if task == "lqr":
-        return as_environment(Regulator())
-    if family(task) == "bitflip":
-        return goals.adopt(as_environment(BitFlip(int(task.partition("-")[2] or BitFlip.bits))))
-    if suite == "pgx":
-        return versus(task)
-    if suite == "gym":
-        with streams.quiet():
-            from jars.envs.adapters.gym import gym_env
-
-        return gym_env(name, options)
-    if suite == "gymnax":
-        from jars.envs.adapters.gymnax import gymnax_env
-
-        return gymnax_env(name)
-    if suite == "playground":
-        from jars.envs.adapters.playground import playground_env
-
-        return playground_env(name, physics)
-    from jars.envs.adapters.brax import brax_env
-
-    return brax_env(name or task, physics)
-
-
-def built_in(name: str, options: Mapping[str, Any] | None = None) -> Task:
-    """The definition of one of `TASKS`, `GOAL_ROBOTS` or `FETCH_TASKS`."""
-    from jars.envs.tasks import arguments, gymnasium_v4, gymnasium_v5, paper
-    from jars.goals.tasks import robots
-
-    if name in FETCH_TASKS:
-        from jars.goals.tasks import fetch
-
-        return arguments.call(getattr(fetch, name.removeprefix("fetch_")), name, options or {})
-    robot, _, version = name.partition("-")
-    if name in GOAL_ROBOTS + PAPER_TASKS:
-        _refuse_options(name, options or {})
-        return getattr(paper if version else robots, robot)()
-    return arguments.call(getattr(gymnasium_v4 if version else gymnasium_v5, robot), name, options or {})
 
 
 def task_name(typed: str) -> str:
@@ -314,8 +309,7 @@ def physics_name(typed: str) -> str:
 
 def default_physics(task: str) -> str | None:
     """None for a suite whose environments bring their own."""
-    suite = family(task)
-    return _SUITE_PHYSICS.get(suite, [None])[0] if suite in SUITES else "native"
+    return next(iter(_kind(task).physics), None)
 
 
 def check_pair(task: str, physics: str | None) -> None:
@@ -324,13 +318,12 @@ def check_pair(task: str, physics: str | None) -> None:
         raise JarsError(f"Brax has no {task}; use {task.partition('-')[0]}, or native physics")
     if task == "swimmer" and physics in ("spring", "positional"):
         raise JarsError(f"Brax has no swimmer on {physics} physics; use native physics")
-    suite = family(task)
-    if physics in (None, default_physics(task) or "native") or suite not in SUITES + OTHER_TASKS:
+    offered = _kind(task).physics or ("native",)
+    if physics is None or physics in offered:
         return
-    if suite not in _SUITE_PHYSICS:
+    if len(offered) == 1:
         raise _has_its_own_physics(task, physics)
-    if physics not in _SUITE_PHYSICS[suite]:
-        raise JarsError(f"{task} runs on {', '.join(_SUITE_PHYSICS[suite])} physics, and not on {physics}")
+    raise JarsError(f"{task} runs on {', '.join(offered)} physics, and not on {physics}")
 
 
 def _has_its_own_physics(task: str, physics: str) -> JarsError:

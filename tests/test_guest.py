@@ -1,8 +1,9 @@
 """jars shares its process: with threads, with 64-bit mode, and with its user's settings."""
 
+import logging
 import subprocess
 import sys
-import threading
+import time
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -13,31 +14,37 @@ import pytest
 from toys import Point
 
 import jars
+from jars.envs import foreign
 from jars.envs.robot import models
 
 
-def test_a_quiet_thread_silences_no_other_and_overlapping_ones_leave_nothing(capsys, recwarn):
-    before = sys.stdout, list(warnings.filters), mujoco.get_mju_user_warning()
-    entered, released = [threading.Event() for _ in "ab"], [threading.Event() for _ in "ab"]
+def test_threads_that_overlap_in_quiet_leave_mujocos_handler_as_it_was():
+    before, first, second = mujoco.get_mju_user_warning(), models.quiet(), models.quiet()
+    first.__enter__()
+    second.__enter__()
+    first.__exit__(None, None, None)
+    assert mujoco.get_mju_user_warning() is not before
+    second.__exit__(None, None, None)
+    assert mujoco.get_mju_user_warning() is before
 
-    def hushed(number):
-        with models.quiet():
-            print("noise")
+
+def test_threads_that_hush_a_library_at_once_leave_nothing(capsys, recwarn):
+    before = sys.stdout, list(warnings.filters), list(logging.root.handlers)
+
+    def noisy(seconds):
+        with foreign.hushed():
             warnings.warn("noise", stacklevel=1)
-            entered[number].set()
-            released[number].wait()
+            warnings.simplefilter("once", ResourceWarning)
+            logging.root.addHandler(logging.NullHandler())
+            time.sleep(seconds)
+            print("noise")
 
+    # Left to overlap, the first in would be the first out.
     with ThreadPoolExecutor(2) as threads:
-        jobs = []
-        for number in (0, 1):
-            jobs.append(threads.submit(hushed, number))
-            entered[number].wait()
-        print("heard")
-        warnings.warn("heard", stacklevel=1)
-        for number in (0, 1):
-            released[number].set()
-            jobs[number].result()
-    assert (sys.stdout, warnings.filters, mujoco.get_mju_user_warning()) == before
+        list(threads.map(noisy, [0.1, 0.2]))
+    print("heard")
+    warnings.warn("heard", stacklevel=1)
+    assert (sys.stdout, warnings.filters, logging.root.handlers) == before
     assert capsys.readouterr().out == "heard\n" and [str(x.message) for x in recwarn] == ["heard"]
 
 
@@ -98,9 +105,10 @@ def settings():
 
 jax.devices()
 before = settings()
-for task in ("hopper", "gym:CartPole-v1", "gymnax:CartPole-v1", "brax:hopper", "pgx:tic_tac_toe"):
+for task in ("halfcheetah-v1", "gym:Hopper-v4", "gymnax:CartPole-v1", "brax:hopper", "pgx:tic_tac_toe"):
     jars.make(task)
     assert settings() == before, (task, [(a, b) for a, b in zip(before, settings()) if a != b])
+print("made", flush=True), print("made", file=sys.stderr)
 assert jars.train.main("inverted_pendulum --physics mujoco -n 1 --horizon 3 --out run".split()) == 0
 assert jars.eval.main("run --video a.gif".split()) == 0
 assert settings() == before, [(a, b) for a, b in zip(before, settings()) if a != b]
@@ -111,3 +119,4 @@ assert settings() == before, [(a, b) for a, b in zip(before, settings()) if a !=
 def test_the_process_is_left_as_it_was_found(tmp_path):
     result = subprocess.run([sys.executable, "-c", SETTINGS], cwd=tmp_path, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr[-3000:]
+    assert result.stdout.startswith("made") and result.stderr.startswith("made"), "jars.make was not silent"

@@ -68,5 +68,13 @@ def test_a_missing_suite_names_its_extra(monkeypatch, suite, module):
         jars.make(f"{suite}:Anything")
 
 
+def test_a_missing_box2d_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "Box2D", None)
+    for module in [name for name in sys.modules if name.startswith("gymnasium.envs.box2d")]:
+        monkeypatch.delitem(sys.modules, module)
+    with pytest.raises(jars.JarsError, match=r"\[box2d\]"):
+        jars.make("gym:LunarLander-v3")
+
+
 def test_simplify_may_be_none():
     assert jars.make("lqr", simplify=None).action_size == 3

@@ -8,6 +8,7 @@ import re
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
+from jars.envs import checker
 from jars.errors import JarsError, letters, unknown
 
 # Strict JSON has no such number, so a file holds it as text.
@@ -40,21 +41,19 @@ def revived(value: Any) -> Any:
 
 @contextlib.contextmanager
 def passed_to(creator: Callable[..., Any], options: Mapping[str, Any]) -> Iterator[dict[str, Any]]:
-    """Gives the options as `creator` spells them, and if it refuses one, names the nearest that it takes."""
+    """Gives the options as `creator` spells them. If the call fails, it names any that `creator` lacks."""
     known = _keywords(creator) if options else []
-    # A config does not keep the case of its keys.
+    # Letter case and dashes are forgiven, as in the rest of a config.
     spellings = {letters(name): name for name in known}
     spelt = {name if name in known else spellings.get(letters(name), name): x for name, x in options.items()}
     try:
         yield spelt
-    except Exception as error:
-        refused = re.search(r"unexpected keyword argument '(\w+)'|takes no arguments", str(error))
-        if not (refused and spelt and (refused[1] is None or refused[1] in spelt)):
+    except TypeError as error:
+        if (name := next((name for name in spelt if name not in known), None)) is None:
             raise
-        name = refused[1] or next(iter(spelt))
-        if not known:
-            raise JarsError(f"unknown task option {name!r}; this task takes none") from None
-        raise unknown("task option", name, known) from None
+        refusal = unknown("task option", name, known) if known else f"{name}: this task takes no options"
+        # With `**options` of its own it may have taken that one, and failed on something else.
+        raise JarsError(f"{refusal} ({checker.describe(error)})") from error
 
 
 def _keywords(creator: Callable[..., Any]) -> list[str]:

@@ -5,7 +5,8 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from jars.errors import JarsError, among, missing_extra
+from jars.envs import foreign
+from jars.errors import JarsError, among
 
 
 class PgxState(NamedTuple):
@@ -35,13 +36,9 @@ class PgxGame:
     """Pgx shows a position only to the player to move, and only that player's view is ever acted on."""
 
     def __init__(self, name: str) -> None:
-        try:
-            import pgx
-        except ImportError:
-            raise missing_extra(f"pgx:{name}", "pgx") from None
-
+        pgx = foreign.imported("pgx", f"pgx:{name}", "pgx")
         name = among("Pgx game", name, pgx.available_envs())
-        self._env = pgx.make(name)  # type: ignore[arg-type]
+        self._env = pgx.make(name)
         if self._env.num_players != 2:
             raise JarsError(f"pgx:{name} is for {self._env.num_players}, and jars plays games of two players")
         self.num_actions = jax.eval_shape(self._env.init, jax.random.PRNGKey(0)).legal_action_mask.size

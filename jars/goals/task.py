@@ -29,8 +29,20 @@ class GoalTask(Task):
     is_success: Callable[[PyTree, PyTree], jax.Array]
     reward: Callable[[Data, jax.Array, Data], jax.Array] = lambda before, action, after: jnp.float32(0)
 
+    def compute_reward(self, achieved: PyTree, desired: PyTree) -> jax.Array:
+        """0 at the goal, and -1 anywhere else."""
+        return protocol.sparse_reward(self.is_success(achieved, desired))
+
     def environment(self, physics: str, **options: Any) -> Environment:
         """Builds and checks the environment that `jars.make` returns."""
-        from jars.goals.task_env import GoalTaskEnv
+        return self._with_goals(super().environment(physics, **options))
 
-        return protocol.adopt(GoalTaskEnv(self, physics, **options).record())
+    def _with_goals(self, robot: Environment) -> Environment:
+        def step(state: Any, action: jax.Array) -> Any:
+            state = robot.step(state, action)
+            earned = self.compute_reward(state.obs[protocol.ACHIEVED], state.obs[protocol.DESIRED])
+            return state.replace(reward=state.reward + earned)
+
+        return protocol.adopt(
+            robot.replace(step=step, is_success=self.is_success, compute_reward=self.compute_reward)
+        )

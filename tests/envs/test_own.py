@@ -138,7 +138,7 @@ def test_files_and_modules_are_found_with_their_neighbours(tmp_path, monkeypatch
     (tmp_path / "here").mkdir()
     (tmp_path / "here" / "docking_module.py").write_text(EXAMPLE.read_text())
     monkeypatch.chdir(tmp_path / "here")
-    assert type(jars.make("docking_module:Docking")).__module__ == "docking_module"
+    assert type(jars.make("docking_module:Docking").described).__module__ == "docking_module"
 
 
 @pytest.mark.parametrize(

@@ -1,8 +1,12 @@
 """Brax's own environments, on its own pipelines."""
 
+from collections.abc import Mapping
+from typing import Any
+
 import jax
 import numpy as np
 
+from jars.envs import foreign
 from jars.envs.environment import Env, Environment, as_environment
 from jars.envs.robot import models
 from jars.errors import JarsError, among
@@ -13,12 +17,12 @@ _REWARD_SHIFTS = {"hopper": 1.0, "walker2d": 1.0, "ant": 1.0, "humanoid": 5.0}
 _HORIZONS = {"reacher": 50, "pusher": 100}
 
 
-def brax_env(name: str, physics: str) -> Environment:
+def make(name: str, physics: str, options: Mapping[str, Any]) -> Environment:
     """Brax's environment of this name on one of its pipelines, with a horizon and a reward shift."""
     if versions.MIXES_BY_OPTIONS:
         # Brax reads `geom_solmix` as it loads a model.
         raise JarsError("Brax's own environments fail on this version of MuJoCo; pip install 'mujoco<4'")
-    with models.quiet():
+    with foreign.hushed(), models.quiet():
         from brax import envs
 
         name = among("Brax environment", name, envs._envs)

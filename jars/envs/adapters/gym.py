@@ -15,10 +15,11 @@ import cloudpickle
 import gymnasium
 import jax
 import jax.numpy as jnp
+import mujoco
 import numpy as np
 from gymnasium.envs.registration import EnvSpec, load_env_creator
 
-from jars.envs import checker, task_options, user_code
+from jars.envs import checker, foreign, task_options, user_code
 from jars.envs.adapters import gym_probe, gym_spaces
 from jars.envs.environment import Environment, Host
 from jars.envs.plain_state import PlainState
@@ -29,19 +30,26 @@ from jars.errors import JarsError, among, missing_extra
 _MAIN = "__main__"
 
 
-def gym_env(name: str, options: Mapping[str, Any]) -> Environment:
+def make(name: str, physics: str, options: Mapping[str, Any]) -> Environment:
     """The Gymnasium environment with this ID, and these arguments of `gymnasium.make`."""
     # "module:ID" makes Gymnasium import the module, which then registers the ID.
     if ":" not in name:
         unversioned = {spec.name for spec in gymnasium.registry.values()}
         name = among("Gymnasium environment", name, [*gymnasium.registry, *sorted(unversioned)])
+    limit = {"max_episode_steps": options.get("max_episode_steps")}
+    own = {key: x for key, x in options.items() if key not in (*limit, "disable_env_checker")}
+    entry: Any = None
     try:
-        with models.quiet(), task_options.passed_to(_creator(name) if options else dict, options) as spelt:
-            example = gymnasium.make(name, **spelt | {"disable_env_checker": True})
+        with foreign.hushed(), models.quiet():
+            entry = _entry_point(name)
+            with task_options.passed_to(
+                load_env_creator(entry) if isinstance(entry, str) else entry, own
+            ) as spelt:
+                example = gymnasium.make(name, **spelt, **limit, disable_env_checker=True)
     except JarsError as error:
         raise JarsError(f"gym:{name}: {error}") from None
     except Exception as error:
-        if isinstance(error, gymnasium.error.DependencyNotInstalled) and "Box2D" in str(error):
+        if isinstance(error, gymnasium.error.DependencyNotInstalled) and "envs.box2d" in str(entry):
             raise missing_extra(f"gym:{name}", "box2d") from None
         raise JarsError(f"making gym:{name} raised {checker.describe(error)}") from error
     # The spec travels to the workers, so that an ID registered in the user's script works there too.
@@ -50,16 +58,13 @@ def gym_env(name: str, options: Mapping[str, Any]) -> Environment:
         return _described(f"gym:{name}", functools.partial(gymnasium.make, spec), example)
 
 
-def _creator(name: str) -> Callable[..., Any]:
-    """The class or the function that is registered under an ID, or under any version of it."""
+def _entry_point(name: str) -> Any:
+    """The class or the function, or its name, that is registered under an ID or any version of it."""
     module, _, name = name.rpartition(":")
     if module:
         importlib.import_module(module)
-    versions = [spec for spec in gymnasium.registry.values() if spec.name == name]
-    entry: Any = (
-        max(versions, key=lambda x: x.version or 0) if versions else gymnasium.spec(name)
-    ).entry_point
-    return load_env_creator(entry) if isinstance(entry, str) else entry
+    versions = [spec for spec in gymnasium.registry.values() if spec.id.rpartition("-v")[0] == name]
+    return (max(versions, key=lambda x: x.version or 0) if versions else gymnasium.spec(name)).entry_point
 
 
 def own_env(example: gymnasium.Env, name: str | None, options: Mapping[str, Any]) -> Environment:
@@ -98,8 +103,7 @@ def _build(
     if not isinstance(env, gymnasium.Env):
         takes_mode = render_mode and "render_mode" in inspect.signature(env).parameters
         options = {**options, "render_mode": render_mode} if takes_mode else options
-        creator = env
-        env = user_code.call(creator, getattr(creator, "__name__", "copying the environment"), options)
+        env = user_code.call(env, getattr(env, "__name__", "copying the environment"), options)
     if render_mode and env.render_mode != render_mode:
         env.unwrapped.render_mode = render_mode
     return env
@@ -112,14 +116,12 @@ def _described(
     for space in ("observation_space", "action_space"):
         if not isinstance(getattr(example, space, None), gymnasium.Space):
             raise JarsError(f"{name} has no {space}: set it to one of gymnasium.spaces")
-    actions, classes = (
-        gym_spaces.actions_of(example.action_space),
-        gym_spaces.classes_of(example.observation_space),
-    )
+    actions = gym_spaces.actions_of(example.action_space)
+    classes = gym_spaces.classes_of(example.observation_space)
     gym_spaces.check_precision(name, example)
     gym_probe.check_wrappers(name, example)
     model = getattr(example.unwrapped, "model", None)
-    model = copy.copy(model) if models.is_model(model) else None
+    model = copy.copy(model) if isinstance(model, mujoco.MjModel) else None
 
     seen = gym_probe.trace(example)
     if gym_probe.check_repeats(name, example, seen) and is_copied:

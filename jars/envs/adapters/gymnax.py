@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+from collections.abc import Mapping
 from typing import Any
 
 import jax
@@ -9,11 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars import spaces
-from jars.envs import checker
+from jars.envs import checker, foreign
 from jars.envs.environment import ABSURD, DEFAULT_HORIZON, LARGEST_OBSERVATION, Environment, as_environment
 from jars.envs.plain_state import PlainState
-from jars.envs.robot import models
-from jars.errors import JarsError, among, missing_extra
+from jars.errors import JarsError, among
 from jars.spaces.maps import EnvSpaces
 
 _BASE, _LIMIT = "gymnax.environments.environment", "max_steps_in_episode"
@@ -25,17 +25,13 @@ def is_gymnax(found: Any) -> bool:
     return not isinstance(env, type) and all(hasattr(env, name) for name in ("step_env", "reset_env"))
 
 
-def gymnax_env(name: str) -> Environment:
+def make(name: str, physics: str, options: Mapping[str, Any]) -> Environment:
     """gymnax's environment of this name, with its default parameters."""
-    with models.quiet():
-        try:
-            import gymnax
-        except ImportError:
-            raise missing_extra(f"gymnax:{name}", "gymnax") from None
-
-        name = among("gymnax environment", name, gymnax.registered_envs)
-        if name == "MNISTBandit-bsuite":
-            raise JarsError(f"gymnax:{name} downloads its data, and jars starts no download")
+    gymnax = foreign.imported("gymnax", f"gymnax:{name}", "gymnax")
+    name = among("gymnax environment", name, gymnax.registered_envs)
+    if name == "MNISTBandit-bsuite":
+        raise JarsError(f"gymnax:{name} downloads its data, and jars starts no download")
+    with foreign.hushed():
         return own_env(gymnax.make(name), f"gymnax's own code for {name}")
 
 
@@ -80,8 +76,8 @@ class _Gymnax:
     def reset(self, key: jax.Array) -> PlainState:
         """The first state of an episode."""
         key, start_key = jax.random.split(key)
-        # Several of them warn about their own types as they are traced.
-        with models.quiet():
+        # Most of them warn about their own types as they are traced.
+        with foreign.hushed():
             observation, world = self._reset(start_key, self._params)
         state = PlainState(observation, jnp.float32(0), jnp.float32(0), key, world)
         # A loop needs the types that a step gives, and gymnax's first state may have others.
@@ -92,7 +88,7 @@ class _Gymnax:
         """The state after one action."""
         key, step_key = jax.random.split(state.key)
         action = jnp.asarray(action, jax.dtypes.canonicalize_dtype(self.env_spaces.dtype))
-        with models.quiet():
+        with foreign.hushed():
             observation, world, reward, done, _ = self._step(
                 step_key, state.world, action.reshape(self.env_spaces.shape), self._params
             )

@@ -1,18 +1,19 @@
 """MuJoCo Playground's environments, with their own code, on MJX or on the physics of `playground_swap`."""
 
 import functools
-import re
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 from unittest import mock
 
 import jax
 import mujoco
 
+from jars.envs import foreign
 from jars.envs.environment import Environment, Simulation, as_environment
 from jars.envs.robot import models
 from jars.envs.robot.task_env import shortfalls
 from jars.envs.walking import robots
-from jars.errors import JarsError, NotSimulated, among, missing_extra
+from jars.errors import JarsError, NotSimulated, among
 from jars.physics import interface
 
 
@@ -29,13 +30,12 @@ class _State(NamedTuple):
         return self.inner.data
 
 
-def playground_env(name: str, physics: str) -> Environment:
+def make(name: str, physics: str, options: Mapping[str, Any]) -> Environment:
     """The environment of this name, on "native", "mjx" or "mujoco"."""
-    with models.quiet():
-        try:
-            from mujoco_playground import dm_control_suite, registry
-        except ImportError:
-            raise missing_extra(f"playground:{name}", "playground") from None
+    foreign.imported("mujoco_playground", f"playground:{name}", "playground")
+    with foreign.hushed(), models.quiet():
+        from mujoco_playground import dm_control_suite, registry
+
         from jars.envs.adapters import playground_swap
 
         name = among("environment of Playground", name, registry.ALL_ENVS)
@@ -49,7 +49,7 @@ def playground_env(name: str, physics: str) -> Environment:
         raise NotSimulated(f"the code of {name} chooses its own physics", "--physics mjx")
     simulation = Simulation(env.mj_model, env.dt, physics)
     if physics == "native":
-        on_mujoco = functools.partial(playground_env, name, "mujoco")
+        on_mujoco = functools.partial(make, name, "mujoco", options)
         simulation = simulation._replace(shortfalls=lambda state: shortfalls(state.data), on_mujoco=on_mujoco)
     found = as_environment(
         env,
@@ -95,12 +95,10 @@ def _robot(name: str, config: Any) -> Any:
     try:
         with mock.patch.object(mjx_env, "MENAGERIE_PATH", type(mjx_env.MENAGERIE_PATH)(folder)):
             return registry.load(name, config)
+    except JarsError:
+        raise
     except (OSError, ValueError) as error:
-        if isinstance(error, JarsError) or not (
-            isinstance(error, OSError) or re.search("open|not found", str(error))
-        ):
-            raise
         cause = " ".join(str(error).split())
         raise JarsError(
-            f"playground:{name} needs its robot's files, and {folder} lacks them ({cause}): {how}"
+            f"playground:{name} does not load from {folder} ({cause}). If files are missing, {how}"
         ) from None

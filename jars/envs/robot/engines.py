@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars.envs import foreign
 from jars.envs.robot import models
 from jars.errors import JarsError
 from jars.physics import dynamics, exchange, randomize
@@ -34,7 +35,7 @@ _OF_PLACE = (
 _BLOW_UPS = [
     int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
 ]
-# MuJoCo has one warning handler for the whole process.
+# The worlds of a `Host` take turns to change its one copy of the model.
 _one_at_a_time = threading.Lock()
 
 
@@ -61,7 +62,7 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
         raise JarsError(
             f"MJX is not known to simulate {', '.join(wrong)} as MuJoCo does; use --physics mujoco"
         )
-    with models.quiet():
+    with foreign.hushed(), models.quiet():
         from mujoco import mjx
 
         if mj_model.opt.solver == mujoco.mjtSolver.mjSOL_PGS:
@@ -124,7 +125,7 @@ class Host:
         batch, data = arrays["qpos"].shape[:-1], mujoco.MjData(model)
         results = jax.tree.map(lambda x: np.full(batch + x.shape, np.nan, np.float32), self._layout)
         for world in np.ndindex(batch):
-            with _one_at_a_time, models.no_mujoco_warnings():
+            with _one_at_a_time, models.quiet():
                 if variation is not None:
                     randomize.write(model, self._model, jax.tree.map(itemgetter(world), variation), data)
                 mujoco.mj_resetData(model, data)

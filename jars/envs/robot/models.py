@@ -1,47 +1,42 @@
-"""Loads MuJoCo models, and imports MuJoCo's neighbours, without their notices."""
+"""Loads MuJoCo models, without MuJoCo's notices."""
 
 import contextlib
 import copy
-import importlib.util
 import os
 import re
+import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import mujoco
 
-from jars._base import streams
+from jars.envs import foreign
 from jars.errors import JarsError
 
-
-@streams.shared
-def no_mujoco_warnings() -> Iterator[None]:
-    """Left alone, MuJoCo prints them, and writes MUJOCO_LOG.TXT where the process stands."""
-    handler = mujoco.get_mju_user_warning()
-    mujoco.set_mju_user_warning(lambda message: None)
-    yield
-    mujoco.set_mju_user_warning(handler)
+# MuJoCo has one warning handler for the process. In whatever order threads leave `quiet`, the last puts back
+# what the first found.
+_handlers: list[Any] = []
+_lock = threading.Lock()
 
 
 @contextlib.contextmanager
 def quiet() -> Iterator[None]:
-    """Drops this thread's warnings and prints, and MuJoCo's."""
-    with no_mujoco_warnings(), streams.quiet():
+    """Drops MuJoCo's warnings. Left alone it prints them, and writes MUJOCO_LOG.TXT in the working folder."""
+    with _lock:
+        _handlers.append(mujoco.get_mju_user_warning())
+        mujoco.set_mju_user_warning(lambda message: None)
+    try:
         yield
-
-
-def is_model(found: object) -> bool:
-    """Whether it is a compiled MuJoCo model."""
-    return isinstance(found, mujoco.MjModel)
+    finally:
+        with _lock:
+            mujoco.set_mju_user_warning(_handlers.pop())
 
 
 def gymnasium_file(name: str) -> Path:
     """A model file of the installed Gymnasium, found without importing it. A full path stays as it is."""
-    package = importlib.util.find_spec("gymnasium")
-    if package is None or package.origin is None:
-        raise JarsError("the built-in tasks read Gymnasium's model files: run pip install gymnasium")
-    return Path(package.origin).parent / "envs" / "mujoco" / "assets" / name
+    missing = JarsError("the built-in tasks read Gymnasium's model files: run pip install gymnasium")
+    return foreign.folder("gymnasium", missing) / "envs" / "mujoco" / "assets" / name
 
 
 def load(source: Any) -> mujoco.MjModel:
@@ -57,7 +52,8 @@ def load(source: Any) -> mujoco.MjModel:
     if is_file and not os.path.isfile(source := os.path.expanduser(source)):
         raise JarsError(f"there is no model file {source}")
     try:
-        with quiet():
+        # A spec gives its notices as Python's warnings.
+        with foreign.hushed(), quiet():
             if isinstance(source, mujoco.MjSpec):
                 return source.copy().compile()
             return (_from_file if is_file else _from_text)(os.fspath(source))
@@ -78,11 +74,9 @@ def _from_file(path: str) -> mujoco.MjModel:
 
 
 def _from_text(text: str) -> mujoco.MjModel:
-    return (
-        _with_motors(mujoco.MjSpec.from_string(text))
-        if _is_urdf(text)
-        else mujoco.MjModel.from_xml_string(text)
-    )
+    if _is_urdf(text):
+        return _with_motors(mujoco.MjSpec.from_string(text))
+    return mujoco.MjModel.from_xml_string(text)
 
 
 def _is_urdf(text: str) -> bool:

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Union
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from jars._base.types import PyTree
@@ -32,6 +33,18 @@ def noisy_start(position: float, velocity: float, *, normal_velocity: bool = Fal
         return qpos + offsets, qvel + jax.random.uniform(second, qvel.shape, qvel.dtype, -velocity, velocity)
 
     return start
+
+
+def draw_outside(key: jax.Array, low: Any, high: Any, radius: float) -> tuple[jax.Array, jax.Array]:
+    """A new key, and a uniform point of a rectangle less a disc round the origin."""
+
+    def draw(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+        key, own = jax.random.split(carry[0])
+        return key, jax.random.uniform(own, (2,), jnp.float32, low, high)
+
+    return jax.lax.while_loop(
+        lambda x: jnp.linalg.norm(x[1]) <= radius, draw, (key, jnp.zeros(2, jnp.float32))
+    )
 
 
 def delay_range(delay: Any) -> tuple[int, int]:
@@ -74,6 +87,8 @@ class Task:
         travel: how many leading entries of `qpos` are the robot's x (1), or x and y (2), on an endless
             floor. Your functions then see positions measured from where the step began, so that a
             difference of positions keeps its digits however far the robot has run.
+        observed_position: how many leading entries of `qpos` go in front of the observation, which must be a
+            vector. They are measured from the world's origin, also with `travel`.
     """
 
     model: Union[str, os.PathLike[str], "mujoco.MjModel", "mujoco.MjSpec"]
@@ -85,6 +100,7 @@ class Task:
     horizon: int = 1000
     reward_shift: float = 0.0
     travel: int = 0
+    observed_position: int = 0
     keyframe: str | None = None
     initial_state: Callable[[Data], PyTree] | None = None
     next_state: Callable[[Data, jax.Array, Data], PyTree] | None = None
@@ -97,6 +113,7 @@ class Task:
     def __post_init__(self) -> None:
         check_count("frame_skip", self.frame_skip)
         check_count("horizon", self.horizon)
+        check_count("observed_position", self.observed_position, least=0)
         if self.travel not in (0, 1, 2):
             raise JarsError(f"travel must be 0, 1 or 2, not {self.travel!r}")
         if self.next_state and not self.initial_state:

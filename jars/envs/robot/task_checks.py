@@ -43,7 +43,10 @@ def check(
         data = data._replace(state=jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), first))
     if task.next_state:
         _check_same_state(data.state, trace("next_state", data, action, data))
-    if not (size := sum(leaf.size for leaf in jax.tree.leaves(trace("observation", data)))):
+    observation = trace("observation", data)
+    if task.observed_position and getattr(observation, "ndim", None) != 1:
+        raise JarsError("with an observed_position, the task's observation(data) must be a vector")
+    if not (size := sum(leaf.size for leaf in jax.tree.leaves(observation))):
         raise JarsError("the task's observation(data) is empty, so a policy has nothing to act on")
     _check_number("reward", trace("reward", data, action, data))
     _check_number("done", trace("done", data))
@@ -70,9 +73,9 @@ def _trace(task: Any, name: str, examples: tuple, fixed: tuple, physics: str, na
         if isinstance(error.__cause__, AttributeError) and isinstance(error.__cause__.obj, Data):
             given = ", ".join((*exchange.GIVEN, "state", "key"))
             raise JarsError(f"{error}; data has only {given}") from error.__cause__
-        if lacking and "None" in str(error):
+        if lacking:
             raise JarsError(
-                f"{error}; data.sensordata is None, because {physics} physics lacks these sensors: "
+                f"{error}; note that data.sensordata is None, because {physics} physics lacks these sensors: "
                 f"{', '.join(lacking)}. Read the others as data.sensor(NAME).data"
             ) from error.__cause__
         raise

@@ -78,8 +78,6 @@ class State:
 class TaskEnv:
     """One world of a `Task`. On native physics, `jax.vmap(env.step)` runs as a lane kernel."""
 
-    needs_actuators = True
-
     def __init__(
         self,
         task: Any,
@@ -92,7 +90,7 @@ class TaskEnv:
     ) -> None:
         self.task, self.backend = task, physics
         self.mj_model = model = models.load(task.model)
-        if model.nu == 0 and self.needs_actuators:
+        if not (task.action_size or model.nu):
             raise JarsError("the model has no actuators, so a policy has nothing to control; add some to it")
         self._rest = _at_rest(model, task.keyframe)
         if first_ctrl is not None:
@@ -251,7 +249,8 @@ class TaskEnv:
         return engine.step(data, ctrl)
 
     def _observation(self, world: World) -> PyTree:
-        return self.task.observation(_seen(world, "observation"))
+        observation, axes = self.task.observation(_seen(world, "observation")), self.task.observed_position
+        return jnp.concatenate([world.qpos[:axes], observation]) if axes else observation
 
     def _control(self, world: World, action: jax.Array) -> jax.Array:
         return jnp.float32(self.task.control(_seen(world, "control"), action.astype(jnp.float32)))

@@ -1,126 +1,113 @@
 """Gymnasium's v4 tasks, which most papers report, by how they differ from v5. Each takes fewer arguments."""
 
-import dataclasses
-import inspect
-from collections.abc import Callable
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
+from jars.envs import options
 from jars.envs.robot.task import Task
 from jars.envs.tasks import gymnasium_v5 as v5
 from jars.physics.data import Data
 
-Factory = Callable[..., Task]
 
-_EVERY_RUNNERS = ("ctrl_cost_weight", "reset_noise_scale", "exclude_current_positions_from_observation")
-_RUNNING = ("forward_reward_weight", *_EVERY_RUNNERS)
+class _PaidToTheEnd:
+    """The step that ends an episode earns the survival bonus too."""
+
+    def _reward(self: Any, before: Data, action: jax.Array, after: Data) -> jax.Array:
+        return super()._reward(before, action, after) + self.healthy_reward * self._done(after)  # type: ignore[misc]
+
+
+class _SeesZeros:
+    """A humanoid also observes the zeros of the world's body and of the free joint: 376 values in all."""
+
+    def _observation(self, data: Data) -> jax.Array:
+        bodies = [data.cinert, data.cvel, data.qfrc_actuator, data.cfrc_ext]
+        return jnp.concatenate([data.qpos[2:], data.qvel, *(part.ravel() for part in bodies)])
+
+
+class Hopper(_PaidToTheEnd, v5.Hopper):
+    """It differs only in its last step's reward."""
+
+
+@dataclass(frozen=True)
+class Walker2d(_PaidToTheEnd, v5.Walker2d):
+    """Its feet differ in friction."""
+
+    xml_file: str = "walker2d.xml"
+
+
+@dataclass(frozen=True)
+class Ant(_PaidToTheEnd, v5.Ant):
+    """By default it neither observes its contact forces nor pays for them."""
+
+    main_body: str = "torso"
+    use_contact_forces: bool = options.switch(False)
+
+    def task(self) -> Task:
+        """The task with these arguments."""
+        return v5.Ant.task(self if self.use_contact_forces else replace(self, contact_cost_weight=0.0))
+
+    def _observation(self, data: Data) -> jax.Array:
+        forces = jnp.clip(data.cfrc_ext, *self.contact_force_range).ravel()
+        return jnp.concatenate([data.qpos[2:], data.qvel, *[forces] * self.use_contact_forces])
+
+
+@dataclass(frozen=True)
+class Humanoid(_PaidToTheEnd, _SeesZeros, v5.Humanoid):
+    """It pays nothing for contacts."""
+
+    contact_cost_weight: float = 0.0
+
+
+class HumanoidStandup(_SeesZeros, v5.HumanoidStandup):
+    """It differs only in its observation."""
+
+
+class InvertedPendulum(_PaidToTheEnd, v5.InvertedPendulum):
+    """It differs only in its last step's reward."""
+
+
+class InvertedDoublePendulum(_PaidToTheEnd, v5.InvertedDoublePendulum):
+    """It also observes the constraint forces on its hinges."""
+
+    def _observation(self, data: Data) -> jax.Array:
+        return jnp.concatenate([super()._observation(data), jnp.clip(data.qfrc_constraint[1:], -10.0, 10.0)])
+
+
+class Reacher(v5.Reacher):
+    """It pays for the distance before a step, and observes it in three dimensions."""
+
+    def _observation(self, data: Data) -> jax.Array:
+        return jnp.append(super()._observation(data), self._miss(data)[2])
+
+    def _reward(self, before: Data, action: jax.Array, after: Data) -> jax.Array:
+        return super()._reward(before, action, before)
+
+
+_MOVING = ("ctrl_cost_weight", "reset_noise_scale", "exclude_current_positions_from_observation")
+_RUNNING = ("forward_reward_weight", *_MOVING)
 _HEALTH = ("healthy_reward", "terminate_when_unhealthy", "healthy_z_range")
+_CONTACTS = ("use_contact_forces", "contact_cost_weight", "contact_force_range")
+
+# Each robot, and the arguments that it takes besides `max_episode_steps`.
+ROBOTS: dict[str, tuple[type[v5.Robot], tuple[str, ...]]] = {
+    "swimmer": (v5.Swimmer, _RUNNING),
+    "halfcheetah": (v5.HalfCheetah, _RUNNING),
+    "hopper": (Hopper, (*_RUNNING, *_HEALTH, "healthy_angle_range", "healthy_state_range")),
+    "walker2d": (Walker2d, (*_RUNNING, *_HEALTH, "healthy_angle_range")),
+    "ant": (Ant, ("xml_file", *_MOVING, *_HEALTH, *_CONTACTS)),
+    "humanoid": (Humanoid, (*_RUNNING, *_HEALTH)),
+    "humanoidstandup": (HumanoidStandup, ()),
+    "inverted_pendulum": (InvertedPendulum, ()),
+    "inverted_double_pendulum": (InvertedDoublePendulum, ()),
+    "reacher": (Reacher, ()),
+}
 
 
-def _taking(later: Factory, *names: str) -> Callable[[Factory], Factory]:
-    """Spells out a factory's `**options` as these arguments of its v5 task."""
-
-    def spelt_out(factory: Factory) -> Factory:
-        own = [x for x in inspect.signature(factory).parameters.values() if x.kind is x.KEYWORD_ONLY]
-        shared = [inspect.signature(later).parameters[name] for name in names]
-        factory.__signature__ = inspect.Signature([*own, *shared])  # type: ignore[attr-defined]
-        return factory
-
-    return spelt_out
-
-
-@_taking(v5.swimmer, *_RUNNING)
-def swimmer(**options: Any) -> Task:
-    """Swimmer-v4 is Swimmer-v5."""
-    return v5.swimmer(**options)
-
-
-@_taking(v5.halfcheetah, *_RUNNING)
-def halfcheetah(**options: Any) -> Task:
-    """HalfCheetah-v4 is HalfCheetah-v5."""
-    return v5.halfcheetah(**options)
-
-
-@_taking(v5.hopper, *_RUNNING, *_HEALTH, "healthy_state_range", "healthy_angle_range")
-def hopper(**options: Any) -> Task:
-    """Hopper-v4."""
-    return paid_on_the_last_step(v5.hopper(**options))
-
-
-@_taking(v5.walker2d, *_RUNNING, *_HEALTH, "healthy_angle_range")
-def walker2d(**options: Any) -> Task:
-    """Walker2d-v4, whose feet differ in friction."""
-    return paid_on_the_last_step(v5.walker2d(xml_file="walker2d.xml", **options))
-
-
-@_taking(v5.ant, *_EVERY_RUNNERS, *_HEALTH, "xml_file", "contact_cost_weight")
-def ant(
-    *, use_contact_forces: bool = False, contact_force_range: v5.Range = (-1.0, 1.0), **options: Any
-) -> Task:
-    """Ant-v4, which by default neither observes its contact forces nor pays for them."""
-
-    def observation(data: Data) -> jax.Array:
-        forces = jnp.clip(data.cfrc_ext, *contact_force_range).ravel()
-        return jnp.concatenate([data.qpos[2:], data.qvel, *[forces] * use_contact_forces])
-
-    options |= {} if use_contact_forces else {"contact_cost_weight": 0.0}
-    task = v5.ant(main_body="torso", contact_force_range=contact_force_range, **options)
-    return dataclasses.replace(paid_on_the_last_step(task), observation=observation)
-
-
-@_taking(v5.humanoid, *_RUNNING, *_HEALTH)
-def humanoid(**options: Any) -> Task:
-    """Humanoid-v4, which pays nothing for contacts."""
-    task = paid_on_the_last_step(v5.humanoid(contact_cost_weight=0.0, **options))
-    return dataclasses.replace(task, observation=humanoid_observation)
-
-
-def humanoidstandup() -> Task:
-    """HumanoidStandup-v4."""
-    return dataclasses.replace(v5.humanoidstandup(), observation=humanoid_observation)
-
-
-def inverted_pendulum() -> Task:
-    """InvertedPendulum-v4."""
-    return paid_on_the_last_step(v5.inverted_pendulum(), 1.0)
-
-
-def inverted_double_pendulum() -> Task:
-    """InvertedDoublePendulum-v4, which also observes the constraint forces on its hinges."""
-    task = paid_on_the_last_step(v5.inverted_double_pendulum(), 10.0)
-
-    def observation(data: Data) -> jax.Array:
-        return jnp.concatenate([task.observation(data), jnp.clip(data.qfrc_constraint[1:], -10.0, 10.0)])
-
-    return dataclasses.replace(task, observation=observation)
-
-
-def reacher() -> Task:
-    """Reacher-v4, which pays for the distance before a step, and observes it in three dimensions."""
-    task = v5.reacher()
-
-    def observation(data: Data) -> jax.Array:
-        return jnp.append(task.observation(data), (data.body("fingertip").xpos - data.body("target").xpos)[2])
-
-    return dataclasses.replace(
-        task,
-        observation=observation,
-        reward=lambda before, action, after: task.reward(before, action, before),
-    )
-
-
-def paid_on_the_last_step(task: Task, bonus: float | None = None) -> Task:
-    """Before v5, the step that ends an episode earned the survival bonus too: by default the shift."""
-
-    def reward(before: Data, action: jax.Array, after: Data) -> jax.Array:
-        return task.reward(before, action, after) + (bonus or task.reward_shift) * task.done(after)
-
-    return dataclasses.replace(task, reward=reward)
-
-
-def humanoid_observation(data: Data) -> jax.Array:
-    """Before v5 it had the zeros of the world's body and of the free joint: 376 values in all."""
-    bodies = [data.cinert, data.cvel, data.qfrc_actuator, data.cfrc_ext]
-    return jnp.concatenate([data.qpos[2:], data.qvel, *(part.ravel() for part in bodies)])
+def make(name: str, physics: str, typed: Mapping[str, Any]) -> Task:
+    """The task of this name, with a user's options."""
+    robot, takes = ROBOTS[name.removesuffix("-v4")]
+    return options.read(name, robot, options.of_gymnasium(typed), (*takes, "max_episode_steps")).task()

@@ -1,61 +1,41 @@
 """The six tasks of the ARS paper as they were in 2018: Gymnasium's v4 tasks on the MuJoCo of that time."""
 
 import dataclasses
-from collections.abc import Callable
+from collections.abc import Mapping
+from typing import Any
 
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars.envs import foreign
 from jars.envs.robot import models
 from jars.envs.robot.task import Task
-from jars.envs.tasks import gymnasium_v4, gymnasium_v5
+from jars.envs.tasks import gymnasium_v4
+
+# Then both paid for their contacts, and Ant observed them.
+_ARGUMENTS: dict[str, Any] = {"ant": {"use_contact_forces": True}, "humanoid": {"contact_cost_weight": 5e-7}}
 
 
-def swimmer() -> Task:
-    """Swimmer with the masses of 2018."""
-    return dataclasses.replace(gymnasium_v4.swimmer(), model=_model("swimmer.xml"))
-
-
-def halfcheetah() -> Task:
-    """HalfCheetah with the masses of 2018."""
-    return dataclasses.replace(gymnasium_v4.halfcheetah(), model=_model("half_cheetah.xml"))
-
-
-def hopper() -> Task:
-    """Hopper with the masses of 2018."""
-    return dataclasses.replace(gymnasium_v4.hopper(), model=_model("hopper.xml"))
-
-
-def walker2d() -> Task:
-    """Walker2d with the masses of 2018."""
-    return dataclasses.replace(gymnasium_v4.walker2d(), model=_model("walker2d.xml"))
-
-
-def ant() -> Task:
-    """The Ant of 2018, which observes its contact forces and pays for them."""
-    return dataclasses.replace(gymnasium_v4.ant(use_contact_forces=True), model=_model("ant.xml"))
-
-
-def humanoid() -> Task:
-    """The Humanoid of 2018, which pays for its contacts, and has asymmetric hips."""
-
-    def widen_left_hip(spec: mujoco.MjSpec) -> None:
-        spec.joint("left_hip_y").range = [-120.0, 20.0]
-
-    task = gymnasium_v4.paid_on_the_last_step(gymnasium_v5.humanoid())
+def make(name: str, physics: str, options: Mapping[str, Any]) -> Task:
+    """The task of this name, with the masses of 2018."""
+    name = name.removesuffix("-v1")
+    robot = gymnasium_v4.ROBOTS[name][0](**_ARGUMENTS.get(name, {}))
+    task = dataclasses.replace(robot.task(), model=_model(robot.xml_file))
+    if name != "humanoid":
+        return task
+    # It paid for the action as its motors clip it.
     return dataclasses.replace(
-        task,
-        model=_model("humanoid.xml", widen_left_hip),
-        observation=gymnasium_v4.humanoid_observation,
-        reward=lambda before, action, after: task.reward(before, jnp.clip(action, -0.4, 0.4), after),
+        task, reward=lambda before, action, after: task.reward(before, jnp.clip(action, -0.4, 0.4), after)
     )
 
 
-def _model(file: str, edit: Callable[[mujoco.MjSpec], None] = lambda spec: None) -> mujoco.MjModel:
-    with models.quiet():
+def _model(file: str) -> mujoco.MjModel:
+    with foreign.hushed(), models.quiet():
         spec = mujoco.MjSpec.from_file(str(models.gymnasium_file(file)))
-        edit(spec)
+        if file == "humanoid.xml":
+            # Its hips differed.
+            spec.joint("left_hip_y").range = [-120.0, 20.0]
         today = spec.compile()
         for geom in spec.geoms:
             # Two margins add today, and the larger counted then.

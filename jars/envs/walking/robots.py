@@ -1,7 +1,6 @@
 """Where a walking robot's model comes from: a user's file, or MuJoCo Playground's package."""
 
 import dataclasses
-import importlib.util
 import os
 from collections.abc import Mapping
 from pathlib import Path
@@ -9,8 +8,9 @@ from typing import Any
 
 import mujoco
 
+from jars.envs import foreign, options
 from jars.envs.robot import models
-from jars.envs.walking import options, task
+from jars.envs.walking import task
 from jars.errors import JarsError, missing_extra
 from jars.physics.model import stance
 
@@ -22,18 +22,20 @@ _OF_PLAYGROUND: dict[str, tuple[str, dict[str, Any]]] = {
 }
 
 
-def walk(name: str, typed: Mapping[str, Any]) -> task.Walk:
+def make(name: str, physics: str, typed: Mapping[str, Any]) -> task.Walk:
     """The joystick task for "go1", "g1" or the path of a model, with a user's options."""
-    if name not in _OF_PLAYGROUND:
-        chosen = options.read(typed)
+    folder, defaults = _OF_PLAYGROUND.get(name, ("", {}))
+    chosen = options.read(
+        name, task.Options, {key: x for key, x in {**defaults, **typed}.items() if x is not None}
+    )
+    if not folder:
         model, notes = _on_a_floor(name)
         try:
             found = task.joystick(model, chosen)
         except JarsError as error:
             raise JarsError(f"{name}: {error}") from None
         return dataclasses.replace(found, summary=(*found.summary, *notes))
-    folder, defaults = _OF_PLAYGROUND[name]
-    found = task.joystick(_of_playground(name, None), options.read({**defaults, **typed}))
+    found = task.joystick(_of_playground(name, None), chosen)
     meshes = menagerie() / folder / "assets"
     return dataclasses.replace(found, look=lambda: _of_playground(name, meshes if meshes.is_dir() else None))
 
@@ -46,17 +48,13 @@ def menagerie() -> Path:
 
 
 def _playground(user: str) -> Path:
-    # Importing it would take seconds.
-    package = importlib.util.find_spec("mujoco_playground")
-    if package is None or package.origin is None:
-        raise missing_extra(user, "playground")
-    return Path(package.origin).parent
+    return foreign.folder("mujoco_playground", missing_extra(user, "playground"))
 
 
 def _of_playground(name: str, meshes: Path | None) -> mujoco.MjModel:
     """The meshes are only for show, and are not in the package. With none, the collision shapes are shown."""
     scene = _playground(name) / "_src" / "locomotion" / name / "xmls" / "scene_mjx_feetonly_flat_terrain.xml"
-    with models.quiet():
+    with foreign.hushed(), models.quiet():
         spec = mujoco.MjSpec.from_file(str(scene))
     for geom in list(spec.geoms) if meshes is None else ():
         if geom.meshname:
@@ -78,7 +76,7 @@ def _on_a_floor(path: str) -> tuple[mujoco.MjModel, tuple[str, ...]]:
     is_free = (model.jnt_type == mujoco.mjtJoint.mjJNT_FREE).any()
     if has_ground or not is_free or not path.endswith(".xml"):
         return model, ()
-    with models.quiet():
+    with foreign.hushed(), models.quiet():
         spec = mujoco.MjSpec.from_file(path)
     # Whatever the default class says, every shape that collides at all meets it.
     floor = spec.worldbody.add_geom(type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], condim=3, group=0)

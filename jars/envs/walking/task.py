@@ -11,12 +11,12 @@ import numpy as np
 
 from jars.envs import fingerprint
 from jars.envs.environment import Environment
+from jars.envs.options import choice, not_negative, number, option, positive, switch, vector
 from jars.envs.origin import Origin
 from jars.envs.robot import models
-from jars.envs.robot.task import Task
+from jars.envs.robot.task import Task, delay_range
 from jars.envs.walking import anatomy, gait, servos
 from jars.envs.walking.anatomy import Anatomy
-from jars.envs.walking.options import Options
 from jars.errors import JarsError, letters
 from jars.physics import spatial
 from jars.physics.constraint import capped
@@ -28,8 +28,41 @@ _SECONDS_A_STEP, _SECONDS_AN_EPISODE = 0.02, 10.0
 _SECONDS_A_COMMAND, _SECONDS_A_PUSH = 10.0, 3.0
 # At `noise: 1`, the most that is added to the velocity, the angular velocity and the tilt.
 _NOISE = np.repeat(np.asarray([0.1, 0.2, 0.05], np.float32), [3, 3, 2])
+_CONTROLLER = ("observation", "control", "initial_state", "next_state")
 # The fields of a task that its `wiring` stands for, besides the model.
-_WIRED = ("observation", "control", "initial_state", "next_state", "frame_skip", "action_size", "wiring")
+_WIRED = (*_CONTROLLER, "frame_skip", "action_size", "wiring")
+
+
+def _command(bound: str, least: float) -> Any:
+    wanted = f"three numbers{bound} (m/s forward, m/s left, rad/s)"
+    return vector(None, wanted, lambda values: len(values) == 3 and all(least <= x < 1e6 for x in values))
+
+
+def _names(typed: Any) -> tuple[str, ...]:
+    return tuple(
+        str(x).strip() for x in (typed if isinstance(typed, tuple | list) else str(typed).split(","))
+    )
+
+
+@dataclasses.dataclass(frozen=True)
+class Options:
+    """What a user can choose, as docs/walking.md explains. Whatever is None, jars chooses."""
+
+    base: str | None = option(None, "a name", str)
+    feet: tuple[str, ...] | None = option(None, "names", _names)
+    keyframe: str | None = option(None, "a name", str)
+    heading: float = number(0.0, "of degrees")
+    actuators: str | None = choice(None, "kind of actuators", ("servo", "motor"))
+    kp: float | None = positive(None)
+    kd: float | None = not_negative(None)
+    limits: tuple[float, float, float] | None = _command(" of at least 0", 0)
+    command: tuple[float, float, float] | None = _command("", -1e6)
+    frequency: float | None = positive(None)
+    lift: float | None = positive(None)
+    push: float = not_negative(0.0)
+    noise: float = not_negative(0.0)
+    converge: bool = switch(False)
+    action_delay: int | tuple[int, int] = option(0, "a number of steps", delay_range)
 
 
 class _Style(NamedTuple):
@@ -130,7 +163,7 @@ def joystick(model: mujoco.MjModel, options: Options) -> Walk:
         summary=_summary(model, robot, drive, steps, options, height),
         wiring=steps.as_json() | wiring,
         has_lowest_feet=all(np.isin(leg.geoms, lowest).any() for leg in robot.legs),
-        **{name: getattr(rules, name) for name in _Rules.FUNCTIONS},
+        **{name: getattr(rules, name) for name in (*_CONTROLLER, "start", "reward", "done", "outcomes")},
     )
     design = {name: getattr(task, name) for name in _WIRED} | {"model": fingerprint.of_model(model)}
     return dataclasses.replace(task, design=design)
@@ -138,17 +171,6 @@ def joystick(model: mujoco.MjModel, options: Options) -> Walk:
 
 class _Rules:
     """The task's functions. They read `qpos` and `qvel`, as the robot's own sensors would, with no lag."""
-
-    FUNCTIONS = (
-        "start",
-        "initial_state",
-        "next_state",
-        "observation",
-        "control",
-        "reward",
-        "done",
-        "outcomes",
-    )
 
     def __init__(
         self,

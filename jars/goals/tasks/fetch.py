@@ -2,28 +2,25 @@
 
 import dataclasses
 import functools
-import importlib.util
-from pathlib import Path
-from typing import Any, Literal, NamedTuple
+from collections.abc import Mapping
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
 import numpy as np
 
+from jars.envs import foreign, options
 from jars.envs.environment import Environment
 from jars.envs.robot import engines, models
-from jars.envs.robot.task_env import World
-from jars.errors import missing_extra, unknown
-from jars.goals import protocol
+from jars.envs.robot.task import draw_outside
+from jars.envs.robot.task_env import TaskEnv, World
+from jars.errors import missing_extra
 from jars.goals.protocol import ACHIEVED, DESIRED
 from jars.goals.task import GoalTask
-from jars.goals.task_env import GoalTaskEnv
 from jars.physics import dynamics
 from jars.physics.data import Data
 from jars.physics.randomize import Variation
-
-RewardType = Literal["sparse", "dense"]
 
 _SUBSTEPS, _HORIZON, _TOLERANCE = 20, 50, 0.05
 # How far an action of 1 moves the gripper's target, and how close to the gripper an object may start.
@@ -52,25 +49,22 @@ class _Scene(NamedTuple):
     goal_lift: float = 0.0  # half of the goals lie up to this far above the table
 
 
-def reach(reward_type: RewardType = "sparse") -> "Fetch":
-    """Bring the gripper to a point."""
-    return _task(_Scene("reach.xml", 0.4049, 0.2), reward_type)
+_SCENES = {
+    # Bring the gripper to a point.
+    "fetch_reach": _Scene("reach.xml", 0.4049, 0.2),
+    # Push a block to a point on the table, with the fingers shut.
+    "fetch_push": _Scene("push.xml", 0.405, 0.0, (1.25, 0.53, 0.4)),
+    # Strike a puck so that it stops at a point beyond the arm's reach.
+    "fetch_slide": _Scene("slide.xml", 0.05, -0.02, (1.7, 1.1, 0.41), 0.1, goal_range=0.3, goal_ahead=0.4),
+    # Bring a block to a point that is on the table or in the air.
+    "fetch_pick_and_place": _Scene("pick_and_place.xml", 0.405, 0.2, (1.25, 0.53, 0.4), goal_lift=0.45),
+}
 
 
-def push(reward_type: RewardType = "sparse") -> "Fetch":
-    """Push a block to a point on the table, with the fingers shut."""
-    return _task(_Scene("push.xml", 0.405, 0.0, (1.25, 0.53, 0.4)), reward_type)
-
-
-def slide(reward_type: RewardType = "sparse") -> "Fetch":
-    """Strike a puck so that it stops at a point beyond the arm's reach."""
-    scene = _Scene("slide.xml", 0.05, -0.02, (1.7, 1.1, 0.41), 0.1, goal_range=0.3, goal_ahead=0.4)
-    return _task(scene, reward_type)
-
-
-def pick_and_place(reward_type: RewardType = "sparse") -> "Fetch":
-    """Bring a block to a point that is on the table or in the air."""
-    return _task(_Scene("pick_and_place.xml", 0.405, 0.2, (1.25, 0.53, 0.4), goal_lift=0.45), reward_type)
+@dataclasses.dataclass(frozen=True)
+class _Options:
+    reward_type: str = options.choice("sparse", "reward_type", ("sparse", "dense"))
+    max_episode_steps: int | None = options.count(None)
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -79,21 +73,19 @@ class Fetch(GoalTask):
 
     is_dense: bool
 
-    def environment(self, physics: str, **options: Any) -> Environment:
-        """Builds and checks the environment that `jars.make` returns."""
-        return protocol.adopt(FetchEnv(self, physics, **options).record())
-
-
-class FetchEnv(GoalTaskEnv):
-    """An action moves the first mocap body, to which the wrist is welded. The second shows the goal."""
-
-    needs_actuators = False
-
     def compute_reward(self, achieved: jax.Array, desired: jax.Array) -> jax.Array:
         """0 at the goal and -1 anywhere else, or if the reward is dense, minus the distance."""
-        if self.task.is_dense:
+        if self.is_dense:
             return -jnp.linalg.norm(achieved - desired)
         return super().compute_reward(achieved, desired)
+
+    def environment(self, physics: str, **options: Any) -> Environment:
+        """Builds and checks the environment that `jars.make` returns."""
+        return self._with_goals(FetchEnv(self, physics, **options).record())
+
+
+class FetchEnv(TaskEnv):
+    """An action moves the first mocap body, to which the wrist is welded. The second shows the goal."""
 
     def _engine_for(self, variation: Variation | None) -> engines.Engine:
         engine = super()._engine_for(variation)
@@ -120,9 +112,9 @@ class FetchEnv(GoalTaskEnv):
         return data._replace(qpos=shut.qpos, **{name: getattr(shut, name) for name in _POSES})
 
 
-def _task(scene: _Scene, reward_type: RewardType) -> Fetch:
-    if reward_type not in ("sparse", "dense"):
-        raise unknown("reward_type", reward_type, ("sparse", "dense"))
+def make(name: str, physics: str, typed: Mapping[str, Any]) -> Fetch:
+    """The task of this name, with a user's options."""
+    scene, chosen = _SCENES[name], options.read(name, _Options, options.of_gymnasium(typed))
     model = _model(scene.file)
     ready = _ready(model, scene)
     qpos, qvel, grip = (x.astype(np.float32) for x in (ready.qpos, ready.qvel, ready.site(_GRIP).xpos))
@@ -132,7 +124,7 @@ def _task(scene: _Scene, reward_type: RewardType) -> Fetch:
     def start(key: jax.Array, *_: np.ndarray) -> tuple[jax.Array, jax.Array]:
         if table is None:
             return jnp.asarray(qpos), jnp.asarray(qvel)
-        place = grip[:2] + _clear_of_the_gripper(key, scene.object_range)
+        place = grip[:2] + draw_outside(key, -scene.object_range, scene.object_range, _CLEARANCE)[1]
         return jnp.asarray(qpos).at[_OBJECT_AT : _OBJECT_AT + 2].set(place), jnp.asarray(qvel)
 
     def goal(data: Data) -> jax.Array:
@@ -147,19 +139,16 @@ def _task(scene: _Scene, reward_type: RewardType) -> Fetch:
         observation=functools.partial(_observation, _Arm.of(model), float(model.opt.timestep) * _SUBSTEPS),
         control=lambda data, action: data.qpos[fingers] + jnp.clip(action[3], -1, 1),
         is_success=lambda achieved, desired: jnp.linalg.norm(achieved - desired) < _TOLERANCE,
-        is_dense=reward_type == "dense",
+        is_dense=chosen.reward_type == "dense",
         action_size=4,
         frame_skip=_SUBSTEPS,
-        horizon=_HORIZON,
+        horizon=chosen.max_episode_steps or _HORIZON,
     )
 
 
 def _model(file: str) -> mujoco.MjModel:
-    # Importing the package would register its environments, and print notices.
-    package = importlib.util.find_spec("gymnasium_robotics")
-    if package is None or package.origin is None:
-        raise missing_extra("a Fetch task", "fetch")
-    spec = mujoco.MjSpec.from_file(str(Path(package.origin).parent / "envs" / "assets" / "fetch" / file))
+    package = foreign.folder("gymnasium_robotics", missing_extra("a Fetch task", "fetch"))
+    spec = mujoco.MjSpec.from_file(str(package / "envs" / "assets" / "fetch" / file))
     # These only mark the mocap body, with bars of two metres.
     for geom in spec.body("robot0:mocap").geoms:
         spec.delete(geom)
@@ -182,17 +171,6 @@ def _ready(model: mujoco.MjModel, scene: _Scene) -> mujoco.MjData:
         data.mocap_quat[0] = _DOWNWARDS
         mujoco.mj_step(model, data, nstep=10 * _SUBSTEPS)
     return data
-
-
-def _clear_of_the_gripper(key: jax.Array, half_side: float) -> jax.Array:
-    """A uniform point of a square, less a disc at its middle."""
-
-    def again(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        key, own = jax.random.split(carry[0])
-        return key, jax.random.uniform(own, (2,), jnp.float32, -half_side, half_side)
-
-    first = key, jnp.zeros(2, jnp.float32)
-    return jax.lax.while_loop(lambda carry: jnp.linalg.norm(carry[1]) < _CLEARANCE, again, first)[1]
 
 
 class _Arm(NamedTuple):

@@ -1,7 +1,8 @@
 """The built-in goal tasks on physics. In each model the last joints place the target."""
 
-import functools
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,11 @@ import numpy as np
 from jars.goals.protocol import ACHIEVED, DESIRED
 from jars.goals.task import GoalTask
 from jars.physics.data import Data
+
+
+def make(name: str, physics: str, options: Mapping[str, Any]) -> GoalTask:
+    """The task of this name."""
+    return {"reach": reach, "push": push}[name]()
 
 
 def reach() -> GoalTask:
@@ -44,14 +50,14 @@ def push() -> GoalTask:
     return _task("push.xml", 0.05, start=start, observation=observation)
 
 
-def _task(file: str, tolerance: float, **functions: object) -> GoalTask:
-    near = functools.partial(_within, tolerance)
-    model = Path(__file__).with_name(file)
-    return GoalTask(model=model, is_success=near, frame_skip=4, horizon=50, **functions)  # type: ignore[arg-type]
-
-
-def _within(tolerance: float, achieved: jax.Array, desired: jax.Array) -> jax.Array:
-    return jnp.sum((achieved - desired) ** 2) < tolerance**2
+def _task(file: str, tolerance: float, **functions: Any) -> GoalTask:
+    return GoalTask(
+        model=Path(__file__).with_name(file),
+        is_success=lambda achieved, desired: jnp.sum((achieved - desired) ** 2) < tolerance**2,
+        frame_skip=4,
+        horizon=50,
+        **functions,
+    )
 
 
 def _in_ring(key: jax.Array, inner: float, outer: float) -> jax.Array:

@@ -107,7 +107,7 @@ def test_nothing_is_downloaded():
 @pytest.mark.slow
 def test_brax_names_give_braxs_own_environments():
     env = jars.make("brax:InvertedPendulum")
-    assert (type(env).__module__, env.backend) == ("brax.envs.inverted_pendulum", "generalized")
+    assert (type(env.described).__module__, env.backend) == ("brax.envs.inverted_pendulum", "generalized")
     assert jars.make("brax:inverted_pendulum", physics="spring").backend == "spring"
     with pytest.raises(jars.JarsError, match="did you mean pusher"):
         jars.make("brax:pushr")

@@ -74,6 +74,7 @@ def test_what_is_no_model_is_refused(name, message, tmp_path, monkeypatch):
         ({"observation": lambda d: np.sin(d.qpos)}, r"observation\(data\) passes an array to NumPy"),
         ({"observation": lambda d: jnp.zeros(0)}, "is empty"),
         ({"start": lambda key, qpos, qvel: qpos}, "must return the pair"),
+        ({"observed_position": 1, "observation": lambda d: {"speed": d.qvel}}, "must be a vector"),
         ({"done": False}, "must be a function, not a bool"),
     ],
 )

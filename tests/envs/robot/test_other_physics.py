@@ -12,7 +12,7 @@ import jars
 from benchmarks.fidelity import agreement, published
 from benchmarks.harness import in_gymnasium
 from jars import names
-from jars.envs.robot import models
+from jars.envs import foreign
 from jars.kernels import lanes
 
 slow = pytest.mark.slow
@@ -107,7 +107,7 @@ def test_training_on_brax_improves(physics):
 
 
 def test_braxs_wrappers_take_a_native_task():
-    with models.quiet():
+    with foreign.hushed():
         from brax.envs import training
 
     env = training.wrap(jars.make("inverted_pendulum"), episode_length=30)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import jars
-from jars.envs.robot import models
+from jars.envs import foreign
 
-with models.quiet():
+with foreign.hushed():
     from brax.envs import Wrapper
     from brax.envs.wrappers import training
 

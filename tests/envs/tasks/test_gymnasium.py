@@ -1,5 +1,6 @@
 """Every built-in task on native physics, against Gymnasium itself."""
 
+import functools
 import types
 
 import emulator
@@ -13,23 +14,28 @@ from jars import names
 
 SLOW = [pytest.mark.slow]
 MARKS = {"ant": SLOW, "humanoid": SLOW, "humanoidstandup": SLOW, "pusher": SLOW}
-TASKS = [
-    pytest.param(name, marks=[pytest.mark.xdist_group(name), *MARKS.get(name, [])])
-    for name in names.GYMNASIUM_TASKS
-]
 
 
-@pytest.fixture(scope="module", params=TASKS)
+def among(*chosen):
+    return [pytest.param(x, marks=[pytest.mark.xdist_group(x), *MARKS.get(x, [])]) for x in chosen]
+
+
+@pytest.fixture(params=among(*names.GYMNASIUM_TASKS))
 def task(request):
-    env = jars.make(request.param)
+    return prepared(request.param)
+
+
+@functools.cache
+def prepared(name):
+    env = jars.make(name)
     search, state = agreement.briefly_trained(env)
-    visits = agreement.visit(request.param, search.policy(state))
-    exact = agreement.gymnasium_step(request.param, visits)
+    visits = agreement.visit(name, search.policy(state))
+    exact = agreement.gymnasium_step(name, visits)
     # Where float32 states alone put MuJoCo past the bar, the bar is three times its own miss.
-    own_miss = agreement.error(agreement.gymnasium_step(request.param, visits, rounded=True), exact)
+    own_miss = agreement.error(agreement.gymnasium_step(name, visits, rounded=True), exact)
     bar = 1e-3 if own_miss < 1e-3 else 3 * own_miss
     return types.SimpleNamespace(
-        name=request.param, env=env, search=search, state=state, visits=visits, exact=exact, bar=bar
+        name=name, env=env, search=search, state=state, visits=visits, exact=exact, bar=bar
     )
 
 
@@ -53,23 +59,28 @@ def test_one_step(task):
 
 
 @pytest.mark.slow
-def test_one_step_by_the_cuda_kernel(task):
+@pytest.mark.parametrize("name", among("hopper", "ant", "pusher"))
+def test_one_step_by_the_cuda_kernel(name):
+    """A planar robot, a free one, and an arm with an object."""
+    task = prepared(name)
     with emulator.on_back_end("cuda", assemble=False):
         assert_agrees(task.name, task.env, task.visits, task.exact, task.bar)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", [x for x in names.GYMNASIUM_TASKS if x not in ("humanoidstandup", "pusher")])
+@pytest.mark.parametrize("name", ["swimmer", "hopper", "ant"])
 def test_one_step_by_vmap(name):
     """The form that a TPU runs. It is slow on a CPU, so it gets fewer robots and states."""
     env = jars.make(name, lanes=False)
     visits = agreement.visit(name, lambda observation: np.zeros(env.action_size), 300)
     assert_agrees(name, env, visits, agreement.gymnasium_step(name, visits))
-    assert "pendulum" in name or np.mean(visits.constraints > 0) > 0.02
+    assert np.mean(visits.constraints > 0) > 0.02
 
 
-def test_a_second_step_reads_what_the_first_left_over(task):
+@pytest.mark.parametrize("name", among("hopper", "ant", "humanoid"))
+def test_a_second_step_reads_what_the_first_left_over(name):
     """Ant and Humanoid measure their speed between positions that lag the state."""
+    task = prepared(name)
     (qpos, qvel, actions, _), env, expected = task.visits, agreement.oracle(task.name).unwrapped, []
     for i in range(100):
         env.reset(seed=0)

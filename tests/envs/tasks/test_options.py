@@ -3,10 +3,12 @@
 They run on MuJoCo C, which compiles no physics. `test_gymnasium.py` holds the native physics to v5.
 """
 
+import dataclasses
 import inspect
 import json
 import math
 import shutil
+import sys
 from pathlib import Path
 
 import gymnasium
@@ -20,8 +22,10 @@ from benchmarks.fidelity import agreement
 from benchmarks.harness import in_gymnasium
 from jars import names
 from jars.cli import flags
+from jars.envs import foreign
 from jars.envs.robot import models
 from jars.envs.tasks import gymnasium_v4, gymnasium_v5
+from jars.errors import letters
 from jars.files.folder import RunFolder
 
 TINY, GYMS = (Path(__file__).parents[2] / name for name in ("tiny.py", "gyms.py"))
@@ -59,7 +63,7 @@ def changed(task, turns):
 
 
 def assert_same(task, options, physics="mujoco", states=120):
-    with models.quiet():
+    with foreign.hushed(), models.quiet():
         own = gymnasium.make(in_gymnasium.id_of(task), **options).unwrapped
     env, random, rows, before = jars.make(task, physics=physics, **options), np.random.default_rng(0), [], []
     for step in range(states):
@@ -89,8 +93,12 @@ def assert_same(task, options, physics="mujoco", states=120):
 
 @pytest.mark.parametrize("task", names.GYMNASIUM_TASKS + names.V4_TASKS)
 def test_it_has_all_of_gymnasiums_arguments_with_their_defaults(task):
-    factory = getattr(gymnasium_v4 if "-" in task else gymnasium_v5, task.removesuffix("-v4"))
-    assert {name: x.default for name, x in inspect.signature(factory).parameters.items()} == theirs(task)
+    if task in names.V4_TASKS:
+        robot, takes = gymnasium_v4.ROBOTS[task.removesuffix("-v4")]
+    else:
+        robot = gymnasium_v5.ROBOTS[letters(task)]
+        takes = {field.name for field in dataclasses.fields(robot)} - {"max_episode_steps"}
+    assert {name: getattr(robot(), name) for name in takes} == theirs(task)
 
 
 QUICK = ("hopper", "ant-v4")
@@ -137,23 +145,32 @@ def test_a_model_of_ones_own_may_have_terrain_and_the_position_is_observed_on_na
         ("hopper", {"frame_skip": 0}, "frame_skip must be a whole number"),
         ("hopper", {"xml_file": "nowhere.xml"}, "there is no model file"),
         ("ant", {"main_body": "torzo"}, "did you mean torso"),
-        ("ant", {"main_body": 99}, "there is no body 99"),
+        ("ant", {"main_body": 99}, "none has the number 99"),
         (
             "hopper",
             {"physics": "spring", "healthy_reward": 2},
             "hopper on spring physics takes no task_options",
         ),
         ("hopper-v1", {"healthy_reward": 2}, "hopper-v1 takes no task_options"),
+        ("go1", {"push": True}, "push must be a finite number of at least 0"),
+        ("fetch_reach", {"max_episode_steps": 0.5}, "max_episode_steps must be a whole number"),
         ("Pusher-v4", {}, "Gymnasium itself refuses"),
         ("gym:Hopper-v5", {"healthy_rewards": 2}, "did you mean healthy_reward"),
         ("gym:Pendulum", {"gravity": 2}, "unknown task option 'gravity'; choose from render_mode, g"),
         (f"{TINY}:Paid", {"wages": 2}, "did you mean Wage"),
-        (f"{TINY}:Slide", {"wage": 2}, "this task takes none"),
+        (f"{TINY}:Slide", {"wage": 2}, "wage: this task takes no options"),
     ],
 )
 def test_bad_options_are_refused_by_name(task, options, expected):
     with pytest.raises(jars.JarsError, match=expected):
         jars.make(task, **options)
+
+
+def test_a_fault_in_a_users_function_is_not_hidden_by_an_option_that_it_takes_unnamed(tmp_path, monkeypatch):
+    monkeypatch.setattr("sys.path", [*sys.path])
+    (tmp_path / "mine.py").write_text("def mine(size=1, **rest):\n    return len(rest['colour'])")
+    with pytest.raises(jars.JarsError, match=r"has no len.*mine.py, line 2"):
+        jars.make(f"{tmp_path}/mine.py:mine", colour=3)
 
 
 def test_the_arguments_of_gymnasiums_make():

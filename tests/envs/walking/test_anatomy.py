@@ -15,7 +15,7 @@ from jars.envs.walking import gait, robots
 def walk(tmp_path):
     def read(text, **options):
         (path := tmp_path / "scene.xml").write_text(text)
-        return robots.walk(str(path), options)
+        return robots.make(str(path), "native", options)
 
     return read
 

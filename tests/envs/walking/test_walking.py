@@ -14,7 +14,6 @@ import pytest
 from PIL import Image
 
 import jars
-from jars.envs import origin
 from jars.envs.environment import as_environment
 from jars.runs.evaluate import evaluation
 
@@ -122,7 +121,7 @@ def test_a_changed_task_keeps_its_wiring_only_while_that_is_its_controller(tmp_p
     slower.opt.timestep *= 2
 
     def wiring(**changes):
-        return origin.of(jars.make(dataclasses.replace(task, **changes), physics="mujoco")).wiring
+        return jars.make(dataclasses.replace(task, **changes), physics="mujoco").made_from.wiring
 
     assert wiring(reward=lambda *_: 1.0, horizon=7, model=copy.copy(task.model)) == task.wiring
     for name, value in {
