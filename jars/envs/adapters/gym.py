@@ -103,7 +103,8 @@ def _build(
     if not isinstance(env, gymnasium.Env):
         takes_mode = render_mode and "render_mode" in inspect.signature(env).parameters
         options = {**options, "render_mode": render_mode} if takes_mode else options
-        env = user_code.call(env, getattr(env, "__name__", "copying the environment"), options)
+        creator = env
+        env = user_code.call(creator, getattr(creator, "__name__", "copying the environment"), options)
     if render_mode and env.render_mode != render_mode:
         env.unwrapped.render_mode = render_mode
     return env
