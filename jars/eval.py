@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jars import names
-from jars._base import declared, streams
+from jars._base import declared
 from jars._base.terminal import say, warn
 from jars.cli.command import Parser, command, flag_type
 from jars.games.versus import is_game
@@ -24,7 +24,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs `jars eval` with these arguments, or else the process's own, and returns the exit status."""
     arguments = _parser().read(argv)
     # What an environment prints must not get into the result.
-    with streams.printing_to(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr):
         result = _result(arguments)
 
     if arguments.json:
