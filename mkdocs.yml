@@ -22,6 +22,8 @@ theme:
     - media: "(prefers-color-scheme: dark)"
       scheme: slate
 
+extra_css: [style.css]
+
 markdown_extensions:
   - pymdownx.highlight
   - pymdownx.superfences
@@ -48,7 +50,7 @@ plugins:
             filters: ["!^_", "^__call__$"]
 
 nav:
-  - index.md
+  - Home: index.md
   - tutorial.md
   - Guides:
       - guides/train.md
@@ -84,7 +86,7 @@ nav:
       - reference/formats.md
       - reference/limits.md
   - Results:
-      - results/index.md
+      - Overview: results/index.md
       - results/learning.md
       - results/robots.md
       - results/goals-and-games.md

@@ -172,7 +172,6 @@ def test_the_sweep_tells_good_settings_from_poor_ones(capsys):
     example("sweep")
     table = np.array([numbers(line) for line in capsys.readouterr().out.splitlines()[2:]])
     step_sizes, returns = table[:, 0], table[:, 1:]
-    print(table)
     assert step_sizes.tolist() == [0.001, 0.01, 0.1] and len(np.unique(returns)) > 5
     # Fifteen steps of 0.001 leave the policy near zero, whatever the noise.
     assert returns[1:].max() > returns[0].max() + 10
@@ -187,7 +186,6 @@ def test_sampling_plans_makes_the_cheetah_run_on_mujoco():
 @pytest.mark.slow
 def test_map_elites_finds_many_gaits_and_a_fast_one():
     archive = example("map_elites")["archive"]
-    print(len(archive))
     assert len(archive) > 50 and archive.stats.obj_max >= 400
     assert Path("fastest.gif").exists()
 
