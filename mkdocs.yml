@@ -37,7 +37,7 @@ plugins:
         python:
           paths: [.]
           options:
-            extensions: [docs/tools/doctests.py]
+            extensions: [docs/tools/docstrings.py]
             # Several arguments may share one line of a docstring.
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             docstring_section_style: list

@@ -112,7 +112,7 @@ def make(
         simplify: any of "feet_only", "no_self_collision", "plain_friction" and "no_dry_friction". A
             warning says what each dropped from the model. Native physics only.
         task_options: Gymnasium's keyword arguments for its tasks and for "gym:ID", such as
-            `ctrl_cost_weight`; the arguments of your own class; or a walking robot's, as in docs/walking.md.
+            `ctrl_cost_weight`; the arguments of your own class; or a walking robot's options.
     """
     chosen = None if physics is None else physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task

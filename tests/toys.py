@@ -96,3 +96,9 @@ class Cue:
         cue = state.obs["cue"]
         reward = jnp.float32(action == cue) + 100 * jnp.float32(action == 3)
         return State(self.observe((cue + 1) % 3), reward, jnp.float32(0))
+
+
+def whole_count(words):
+    """A count of two uint32 words as a Python integer."""
+    low, high = map(int, words)
+    return low + (high << 32)

@@ -1,6 +1,6 @@
 """Native physics on public robots: taken or refused and why, its agreement with MuJoCo C, and its speed.
 
-    python -m benchmarks.fidelity.robots --menagerie FOLDER [--write docs/physics.md]
+    python -m benchmarks.fidelity.robots --menagerie FOLDER [--write docs/results/physics.md]
     python -m benchmarks.fidelity.robots FILE...
 
 The first form takes the model of each of Playground's environments, and each scene of a copy of Menagerie.

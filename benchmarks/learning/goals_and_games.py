@@ -1,4 +1,4 @@
-"""Trains the goal tasks and the games over seeds, and prints the tables of docs/goals.md and docs/games.md.
+"""Trains the goal tasks and the games over seeds, and prints the tables of docs/results/goals-and-games.md.
 
     python -m benchmarks.learning.goals_and_games                 # all of them
     python -m benchmarks.learning.goals_and_games push tic_tac_toe

@@ -1,6 +1,6 @@
 """Makes the README's picture from a run: a strip of the gait beside the learning curve.
 
-python -m benchmarks.learning.picture runs/halfcheetah docs/gait.png
+python -m benchmarks.learning.picture runs/halfcheetah docs/images/gait.png
 """
 
 import io

@@ -6,7 +6,7 @@
 
 Each finished run adds a line to OUT/SUITE.jsonl, and an interrupted one goes on from its checkpoint, so the
 command can be stopped at any time. A run whose settings have changed is run again. The curves go to OUT too,
-and from the default OUT the tables go to docs/results.md. Leave the machine idle: the seconds count.
+and from the default OUT the tables go to docs/results/learning.md. Leave the machine idle: the seconds count.
 """
 
 import argparse
@@ -28,7 +28,7 @@ from jars import names
 from jars.files import pretrained
 from jars.settings.config import Config
 
-PAGE = ROOT / "docs" / "results.md"
+PAGE = ROOT / "docs" / "results" / "learning.md"
 
 PAPER_SEEDS = {"swimmer": 20, "hopper": 20, "halfcheetah": 20, "walker2d": 10, "ant": 5, "humanoid": 2}
 PRESET_SEEDS = PAPER_SEEDS | {

@@ -6,15 +6,23 @@ are out of date.
 
 import argparse
 import contextlib
+import dataclasses
 import importlib
 import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
-from jars.settings.config import SETTINGS
+from jars import policies
+from jars._base import declared
+from jars.games.self_play import PoolSettings
+from jars.settings import methods
+from jars.settings.config import ALIASES, GROUP_OF, SETTINGS
 
-PAGES = [Path(__file__).parents[1] / "reference" / name for name in ("settings.md", "commands.md")]
+PAGES = [
+    Path(__file__).parents[1] / "reference" / f"{name}.md" for name in ("settings", "commands", "strategies")
+]
 COMMANDS = ("train", "eval", "compare", "export", "check")
 
 
@@ -44,26 +52,40 @@ def flags(command: str) -> str:
 def settings(group: str) -> str:
     """A table of one group's settings."""
     rows = [
-        [_code(name), _default(field.default), _prose(about["help"]), _code(*about["aliases"])]
+        [*_row(name, field), _code(ALIASES[name]) if name in ALIASES else ""]
         for name, field in SETTINGS.items()
-        if (about := field.metadata)["group"] == group
+        if GROUP_OF[name] == group
     ]
     return _table(["Setting", "Default", "Meaning", "Also spelled"], rows)
 
 
+def options(owner: str) -> str:
+    """A table of the options of a strategy, a policy or the pool."""
+    records = {name: vars(make)["settings"] for name, make in policies.POLICIES.items()} | {
+        "pool": PoolSettings
+    }
+    fields = declared.fields(records[owner]) if owner in records else methods.strategy(owner).own
+    return _table(["Option", "Default", "Meaning"], [_row(*item) for item in fields.items()])
+
+
 def filled(page: str) -> str:
-    """The page with a table between each `<!-- generated: COMMAND or GROUP -->` and its `<!-- end -->`."""
+    """The page with a table between each `<!-- generated: NAME -->` and its `<!-- end -->`."""
 
     def table(found: re.Match[str]) -> str:
-        make = flags if found[1] in COMMANDS else settings
+        make = flags if found[1] in COMMANDS else settings if found[1] in GROUP_OF.values() else options
         return f"<!-- generated: {found[1]} -->\n\n{make(found[1])}\n\n<!-- end -->"
 
     return re.sub(r"<!-- generated: (\w+) -->.*?<!-- end -->", table, page, flags=re.DOTALL)
 
 
+def _row(name: str, field: dataclasses.Field[Any]) -> list[str]:
+    return [_code(name), _default(field.default), _prose(field.metadata["help"])]
+
+
 def _default(value: object) -> str:
     if isinstance(value, bool):
         return "on" if value else "off"
+    value = str(list(value)) if value and isinstance(value, tuple) else value
     return _code(str(value)) if isinstance(value, int | float | str) and value != "" else ""
 
 

@@ -13,12 +13,6 @@ def from_int(value: int) -> jax.Array:
     return jnp.asarray(np.array([value % _WORD, value // _WORD], np.uint32))
 
 
-def to_int(count: ArrayLike) -> int:
-    """A count as a Python integer."""
-    low, high = np.asarray(count)
-    return int(low) + int(high) * _WORD
-
-
 def to_float(count: jax.Array) -> jax.Array:
     """A count rounded to float32."""
     return count[0].astype(jnp.float32) + count[1].astype(jnp.float32) * float(_WORD)

@@ -117,10 +117,22 @@ def factory(
         def make(*arguments: _Arguments.args, **named: _Arguments.kwargs) -> _Made:
             return function(record(*arguments, **named))
 
-        # So `help` shows the record's arguments, and what each means.
-        lines = "".join(f"    {name}: {x.metadata['help']}\n    " for name, x in fields(record).items())
+        # So `help` shows the record's arguments.
         vars(make).update(settings=record, __signature__=inspect.signature(record))
-        make.__doc__ = f"{(function.__doc__ or '').rstrip()}\n\n    Args:\n    {lines}"
-        return make
+        return documented(record)(make)
+
+    return decorate
+
+
+def documented(record: Any) -> Callable[[_Made], _Made]:
+    """Ends a function's docstring with the settings that it takes."""
+
+    def decorate(function: _Made) -> _Made:
+        lines = [
+            f"        {name}: {x.metadata['help']}{'' if x.default is None else f' (default: {x.default})'}"
+            for name, x in fields(record).items()
+        ]
+        function.__doc__ = "\n".join([(function.__doc__ or "").rstrip(), "", "    Keyword Args:", *lines])
+        return function
 
     return decorate

@@ -1,4 +1,4 @@
-"""`checkpoint.npz`: everything that a run needs to go on. docs/formats.md has the format."""
+"""`checkpoint.npz`: everything that a run needs to go on. docs/reference/formats.md has the format."""
 
 import dataclasses
 from pathlib import Path

@@ -1,6 +1,6 @@
 """Any policy's network as plain data, so that it loads and exports without the code that defined it.
 
-A network is a list of operations on float32 arrays, with 1 for true. docs/formats.md lists them.
+A network is a list of operations on float32 arrays, with 1 for true. docs/reference/formats.md lists them.
 """
 
 import math

@@ -1,4 +1,4 @@
-"""`policy.npz`: a trained policy with its statistics, as plain arrays. docs/formats.md has the format."""
+"""`policy.npz`: a trained policy with its statistics, as plain arrays. See docs/reference/formats.md."""
 
 import dataclasses
 import os

@@ -1,4 +1,4 @@
-"""What earlier releases stored, in today's terms. docs/formats.md lists the versions."""
+"""What earlier releases stored, in today's terms. docs/reference/formats.md lists the versions."""
 
 import re
 from collections.abc import Collection, Mapping

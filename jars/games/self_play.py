@@ -48,6 +48,7 @@ class _State(NamedTuple):
     episodes: PyTree  # the state of `WholeEpisodes`
 
 
+@declared.documented(PoolSettings)
 def self_play(
     game: str | Game | Environment, policy: Policy | Actor, strategy: Strategy, **settings: Any
 ) -> Search:
@@ -60,7 +61,7 @@ def self_play(
         game: as for `versus`.
         policy: such as `jars.mlp()`.
         strategy: such as `jars.strategies.openai_es(...)`.
-        **settings: those of `PoolSettings`, and those of `policy_search`, such as `episodes` and `starts`.
+        **settings: those below, and those of `policy_search`, such as `episodes` and `starts`.
 
     Example:
         >>> import jax, jars, jars.games

@@ -62,7 +62,7 @@ def versus(
     reward is the learner's own. A player that does make an illegal move loses at once, by -1 to 1.
 
     Args:
-        game: a name for `jars.make`, such as "pgx:tic_tac_toe", or your own game; see docs/games.md.
+        game: a name for `jars.make`, such as "pgx:tic_tac_toe", or your own game; see docs/guides/games.md.
         opponent: "random", a JAX function `(key, observation) -> action`, or a policy from `jars.load`.
         random_move_rate: the fraction of the opponent's moves that are random instead.
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax.sharding import Mesh
 
 from jars._base import counts, keys, sums
-from jars._base.declared import COUNT, FRACTION, NUMBER, POSITIVE, SWITCH, one_of, setting
+from jars._base.declared import COUNT, FRACTION, NUMBER, POSITIVE, SWITCH, documented, one_of, setting
 from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Actor, Controller
@@ -48,6 +48,7 @@ class EpisodeSettings(SearchSettings):
     strict: bool = setting(False, SWITCH, "fail where the lane compiler would fall back to vmap")
 
 
+@documented(EpisodeSettings)
 def policy_search(env: Env, policy: Policy | Actor, strategy: Strategy, **settings: Any) -> Search:
     """Trains `policy` in `env` by `strategy`. `step` is pure: use it under `jit`, `scan` or `vmap`.
 
@@ -55,9 +56,9 @@ def policy_search(env: Env, policy: Policy | Actor, strategy: Strategy, **settin
         env: from `jars.make`, or any object with Brax's `reset`, `step` and `action_size`.
         policy: such as `jars.linear()`. A trained policy lends its network and its way to map outputs.
         strategy: such as `jars.ars(...)`.
-        **settings: those of `EpisodeSettings`, such as `horizon` and `reward_shift`, and three more.
-            `eval_horizon` is the horizon of `score` and `evaluate`, if it differs. `mesh` has devices to
-            spread the population over, and `axis_name` names an enclosing `pmap` or `shard_map` for that.
+        **settings: those below, and three more. `eval_horizon` is the horizon of `score` and `evaluate`,
+            if it differs. `mesh` has devices to spread the population over, and `axis_name` names an
+            enclosing `pmap` or `shard_map` for that.
 
     Example:
         >>> import jax, jars

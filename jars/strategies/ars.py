@@ -15,7 +15,7 @@ from jars.strategies.fitness import safe_to_square, usable_fitness
 class _Basic(base.TwinSettings):
     step_size: Schedule = base.step_size(2e-4)
     noise_std: Schedule = setting(
-        0.03, scheduled(NOT_NEGATIVE), "the deviation of the perturbations, likewise"
+        0.03, scheduled(NOT_NEGATIVE), "the deviation of the perturbations, or a schedule of it"
     )
     optimizer: optax.GradientTransformation | None = base.optimizer("optax.sgd(step_size)")
 

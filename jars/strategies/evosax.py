@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import optax
 
 from jars._base import keys
-from jars._base.declared import ANY, setting
+from jars._base.declared import ANY, documented, setting
 from jars._base.types import PyTree
 from jars.errors import JarsError, letters, missing_extra, unknown
 from jars.strategies import base
@@ -30,7 +30,7 @@ class EvosaxState(NamedTuple):
 
 
 class EvosaxSettings(base.SampleSettings):
-    """What `evosax` takes. `noise_std` is an algorithm's `std_init` or constant `std_schedule`."""
+    """What `evosax` takes."""
 
     step_size: Schedule | None = base.step_size(None, "short for optimizer=optax.adam(step_size)")
     optimizer: optax.GradientTransformation | None = base.optimizer("the algorithm's own, where it has one")
@@ -39,15 +39,16 @@ class EvosaxSettings(base.SampleSettings):
     )
 
 
+@documented(EvosaxSettings)
 def evosax(algorithm: str | type, **settings: Any) -> Strategy:
     """An evosax algorithm, made to maximise. A diverged member is told as the worst of its generation.
 
     An algorithm that keeps a population starts from one scattered around the parameters, and its
-    solution is its best member. Every device draws the whole population.
+    solution is its best member. Every device draws the whole population. `noise_std` is the algorithm's
+    `std_init`, or its constant `std_schedule`.
 
     Args:
         algorithm: a class from `evosax.algorithms`, or its name there.
-        **settings: those of `EvosaxSettings`.
 
     Example:
         >>> import jax.numpy as jnp, jars

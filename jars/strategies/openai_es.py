@@ -13,7 +13,9 @@ from jars.strategies.fitness import usable_fitness
 
 class _OpenAi(base.TwinSettings):
     step_size: Schedule = base.step_size(0.01)
-    noise_std: Schedule = setting(0.03, scheduled(POSITIVE), "the deviation of the perturbations, likewise")
+    noise_std: Schedule = setting(
+        0.03, scheduled(POSITIVE), "the deviation of the perturbations, or a schedule of it"
+    )
     weight_decay: float = setting(0.005, NOT_NEGATIVE, "pulls the parameters towards zero")
     optimizer: optax.GradientTransformation | None = base.optimizer("optax.adam(step_size)")
     rank: int | None = base.rank()

@@ -4,11 +4,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import BlindPoint, Point, Script
+from toys import BlindPoint, Point, Script, whole_count
 
 import jars
 from jars import policies, spaces
-from jars._base import counts
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
 from jars.errors import JarsError
@@ -93,7 +92,7 @@ def test_a_search_starts_from_an_actor_and_its_statistics_move_slowly():
     np.testing.assert_allclose(search.policy(state).scaling, start.scaling, rtol=1e-6)
 
     state, _ = jax.jit(search.step)(state)
-    assert counts.to_int(state.statistics.samples) == 101 * 4 * 5
+    assert whole_count(state.statistics.samples) == 101 * 4 * 5
     np.testing.assert_allclose(state.statistics.mean, [0.51, -1.0], rtol=1e-6)
     assert search.policy(state).scaling.scale[1] == 0
 

@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 import pytest
+from toys import whole_count
 
 from jars._base import counts
 from jars.acting import normalizer
@@ -38,7 +39,7 @@ def test_equals_numpy_over_the_same_observations():
     for seed in range(20):
         statistics = learn(statistics, moments_of(stream(seed)), ALL)
     seen = np.concatenate([stream(seed) for seed in range(20)]).reshape(-1, 5).astype(np.float64)
-    assert counts.to_int(statistics.samples) == len(seen)
+    assert whole_count(statistics.samples) == len(seen)
     np.testing.assert_allclose(statistics.mean, seen.mean(0), rtol=2e-7, atol=1e-7)
     np.testing.assert_allclose(statistics.variance, seen.var(0), rtol=2e-4, atol=1e-20)
     assert statistics.variance[3] == 0
@@ -69,11 +70,11 @@ def test_still_learns_after_a_count_of_2_to_the_33():
 
     share, distance = each * generations / (before + each * generations), np.float64(new_mean - mean)
     expected = (1 - share) * np.float64(variance) + share * new_variance + share * (1 - share) * distance**2
-    assert counts.to_int(statistics.samples) == before + each * generations
+    assert whole_count(statistics.samples) == before + each * generations
     np.testing.assert_allclose(statistics.mean, mean + share * distance, rtol=3e-7)
     np.testing.assert_allclose(statistics.variance, expected, rtol=1e-6)
 
 
 @pytest.mark.parametrize("start", [0, 2**32 - 1, 2**33 - 5, 2**40 + 7])
 def test_counts_carry(start):
-    assert counts.to_int(jax.jit(counts.add)(counts.from_int(start), 2**31 - 1)) == start + 2**31 - 1
+    assert whole_count(jax.jit(counts.add)(counts.from_int(start), 2**31 - 1)) == start + 2**31 - 1

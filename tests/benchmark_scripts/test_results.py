@@ -1,4 +1,4 @@
-"""The harness behind docs/results.md."""
+"""The harness behind docs/results/learning.md."""
 
 from pathlib import Path
 

@@ -95,7 +95,7 @@ def test_policies_of_ones_own_load_with_or_without_their_code(tmp_path, path):
 
 
 def test_the_manuals_numpy_lines_run_a_policy(tmp_path, monkeypatch):
-    manual = (Path(jars.__file__).parents[1] / "docs" / "formats.md").read_text()
+    manual = (Path(jars.__file__).parents[1] / "docs" / "reference" / "formats.md").read_text()
     source = re.search(r"^def numpy_policy.*?^    return act$", manual, re.DOTALL | re.MULTILINE)[0]
     names = {"np": np, "json": json}
     exec(source, names)

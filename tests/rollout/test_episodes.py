@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import Cue, Script
+from toys import Cue, Script, whole_count
 
 import jars
-from jars._base import counts
 
 
 def first_generations(env, count=1, directions=3, **options):
@@ -73,7 +72,7 @@ def test_a_diverged_member_spoils_nothing(poison, in_reward):
     expected = 0.02 / (len(tried) * fitness.std()) * (fitness[:, 0] - fitness[:, 1]) @ tried[:, 0]
     np.testing.assert_allclose(state.params["weights"][0, 0], expected, rtol=1e-5)
     assert np.isfinite(state.params["weights"]).all()
-    assert counts.to_int(state.statistics.samples) == 7 * 5
+    assert whole_count(state.statistics.samples) == 7 * 5
     np.testing.assert_array_equal([state.statistics.mean, state.statistics.variance], [[1, 0], [0, 0]])
 
 
@@ -105,7 +104,7 @@ def test_nothing_after_done_counts():
     lengths = info.lengths.astype(int)
     assert set(lengths) == {1, 2, 3, 4, 5, 6}
     np.testing.assert_array_equal(info.returns, lengths * (lengths + 1) / 2 - lengths)
-    assert info.env_steps == lengths.sum() == counts.to_int(state.statistics.samples)
+    assert info.env_steps == lengths.sum() == whole_count(state.statistics.samples)
     seen = np.concatenate([np.arange(length) for length in lengths])
     np.testing.assert_allclose(state.statistics.mean, [seen.mean()], rtol=1e-6)
     np.testing.assert_allclose(state.statistics.variance, [seen.var()], rtol=1e-6)
@@ -134,7 +133,7 @@ def test_one_diverged_episode_takes_its_members_others_along():
     env = Script(reward=lambda t, draw, _: jnp.where(draw < 0.2, jnp.inf, 1.0))
     [(state, info)] = first_generations(env, directions=8, episodes=3)
     assert 0 < info.diverged < 16
-    assert counts.to_int(state.statistics.samples) == (16 - info.diverged) * 3 * 6
+    assert whole_count(state.statistics.samples) == (16 - info.diverged) * 3 * 6
 
 
 def test_an_action_is_held_and_the_horizon_counts_steps_of_the_environment():

@@ -7,10 +7,9 @@ import chex
 import jax
 import numpy as np
 import pytest
-from toys import Point
+from toys import Point, whole_count
 
 import jars
-from jars._base import counts
 from jars.errors import JarsError
 
 
@@ -44,7 +43,7 @@ def test_4096_policies_learn():
     for _ in range(20):
         state, info = step(state)
     assert info.returns.shape == (4096,)
-    assert counts.to_int(state.statistics.samples) == 20 * 4096 * 20
+    assert whole_count(state.statistics.samples) == 20 * 4096 * 20
     # At rest and unshifted, an episode pays -20 times its start's square.
     assert -20 <= before.min() < before.max() <= 0
     assert np.mean(evaluate(state, jax.random.key(1), 16)) > before.mean() / 3

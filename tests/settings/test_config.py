@@ -271,12 +271,6 @@ def test_help_explains_every_setting(jars_command):
         assert field.metadata["help"].split()[0] in shown
 
 
-def test_the_manual_lists_every_setting_and_explains_the_shift():
-    manual = (Path(jars.__file__).parents[1] / "docs" / "cli.md").read_text()
-    assert [name for name in SETTINGS if f"`{name}`" not in manual] == []
-    assert "survival bonus" in manual
-
-
 # Each changes the second generation of a search on `Slide`, or the policy after it.
 EPISODES = [
     {"horizon": 5},

@@ -26,7 +26,7 @@ _OBSERVATIONS = 44
 
 
 class Gait(NamedTuple):
-    """The constants of `observe` and `control`. docs/walking.md gives both as equations."""
+    """The constants of `observe` and `control`. docs/reference/walking.md gives both as equations."""
 
     seconds_a_step: float  # of the controller
     frequency: float  # of the gait, in cycles a second

@@ -46,7 +46,7 @@ def _names(typed: Any) -> tuple[str, ...]:
 
 @dataclasses.dataclass(frozen=True)
 class Options:
-    """What a user can choose, as docs/walking.md explains. Whatever is None, jars chooses."""
+    """What a user can choose, as docs/reference/walking.md explains. Whatever is None, jars chooses."""
 
     base: str | None = option(None, "a name", str)
     feet: tuple[str, ...] | None = option(None, "names", _names)

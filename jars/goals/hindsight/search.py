@@ -19,6 +19,7 @@ from jars.rollout.population import Population
 from jars.search.base import Search, compose
 
 
+@declared.documented(HindsightSettings)
 def hindsight_search(
     env: Env, policy: Policy | Actor, *, mesh: Mesh | None = None, **settings: Any
 ) -> Search:
@@ -38,7 +39,6 @@ def hindsight_search(
         env: a goal task, such as `jars.make("bitflip")`, or a Gymnasium one from `jars.make`.
         policy: one without memory, such as `jars.mlp(activation="relu")`.
         mesh: devices to spread the population over. Each holds the whole buffer and repeats the updates.
-        **settings: those of `HindsightSettings`.
 
     Example:
         >>> import jax, jars, jars.goals

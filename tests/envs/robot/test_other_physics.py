@@ -58,7 +58,7 @@ def test_the_2018_humanoid_has_the_old_masses():
     )
 
 
-# Measured in MuJoCo 3.17 with Gymnasium's v4 tasks, changed as docs/tasks.md says.
+# Measured in MuJoCo 3.17 with Gymnasium's v4 tasks, changed as docs/reference/tasks.md says.
 PUBLISHED = {
     "swimmer": 354,
     "hopper": 3908,
