@@ -18,6 +18,16 @@ if "JARS_CACHE_DIR" not in os.environ:
 
 pytest_plugins = ["commands", "scenery"]
 
+
+def pytest_configure():
+    """Many tests compile the same programs. The commands prune their own folder, so this is another."""
+    from jars.machines import xla_cache
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("JARS_CACHE_DIR", os.path.join(os.environ["JARS_CACHE_DIR"], "tests"))
+        xla_cache.enable()
+
+
 _LEAN_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
 

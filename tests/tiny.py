@@ -69,8 +69,10 @@ class Lucky(Slide):
 
 
 class Void(Slide):
+    """Only doing nothing gives a number, so it passes the checker."""
+
     def step(self, state, action):
-        return state._replace(reward=jnp.float32(jnp.nan))
+        return state._replace(reward=jnp.where(action.any(), jnp.float32(jnp.nan), 0))
 
 
 class Typo(Slide):

@@ -23,7 +23,7 @@ _INCIDENTAL = re.compile(
     r"|weldid|treeid|_length|_width)"
 )
 _DESPITE = ("qpos0", "eq_active0", "actuator_group")
-_WHOLE, _VERSION = "model_sha256", "mujoco"
+_VERSION = "mujoco"
 _MOST_NAMED = 8
 
 
@@ -32,10 +32,7 @@ def of(env: Environment) -> Fingerprint | None:
     model = env.host.model if env.host else env.simulation.model
     if not _is_model(model):
         return None
-    return of_model(model, env.simulation.dt) | {
-        _VERSION: importlib.metadata.version("mujoco"),
-        _WHOLE: model_hash(env),
-    }
+    return of_model(model, env.simulation.dt) | {_VERSION: importlib.metadata.version("mujoco")}
 
 
 def origin_of(env: Environment, **training: Any) -> Origin:
@@ -71,7 +68,7 @@ def change(old: Fingerprint | None, new: Fingerprint | None) -> str | None:
         return None
     same_version, said = old.get(_VERSION) == new[_VERSION], "the model is not the one that was trained on"
     # Another version of MuJoCo has other fields.
-    names = (old.keys() | new.keys() if same_version else old.keys() & new.keys()) - {_WHOLE, _VERSION}
+    names = (old.keys() | new.keys() if same_version else old.keys() & new.keys()) - {_VERSION}
     if not (changed := sorted(name for name in names if old.get(name) != new.get(name))):
         return None
     more = f" and {len(changed) - _MOST_NAMED} more" if len(changed) > _MOST_NAMED else ""

@@ -21,7 +21,7 @@ _ALWAYS_STORED = {
 _LEFT_OUT: Header = {
     "output_map": {"centre": [], "scale": [], "rounds": False},
     "simplify": [],
-    **dict.fromkeys(("env_spaces", "mask", "model", "task_options", "wiring")),
+    **dict.fromkeys(("env_spaces", "mask", "task_options", "wiring")),
 }
 
 
@@ -46,7 +46,7 @@ def policy(header: Header) -> Header:
     if header["version"] > 2:
         return header
     task = header["task"]
-    today = _LEFT_OUT | header | {"physics": _physics(task, header["physics"])}
+    today = _completed(header) | {"physics": _physics(task, header["physics"])}
     if "network" in header:
         today["clip"] = header["network"]["clip"]
     # Version 1 records no mask, but every game of Pgx has one.
@@ -59,7 +59,7 @@ def checkpoint(header: Header, arrays: Arrays) -> tuple[Header, Arrays]:
     """The header and the arrays of a checkpoint of any version."""
     if header["version"] > 2:
         return header, arrays
-    header = _LEFT_OUT | header | {"config": first_config(header["config"])}
+    header = _completed(header) | {"config": first_config(header["config"])}
     # Version 1 kept the four words of an `rbg` key, of which jars uses two.
     arrays = {name: x[..., :2] if name.endswith("/key") else x for name, x in state(arrays).items()}
     # A race's scores were measured from 0.
@@ -80,6 +80,12 @@ def state(arrays: Mapping[str, Any]) -> dict[str, Any]:
         return found[1] + renamed.get(part, part) + found[4]
 
     return {today(name): x for name, x in arrays.items() if not name.endswith("/env_steps")}
+
+
+def _completed(header: Header) -> Header:
+    """Beside the hashes of a model's fields, version 2 has one of the whole."""
+    model = {name: x for name, x in (header.get("model") or {}).items() if name != "model_sha256"}
+    return _LEFT_OUT | header | {"model": model or None}
 
 
 def _physics(task: str | None, stored: str | None) -> str | None:

@@ -85,9 +85,7 @@ def test_observations_are_normalized_as_by_gymnasium(two_generations):
     env.update_running_mean = False
     expected = np.array([env.observation(np.float64(x)) for x in OBSERVATIONS])
     assert np.abs(expected).max() > 2
-    transparent = search.policy(
-        state._replace(strategy=Heard({"weights": np.eye(3, dtype=np.float32)}, None))
-    )
+    transparent = search.policy(state._replace(learner=Heard({"weights": np.eye(3, dtype=np.float32)}, None)))
     # float32 holds a mean of 1e4 to 5e-4.
     np.testing.assert_allclose(transparent(OBSERVATIONS), expected.clip(-2, 2), atol=6e-4)
     assert transparent(np.float32([0, 0, 8]))[2] == 0
@@ -99,13 +97,13 @@ def test_rewards_are_scaled_as_by_gymnasium(two_generations):
     env.reset()
     for _ in range(STEPS):
         env.step(None)
-    np.testing.assert_allclose(first.return_statistics.variance, [env.return_rms.var], rtol=1e-5)
+    np.testing.assert_allclose(first.collector.variance, [env.return_rms.var], rtol=1e-5)
 
     env.update_running_mean = False
     env.reset()
     scaled = np.array([env.step(None)[1] for _ in range(STEPS)])
     assert np.abs(scaled).max() > CLIP
-    np.testing.assert_allclose(second.strategy.fitness, [scaled.clip(-CLIP, CLIP).sum()], rtol=1e-5)
+    np.testing.assert_allclose(second.learner.fitness, [scaled.clip(-CLIP, CLIP).sum()], rtol=1e-5)
     np.testing.assert_allclose(info.returns, [np.float64(REWARDS[1:] - SHIFT).sum()], rtol=1e-5)
 
 

@@ -97,9 +97,14 @@ def test_sac_learns_to_home_in_and_its_policy_is_saved_and_exported(tmp_path):
 def test_sac_refuses_a_start_whose_outputs_mean_something_else():
     ddpg, sac = (hindsight_search(Homing(), jars.linear(), learner=name, **SMALL) for name in ("ddpg", "sac"))
     key = jax.random.key(0)
+    plain, squashed = (search.policy(search.init(key)) for search in (ddpg, sac))
+    for search, start in (sac, plain), (ddpg, squashed):
+        with pytest.raises(jars.JarsError, match="give it as the search's policy too"):
+            search.init(key, start)
     with pytest.raises(jars.JarsError, match="tanh"):
-        sac.init(key, ddpg.policy(ddpg.init(key)))
-    assert ddpg.policy(ddpg.init(key, sac.policy(sac.init(key)))).controller.output_map.squashes
+        hindsight_search(Homing(), plain, learner="sac", **SMALL)
+    ddpg = hindsight_search(Homing(), squashed, learner="ddpg", **SMALL)
+    assert ddpg.policy(ddpg.init(key, squashed)).controller.output_map.squashes
 
 
 def test_the_order_of_keys_does_not_matter():

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from jars.envs.adapters.brax import brax_env
+import jars
 from jars.envs.robot import models
 from jars.errors import JarsError
 from jars.physics.model import pairs, reader, sensor_table, support
@@ -135,4 +135,4 @@ def test_a_fixed_accelerometer_is_lacking_where_it_reads_gravity():
 @since(4, 1)
 def test_brax_asks_for_an_older_mujoco():
     with pytest.raises(JarsError, match="mujoco<4"):
-        brax_env("hopper", "spring")
+        jars.make("hopper", physics="spring")

@@ -95,7 +95,7 @@ def test_a_budget_that_is_not_reached_changes_nothing(run, outcome):
 def test_the_step_size_follows_too(left, step_size):
     countdown = Countdown()
     config = flags.read(["halfcheetah", "--max-steps", "1e7"]).config
-    step = countdown.counting(factories.strategy_arguments(config, countdown)["step_size"])
+    step = countdown.counting(factories._arguments(config, countdown)["step_size"])
     assert jax.jit(step)(1, np.float32(left)) == pytest.approx(step_size, rel=2e-3)
 
 

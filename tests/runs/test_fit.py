@@ -91,7 +91,7 @@ def test_another_seed_does_not_compile_the_search_again(search):
     fit(search, iterations=3)
     with compilations() as compiled:
         fit(search, 4, iterations=3)
-    assert set(compiled) <= {"jit(prepare)"}
+    assert set(compiled) <= {"jit(frozen)"}
 
 
 def test_the_bar_redraws_one_line_without_escape_codes(search, capsys):

@@ -10,7 +10,6 @@ import time
 from pathlib import Path
 
 import commands
-import mujoco
 import numpy as np
 import pytest
 
@@ -31,7 +30,7 @@ def contents(folder):
 @pytest.mark.parametrize(
     ("task", "message"),
     [
-        ("Typo", "step raised NameError"),
+        ("Typo", "step(state, action) raised NameError"),
         ("Sorter --strict", "primitive sort"),
         ("Void", "every member diverged"),
     ],
@@ -121,14 +120,6 @@ def test_a_later_seed_is_refused_on_another_model(jars_command, tmp_path, monkey
     jars_command("train", "puck.py:task", *small, "--seeds", 0, "--out", "group")
     Path("puck.xml").write_text(PUCK.format("1 0 0 1", 2))
     assert "actuator_gear changed" in jars_command("train", "group", "--resume", "--seeds", 1, status=2).err
-
-
-def test_a_run_of_the_first_release_notices_by_its_versions(jars_command, tmp_path):
-    run = Path(shutil.copytree(TESTS / "promises" / "8200770" / "plain", tmp_path / "run"))
-    versions = json.loads((run / "versions.json").read_text())
-    versions |= {"mujoco": mujoco.__version__, "model_sha256": "0"}
-    (run / "versions.json").write_text(json.dumps(versions))
-    assert "not the one that was trained on" in jars_command("eval", run, "--physics", "mujoco").err
 
 
 @pytest.mark.parametrize(

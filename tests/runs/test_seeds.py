@@ -31,7 +31,7 @@ def test_each_seed_equals_that_seed_alone_and_they_compile_once(
 ):
     with compilations() as compiled:
         jars_command(*group, "--seeds", "7,3", "--iterations", 10, "--out", tmp_path)
-    assert compiled.count("jit(step)") == compiled.count("jit(score)") == 1
+    assert compiled.count("jit(step)") == compiled.count("jit(play)") == 1
     assert outcome(tmp_path / "seed-3") == outcome(finished[0]) != outcome(tmp_path / "seed-7")
     assert (tmp_path / "seed-3" / "config.yaml").read_text() == (finished[0] / "config.yaml").read_text()
 

@@ -9,6 +9,7 @@ import pytest
 from gyms import Masked
 
 import jars
+from jars.envs.adapters.gym_spaces import World
 from jars.viz import motion, scenes
 
 
@@ -44,7 +45,7 @@ def test_an_action_is_held_when_it_is_repeated(ball):
 @pytest.mark.parametrize("where", ["observation", "info"])
 def test_a_playback_keeps_to_the_mask_and_to_the_environments_own_spaces(constant_actor, where):
     own = Masked(gymnasium.spaces.Discrete(4, start=2), where)
-    steps = motion.play(motion.on_host(own), constant_actor(jars.make(own), 0), 0, 6, 3)
+    steps = motion.play(World(own), constant_actor(jars.make(own), 0), 0, 6, 3)
     assert list(steps)[-1] == (6, True)
 
 

@@ -1,0 +1,63 @@
+task: bitflip-4
+physics: native
+task_options: {}
+horizon: 4
+training_episode_seconds: null
+reward_shift: 0.0
+scale_rewards: false
+reward_discount: 0.99
+reward_clip: 10.0
+episodes: 1
+starts: independent
+action_repeat: 1
+randomize: {}
+simplify: []
+opponent: null
+opponent_options: {}
+strategy: hindsight
+num_directions: 4
+population_size: null
+num_top: null
+step_size: 0.001
+noise_std: 0.005
+rank: null
+final_step_size: null
+final_noise_std: null
+decay_iterations: null
+optimizer: null
+optimizer_options: {}
+strategy_options:
+  learner: auto
+  relabel: future
+  relabel_rate: 0.8
+  moved_rate: 0.0
+  random_action_rate: 0.5
+  updates: 2
+  batch_size: 8
+  buffer_episodes: 24
+  discount: 0.98
+  target_rate: 0.02
+  critic_hidden: [4]
+  action_penalty: 0.1
+entrants: 1
+turn_iterations: 100
+side_by_side: false
+policy: mlp
+policy_options:
+  hidden: [6]
+  activation: relu
+  clip: true
+normalize: true
+observation_clip: null
+init_from: null
+seed: 5
+iterations: 4
+max_steps: null
+max_seconds: null
+target_return: null
+eval_every: 2
+eval_episodes: 4
+checkpoint_seconds: 20.0
+tensorboard: false
+report: false
+strict: false

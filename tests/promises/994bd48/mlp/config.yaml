@@ -1,0 +1,51 @@
+task: lqr
+physics: native
+task_options: {}
+horizon: 10
+training_episode_seconds: null
+reward_shift: 0.0
+scale_rewards: false
+reward_discount: 0.99
+reward_clip: 10.0
+episodes: 1
+starts: independent
+action_repeat: 1
+randomize: {}
+simplify: []
+opponent: null
+opponent_options: {}
+strategy: openai_es
+num_directions: 4
+population_size: null
+num_top: null
+step_size: 0.01
+noise_std: 0.03
+rank: null
+final_step_size: null
+final_noise_std: null
+decay_iterations: null
+optimizer: null
+optimizer_options: {}
+strategy_options: {weight_decay: 0.005}
+entrants: 1
+turn_iterations: 100
+side_by_side: false
+policy: mlp
+policy_options:
+  hidden: [4, 3]
+  activation: tanh
+  clip: true
+normalize: true
+observation_clip: null
+init_from: null
+seed: 5
+iterations: 4
+max_steps: null
+max_seconds: null
+target_return: null
+eval_every: 2
+eval_episodes: 4
+checkpoint_seconds: 2.0
+tensorboard: false
+report: false
+strict: false
