@@ -21,10 +21,11 @@ class _Sum(NamedTuple):
     own: Factors
 
 
-def around(policy: Policy, centre: PyTree) -> Policy:
-    """The policy that takes a member's offsets from `centre` as its parameters."""
+def on_offsets(policy: Policy) -> Policy:
+    """The policy that takes as its parameters the pair of a shared centre and a member's offsets from it."""
 
-    def apply(offsets: PyTree, memory: PyTree, features: jax.Array) -> tuple[PyTree, jax.Array]:
+    def apply(pair: PyTree, memory: PyTree, features: jax.Array) -> tuple[PyTree, jax.Array]:
+        centre, offsets = pair
         closed, shapes = jax.make_jaxpr(policy.apply, return_shape=True)(centre, memory, features)
         own_leaves = jax.tree.leaves(offsets, is_leaf=lambda x: isinstance(x, Factors))
         pairs = zip(jax.tree.leaves(centre), own_leaves, strict=True)

@@ -16,17 +16,15 @@ from jars.kernels import UnsupportedError, paths
 from jars.rollout.segment import Behaviour, Carry, Player, Segment
 
 Episodes = Callable[[Behaviour, jax.Array, jax.Array], Segment]
+Advance = Callable[[Behaviour, Carry, Any], tuple[Carry, Segment]]
 
 
 class Rollout(NamedTuple):
-    """A `Player`'s functions over a batch. One on the host plays whole episodes of whole policies alone."""
+    """A `Player`'s functions over a batch. One on the host has only `episodes`, and takes nothing `shared`."""
 
     episodes: Episodes  # (behaviour, keys [n], horizons [n])
     reset: Callable[[jax.Array, jax.Array], Carry] | None = None  # (keys [n], horizons [n])
-    advance: Callable[[Behaviour, Carry, Any], tuple[Carry, Segment]] | None = (
-        None  # (behaviour, carry, steps)
-    )
-    takes_offsets: bool = False  # a behaviour may have a `centre`
+    advance: Advance | None = None  # (behaviour, carry, steps)
 
 
 def rollout_of(
@@ -79,9 +77,7 @@ def rollout_of(
         return lambda each, *rest: run(each._replace(params=jax.tree.map(lambda x: x[0], each.params)), *rest)
 
     lean = _Lean(player)
-    return Rollout(
-        behaving(player.episode, 0, 0), batched(lean.reset, 0, 0), behaving(lean.advance, 0, None), True
-    )
+    return Rollout(behaving(player.episode, 0, 0), batched(lean.reset, 0, 0), behaving(lean.advance, 0, None))
 
 
 class _Lean:

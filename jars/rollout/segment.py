@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jars._base import sums, varying
 from jars._base.sums import Sum
 from jars._base.types import PyTree
-from jars.acting import factored, normalizer
+from jars.acting import normalizer
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Moments, OffsetScaling, RewardScaling, ScaledReturn, Scaling
 from jars.envs.environment import ABSURD, LARGEST_OBSERVATION, Environment
@@ -25,7 +25,7 @@ class Behaviour(NamedTuple):
     params: PyTree
     scaling: Scaling | OffsetScaling
     reward_scaling: RewardScaling | None = None
-    centre: PyTree = None  # if given, `params` are low-rank offsets from it; see `factored`
+    shared: PyTree = None  # if given, the policy takes the pair `(shared, params)` as its parameters
 
 
 class Carry(NamedTuple):
@@ -153,13 +153,10 @@ class Player:
         self, behaviour: Behaviour, origin: jax.Array, limit: jax.Array, now: tuple[Carry, Moments]
     ) -> tuple[tuple[Carry, Moments], jax.Array]:
         (carry, moments), controller = now, self.controller
-        if behaviour.centre is not None:
-            controller = dataclasses.replace(
-                controller, policy=factored.around(controller.policy, behaviour.centre)
-            )
+        params = behaviour.params if behaviour.shared is None else (behaviour.shared, behaviour.params)
         seen = carry.world.obs
         decided = (
-            *controller.act(behaviour.params, behaviour.scaling, carry.memory, seen),
+            *controller.act(params, behaviour.scaling, carry.memory, seen),
             normalizer.observe(moments, controller.features(seen) - origin),
         )
         if carry.held is not None:

@@ -11,7 +11,7 @@ from jax.sharding import Mesh
 from jars._base import counts, keys, sums
 from jars._base.declared import COUNT, FRACTION, NUMBER, POSITIVE, SWITCH, documented, one_of, setting
 from jars._base.types import PyTree
-from jars.acting import normalizer
+from jars.acting import factored, normalizer
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling, Statistics
 from jars.envs import fingerprint
@@ -126,9 +126,10 @@ class WholeEpisodes:
     @functools.cached_property
     def rollout(self) -> Rollout:
         """It serves training and evaluation."""
-        return rollout_of(
-            self.env, self.controller, self.settings.action_repeat or 1, strict=self.settings.strict
-        )
+        controller, settings = self.controller, self.settings
+        if self._low_rank:
+            controller = dataclasses.replace(controller, policy=factored.on_offsets(controller.policy))
+        return rollout_of(self.env, controller, settings.action_repeat or 1, strict=settings.strict)
 
     def init(self, key: jax.Array, state: SearchState) -> Statistics | None:
         """See `Collector`."""
@@ -144,7 +145,7 @@ class WholeEpisodes:
             and normalizer.reward_scaling(
                 returns, self.population.reward_shift, settings.reward_clip, settings.reward_discount
             ),
-            centre=low_rank and state.params,
+            shared=low_rank and state.params,
         )
         ask = low_rank.offsets if low_rank else self.strategy.ask
         asked, results = self.population.play(
@@ -167,7 +168,7 @@ class WholeEpisodes:
         behaviour = Behaviour(params, scaling)
         if self._low_rank:
             # As offsets of zero, it shares the kernel of training, and is not copied for each episode.
-            behaviour = Behaviour(self._low_rank.no_offsets(params), scaling, centre=params)
+            behaviour = Behaviour(self._low_rank.no_offsets(params), scaling, shared=params)
         return scores_of(
             self.rollout.episodes, behaviour, key, episodes, self.eval_horizon, self.population.mesh
         )
@@ -175,7 +176,7 @@ class WholeEpisodes:
     @property
     def _low_rank(self) -> directions.LowRankAsk | None:
         ask = self.strategy.ask
-        return ask if isinstance(ask, directions.LowRankAsk) and self.rollout.takes_offsets else None
+        return ask if isinstance(ask, directions.LowRankAsk) and not self.env.host else None
 
     def _for_members(self, state: SearchState) -> Statistics:
         """The second generation stands in for the paper's first: it takes no mean off.

@@ -84,8 +84,11 @@ def test_a_policy_acts_on_offsets_as_on_the_whole_member(make):
     @jax.jit
     def both(centre):
         arguments = jax.random.key(0), strategy.init(centre)
-        ways = (policy, strategy.ask), (factored.around(policy, centre), strategy.ask.offsets)
-        return [jax.vmap(x.apply, (0, None, None))(ask(*arguments)[0], *inputs) for x, ask in ways]
+        members, offsets = (ask(*arguments)[0] for ask in (strategy.ask, strategy.ask.offsets))
+        return (
+            jax.vmap(lambda member: policy.apply(member, *inputs))(members),
+            jax.vmap(lambda own: factored.on_offsets(policy).apply((centre, own), *inputs))(offsets),
+        )
 
     jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=2e-5), *both(centre))
 

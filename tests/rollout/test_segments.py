@@ -126,4 +126,4 @@ def test_the_solvers_counts_are_those_of_each_segment():
 def test_the_host_says_that_it_cannot_be_continued():
     env = jars.make("gym:CartPole-v1")
     rollout = rollout_of(env, Controller.for_env(env, jars.linear()))
-    assert rollout.advance is None and not rollout.takes_offsets
+    assert rollout.advance is None
