@@ -1,4 +1,5 @@
 import functools
+import gc
 import os
 import tempfile
 
@@ -20,9 +21,15 @@ pytest_plugins = ["commands", "scenery"]
 
 
 def pytest_configure():
-    """Many tests compile the same programs. The commands prune their own folder, so this is another."""
+    """Most of the tests' time goes into tracing and compiling."""
+    import jax
+
     from jars.machines import xla_cache
 
+    # Tracing makes many objects and few cycles, and under pytest each operation would record a deep stack.
+    gc.set_threshold(100_000)
+    jax.config.update("jax_traceback_in_locations_limit", 0)
+    # Many tests compile the same programs. The commands prune their own folder, so this is another.
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("JARS_CACHE_DIR", os.path.join(os.environ["JARS_CACHE_DIR"], "tests"))
         xla_cache.enable()

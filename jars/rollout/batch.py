@@ -20,7 +20,7 @@ Advance = Callable[[Behaviour, Carry, Any], tuple[Carry, Segment]]
 
 
 class Rollout(NamedTuple):
-    """A `Player`'s functions over a batch. One on the host has only `episodes`, and takes nothing `shared`."""
+    """A `Player`'s functions over a batch. On the host it has only `episodes`, with nothing `shared`."""
 
     episodes: Episodes  # (behaviour, keys [n], horizons [n])
     reset: Callable[[jax.Array, jax.Array], Carry] | None = None  # (keys [n], horizons [n])

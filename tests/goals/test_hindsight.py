@@ -120,7 +120,7 @@ def test_the_order_of_keys_does_not_matter():
 def test_devices_share_the_population_and_give_the_same_buffer():
     env, mesh = jars.make("bitflip-4"), Mesh(jax.devices()[:3], ("population",))
     one, three = (run(hindsight_search(env, jars.linear(), mesh=m, **SMALL), 2)[0] for m in (None, mesh))
-    chex.assert_trees_all_equal(*jax.device_get([one.buffer, three.buffer]))
+    chex.assert_trees_all_equal(*jax.device_get([one.collector, three.collector]))
     chex.assert_trees_all_close(*jax.device_get([one.params, three.params]), atol=1e-6)
 
 

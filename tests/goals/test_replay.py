@@ -6,9 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from toys import fresh
 
-from jars.envs.environment import as_environment
 from jars.goals.hindsight import replay, source
 from jars.rollout.segment import Recording
 
@@ -92,10 +90,7 @@ def test_favoured_episodes_get_their_share_and_the_rest_is_uniform():
 def test_an_episode_has_moved_if_its_end_misses_its_start():
     still = episode(1)
     still.observations["achieved_goal"][-1] = still.observations["achieved_goal"][0]
-    own, first = Tagged(), fresh(jax.tree.map(lambda x: x[0], still[0]))
-    own.reset = own.step = lambda *_: first
-    env = as_environment(own)
-    moved = source.in_jax(env, HORIZON, "future").moved(stored([episode(0), still], [6, 6]))
+    moved = source.in_jax(Tagged(), HORIZON, "future").moved(stored([episode(0), still], [6, 6]))
     assert moved[:2].tolist() == [True, False]
 
 

@@ -138,7 +138,7 @@ def test_pmap_over_the_population():
 def test_every_strategy_spreads(name):
     factory, env = strategies.STRATEGIES[name], Point()
     env.use_lanes = False
-    by_directions = "num_directions" in methods.strategy(name).parameters
+    by_directions = "num_directions" in methods.strategy(name).own
     strategy = factory(**({"num_directions": 5} if by_directions else {"population_size": 10}))
     alone, spread = (jars.policy_search(env, jars.linear(), strategy, mesh=m) for m in (None, mesh_of(3)))
     state = jax.jit(alone.init)(jax.random.key(0))

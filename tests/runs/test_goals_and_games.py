@@ -33,16 +33,15 @@ def trained(jars_command, tmp_path_factory):
 
 
 @pytest.mark.slow
-@pytest.mark.xdist_group("goals_and_games")
 class TestRuns:
     @pytest.mark.parametrize(
-        ("name", "arguments", "kept"), [("bitflip", BITFLIP, "buffer/lengths"), ("nim", NIM, "pool/added")]
+        ("name", "arguments", "kept"), [("bitflip", BITFLIP, "lengths"), ("nim", NIM, "pool/added")]
     )
     def test_a_resume_has_the_buffer_or_the_pool(
         self, jars_command, outcome, trained, tmp_path, name, arguments, kept
     ):
         jars_command(*arguments, "--iterations", 3, "--out", tmp_path)
-        assert np.load(tmp_path / "checkpoint.npz")[f"state/{kept}"].all()
+        assert np.load(tmp_path / "checkpoint.npz")[f"state/collector/{kept}"].all()
         jars_command("train", tmp_path, "--resume", "--iterations", 7)
         assert outcome(tmp_path) == outcome(trained[name])
 

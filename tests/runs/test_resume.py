@@ -9,12 +9,12 @@ import sys
 import time
 from pathlib import Path
 
-import jax
 import numpy as np
 import pytest
 
 import jars
 from jars.files import checkpoint, folder, logs
+from jars.machines import hardware, xla_cache
 from jars.runs.train.trainer import Trainer
 
 
@@ -243,7 +243,6 @@ def test_real_processes_survive_sigterm_and_kill(quick, jars_command, refused, s
                 process.kill()
 
     assert list(Path(os.environ["JARS_CACHE_DIR"]).glob("xla/*/jit_step*")), "the second start was warm"
-    assert jax.config.jax_compilation_cache_dir is None, "a call of main() leaves JAX's settings alone"
     total = len(logs.read(log)) + 5
     jars_command("train", run, "--resume", "--iterations", total, "--checkpoint-seconds", 2)
     jars_command(*slide, "--iterations", total, "--out", tmp_path / "straight")
@@ -259,3 +258,9 @@ def test_a_file_system_without_locks_still_takes_a_run(quick, jars_command, slid
         monkeypatch.setattr("fcntl.flock", flock)
         jars_command(*slide, "--iterations", 1, "--out", tmp_path / str(code))
         assert (tmp_path / str(code) / "policy.npz").exists()
+
+
+def test_a_call_of_main_leaves_jaxs_settings_alone(jars_command, monkeypatch):
+    for module, name in (xla_cache, "enable"), (hardware, "prepare"):
+        monkeypatch.setattr(module, name, lambda name=name: pytest.fail(f"{name} was called"))
+    assert "halfcheetah" in jars_command("tasks").out

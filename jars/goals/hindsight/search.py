@@ -11,6 +11,7 @@ from jars.acting.actor import Actor, Controller
 from jars.envs import fingerprint
 from jars.envs.environment import Env, as_environment
 from jars.errors import JarsError
+from jars.goals import protocol
 from jars.goals.hindsight import source
 from jars.goals.hindsight.settings import HindsightSettings
 from jars.policies import Policy
@@ -64,6 +65,7 @@ def hindsight_search(
 
         world = gym_source.on_host(env, population.horizon, own.relabel)
     else:
+        env = protocol.adopt(env)
         world = source.in_jax(env, population.horizon, own.relabel)
 
     if own.learner == "sac" and isinstance(policy, Policy):

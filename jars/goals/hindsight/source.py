@@ -9,7 +9,6 @@ import jax
 from jars._base import keys
 from jars.acting.actor import Controller
 from jars.envs.environment import Environment
-from jars.goals import protocol
 from jars.goals.hindsight import replay
 from jars.goals.hindsight.replay import Buffer, Picks, Transitions
 from jars.goals.hindsight.settings import HindsightSettings
@@ -33,9 +32,8 @@ class Source(NamedTuple):
         return replay.pick(keys.threefry(key), buffer, count, self.rule, settings.relabel_rate, favoured)
 
 
-def in_jax(own: Environment, horizon: int, relabel: str | None) -> Source:
+def in_jax(env: Environment, horizon: int, relabel: str | None) -> Source:
     """For an environment that JAX can trace. Its rewards are worked out anew whenever a step is read."""
-    env = protocol.adopt(own)
 
     def recorder(controller: Controller) -> Episodes:
         # The policy is large, so only the environment's own step is a kernel.

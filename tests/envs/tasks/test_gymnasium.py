@@ -17,7 +17,7 @@ MARKS = {"ant": SLOW, "humanoid": SLOW, "humanoidstandup": SLOW, "pusher": SLOW}
 
 
 def among(*chosen):
-    return [pytest.param(x, marks=[pytest.mark.xdist_group(x), *MARKS.get(x, [])]) for x in chosen]
+    return [pytest.param(x, marks=MARKS.get(x, [])) for x in chosen]
 
 
 @pytest.fixture(params=among(*names.GYMNASIUM_TASKS))

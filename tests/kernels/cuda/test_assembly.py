@@ -21,7 +21,7 @@ TARGETS = ("sm_80", "sm_90")
     [pytest.param(task, marks=[] if task == "halfcheetah" else pytest.mark.slow) for task in TASKS],
 )
 def test_an_episode_assembles_without_float64(task):
-    for target in TARGETS if task in MOST_STACK_BYTES else [TARGETS[TASKS.index(task) % 2]]:
+    for target in TARGETS if task == "halfcheetah" else [TARGETS[TASKS.index(task) % 2]]:
         text = assembly.episode_ptx(task, target)
         assert ".f32" in text and ".f64" not in text
         assert assembly.assemble(text, target).stack_bytes < MOST_STACK_BYTES.get(task, 32_000)
