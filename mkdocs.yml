@@ -63,6 +63,7 @@ nav:
       - guides/goals.md
       - guides/games.md
       - guides/tune.md
+      - guides/ppo.md
       - guides/compare.md
       - guides/export.md
       - guides/optimize.md

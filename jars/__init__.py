@@ -12,6 +12,7 @@ from jars.runs.train.fit import fit
 from jars.search.evolution import policy_search
 from jars.search.maximize import maximize
 from jars.search.race import race
+from jars.search.segments.search import ppo_search
 from jars.strategies import ars, basic_random_search
 from jars.viz.plots import plot
 
@@ -29,6 +30,7 @@ __all__ = [
     "mlp",
     "plot",
     "policy_search",
+    "ppo_search",
     "race",
     "recurrent",
     "save",

@@ -55,6 +55,11 @@ def mean(totals: Sum) -> Sum:
     return add(Sum(first, jnp.zeros_like(first)), less(totals, first[..., None]).mean(-1))
 
 
+def of_rows(rows: jax.Array) -> jax.Array:
+    """`rows.sum(0)` as a product. The last digits of a large `sum` depend on how many threads XLA has."""
+    return jnp.matmul(jnp.ones(len(rows), rows.dtype), rows, precision="highest")
+
+
 def level_of(values: jax.Array) -> jax.Array:
     """What to take off some values so that the best differ in many digits, or 0 if they do already."""
     is_finite = jnp.isfinite(values)

@@ -113,6 +113,11 @@ def blind_at_first(frozen: Scaling, statistics: Statistics) -> OffsetScaling:
     return OffsetScaling(frozen.mean, jnp.where(is_empty, 0, frozen.scale), is_empty.astype(jnp.float32))
 
 
+def with_offset(frozen: Scaling | OffsetScaling) -> OffsetScaling:
+    """Either kind in one form, so that training and evaluation share a kernel."""
+    return frozen if isinstance(frozen, OffsetScaling) else OffsetScaling(*frozen, jnp.float32(0))
+
+
 def about_zero(statistics: Statistics) -> Statistics:
     """Statistics that divide each feature by its root mean square, and take no mean off."""
     squares = statistics.variance + statistics.mean**2
@@ -172,9 +177,9 @@ def pool(parts: Moments, keep: jax.Array | bool = True) -> Moments:
     weight = samples.astype(jnp.float32)[:, None]
     origin = jnp.where(keep.any(), parts.mean[jnp.argmax(keep)], 0.0)
     offsets = jnp.where(keep[:, None], parts.mean - origin, 0.0)
-    offset = (weight * offsets).sum(0) / jnp.maximum(weight.sum(), 1.0)
+    offset = sums.of_rows(weight * offsets) / jnp.maximum(sums.of_rows(weight), 1.0)
     squares = jnp.where(keep[:, None], parts.squares, 0.0) + weight * (offsets - offset) ** 2
-    return Moments(samples.sum(dtype=jnp.int32), origin + offset, squares.sum(0))
+    return Moments(samples.sum(dtype=jnp.int32), origin + offset, sums.of_rows(squares))
 
 
 def update(statistics: Statistics, new: Moments) -> Statistics:

@@ -26,7 +26,17 @@ _ADVICE = {
     jax.errors.ConcretizationTypeError: "needs an array as a Python number (float, int, math): use jax.numpy",
 }
 _LOGGED = (
-    *("iteration", "episodes", "env_steps", "seconds", "diverged", "eval_diverged", "loss"),
+    *(
+        "iteration",
+        "episodes",
+        "env_steps",
+        "seconds",
+        "diverged",
+        "eval_diverged",
+        "loss",
+        "kl",
+        "noise_std",
+    ),
     *("task", "physics", "returns", "entrant", "entrant_returns", "solver_capped", "contacts_full"),
     *(f"{kind}_return" for kind in ("mean", "min", "max", "std", "eval")),
 )
@@ -56,6 +66,8 @@ def check(env: Environment) -> None:
     if env.outcomes:
         call = f"{name}.outcomes(state)"
         check_outcomes(call, trace(call, env.outcomes, second))
+    if env.privileged:
+        trace(f"{name}.privileged(state)", env.privileged, second)
     for attribute, value in settings.items():
         if (
             isinstance(value, numbers.Number | np.ndarray | jax.Array)

@@ -80,6 +80,7 @@ class Environment:
         observation_classes: for integer observations, how many values each takes.
         observation_limit: the size from which an observation counts as divergence.
         outcomes: `state -> {name: number}`, figures of an episode's last state, whose means are reported.
+        privileged: `state -> more observations`, which a learned value sees and the policy does not.
         use_lanes: False keeps the environment away from the lane compiler.
         is_success: in a goal task, `(achieved, desired) -> whether that counts as reaching the goal`.
         compute_reward: in a goal task, `(achieved, desired) -> the part of a reward that the goal decides`.
@@ -97,6 +98,7 @@ class Environment:
     observation_classes: PyTree = None
     observation_limit: float | None = None
     outcomes: Callable[[Any], dict[str, jax.Array]] | None = None
+    privileged: Callable[[Any], PyTree] | None = None
     use_lanes: bool = True
     is_success: Any = None
     compute_reward: Any = None
@@ -136,7 +138,7 @@ class Environment:
 
 _OPTIONAL = (
     *("horizon", "reward_shift", "observation_classes", "observation_limit", "outcomes", "use_lanes"),
-    *("is_success", "compute_reward", "ends_on_success"),
+    *("privileged", "is_success", "compute_reward", "ends_on_success"),
 )
 
 

@@ -90,7 +90,10 @@ class _Lean:
         self._player = player
 
     def reset(self, key: jax.Array, horizon: jax.Array) -> Carry:
-        return self._slim(self._player.reset(key, horizon))
+        carry = self._player.reset(key, horizon)
+        # A plain Python number in a first state takes the type that a step gives it.
+        world = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), carry.world, self._world[0])
+        return self._slim(carry._replace(world=world))
 
     def advance(self, behaviour: Behaviour, carry: Carry, steps: jax.Array) -> tuple[Carry, Segment]:
         (shapes, needed), kept = self._world, iter(jax.tree.leaves(carry.world))
@@ -109,7 +112,9 @@ class _Lean:
 
         def later(world: PyTree, action: jax.Array, steps: jax.Array) -> PyTree:
             world = jax.lax.fori_loop(0, steps, lambda _, world: env.step(world, action), world)
-            others = [read(world) for read in (env.outcomes, env.simulation.shortfalls) if read]
+            others = [
+                read(world) for read in (env.outcomes, env.privileged, env.simulation.shortfalls) if read
+            ]
             return world.obs, world.reward, world.done, others
 
         shapes = jax.eval_shape(lambda: env.step(env.reset(jax.random.PRNGKey(0)), action))

@@ -12,7 +12,7 @@ from jars._base import keys, sums
 from jars._base.sums import Sum
 from jars._base.types import PyTree
 from jars.acting import normalizer
-from jars.acting.normalizer import Moments, OffsetScaling, Scaling
+from jars.acting.normalizer import Moments
 from jars.errors import check_count
 from jars.rollout import devices
 from jars.rollout.batch import Episodes
@@ -104,9 +104,7 @@ class Population(NamedTuple):
             )
             return carried, self._summarize(played)
 
-        if isinstance(behaviour.scaling, Scaling):
-            # In one form, so that training and evaluation share a kernel.
-            behaviour = behaviour._replace(scaling=OffsetScaling(*behaviour.scaling, jnp.float32(0)))
+        behaviour = behaviour._replace(scaling=normalizer.with_offset(behaviour.scaling))
         carried, results = devices.spread(
             on_device, self.size, behaviour, keys.words(key), mesh=self.mesh, axis_name=self.axis_name
         )

@@ -49,6 +49,7 @@ class Recording(NamedTuple):
     actions: jax.Array  # [steps, ...]
     rewards: jax.Array  # [steps]
     done: jax.Array  # [] bool, whether the episode has terminated
+    privileged: PyTree = None  # [steps + 1, ...], where the environment has such observations
     relabels: PyTree = None  # only from the host; see `jars.goals.hindsight.gym_source`
 
 
@@ -123,7 +124,7 @@ class Player:
         if self.recorded_steps is None:
             (carry, moments), recording = jax.lax.while_loop(running, lambda x: step(x)[0], first), None
         else:
-            (carry, moments), recording = _recorded(running, step, first, self.recorded_steps)
+            (carry, moments), recording = self._recorded(running, step, first)
         carry, terminated = carry._replace(horizon=start.horizon, limit=limit), _terminated(carry)
 
         count = self.env.simulation.shortfalls or (lambda world: {})
@@ -181,21 +182,23 @@ class Player:
         )
         return varying.like((carry, moments), now), action
 
+    def _recorded(self, running: PyTree, step: PyTree, first: PyTree) -> tuple[PyTree, Recording]:
+        def seen(world: PyTree) -> PyTree:
+            return world.obs, self.env.privileged and self.env.privileged(world)
 
-def _recorded(running: PyTree, step: PyTree, first: PyTree, steps: int) -> tuple[PyTree, Recording]:
-    def record(before: PyTree, _: None) -> tuple[PyTree, PyTree]:
-        is_running, (after, action) = running(before), step(before)
-        after = jax.tree.map(functools.partial(jnp.where, is_running), after, before)
-        world = after[0].world
-        return after, (world.obs, action, jnp.where(is_running, _reward(world), 0.0))
+        def record(before: PyTree, _: None) -> tuple[PyTree, PyTree]:
+            is_running, (after, action) = running(before), step(before)
+            after = jax.tree.map(functools.partial(jnp.where, is_running), after, before)
+            world = after[0].world
+            return after, (seen(world), action, jnp.where(is_running, _reward(world), 0.0))
 
-    last, (observations, actions, rewards) = jax.lax.scan(record, first, length=steps)
-    observations = jax.tree.map(
-        lambda start, rest: jnp.concatenate([jnp.asarray(start, rest.dtype)[None], rest]),
-        first[0].world.obs,
-        observations,
-    )
-    return last, Recording(observations, actions, rewards, _terminated(last[0]))
+        last, (later, actions, rewards) = jax.lax.scan(record, first, length=self.recorded_steps)
+        observations, privileged = jax.tree.map(
+            lambda start, rest: jnp.concatenate([jnp.asarray(start, rest.dtype)[None], rest]),
+            seen(first[0].world),
+            later,
+        )
+        return last, Recording(observations, actions, rewards, _terminated(last[0]), privileged)
 
 
 def _without_constants(carry: Carry) -> Carry:

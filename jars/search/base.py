@@ -33,6 +33,15 @@ class SearchSettings(Settings):
     )
 
 
+class PlaySettings(SearchSettings):
+    """What a search takes whose episodes run as kernels."""
+
+    action_repeat: int | None = setting(
+        None, COUNT, "steps for which an action is held (default: the task's)"
+    )
+    strict: bool = setting(False, SWITCH, "fail where the lane compiler would fall back to vmap")
+
+
 class SearchState(NamedTuple):
     """Everything that one generation hands to the next."""
 

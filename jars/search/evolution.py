@@ -22,12 +22,12 @@ from jars.rollout import devices
 from jars.rollout.batch import Rollout, rollout_of
 from jars.rollout.population import START_GROUPS, Population, Scores, scores_of
 from jars.rollout.segment import Behaviour
-from jars.search.base import Collected, Collector, Search, SearchInfo, SearchSettings, SearchState, compose
+from jars.search.base import Collected, Collector, PlaySettings, Search, SearchInfo, SearchState, compose
 from jars.strategies import directions
 from jars.strategies.base import Strategy, check_strategy
 
 
-class EpisodeSettings(SearchSettings):
+class EpisodeSettings(PlaySettings):
     """How the members of a strategy play their episodes."""
 
     reward_shift: float | None = setting(
@@ -42,10 +42,6 @@ class EpisodeSettings(SearchSettings):
         one_of("starts", START_GROUPS),
         "who shares start states: independent, paired or shared",
     )
-    action_repeat: int | None = setting(
-        None, COUNT, "steps for which an action is held (default: the task's)"
-    )
-    strict: bool = setting(False, SWITCH, "fail where the lane compiler would fall back to vmap")
 
 
 @documented(EpisodeSettings)

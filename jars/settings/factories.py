@@ -94,6 +94,10 @@ def search(
                 settings[name] = getattr(config, name)
             elif method.is_search and getattr(config, name) != getattr(plain, name):
                 raise JarsError(f"{name} does not apply to {config.strategy}", name)
+        if method.is_search and config.opponent == POOL:
+            raise JarsError(
+                f"{config.strategy} cannot play against a pool: name another opponent", "opponent"
+            )
         if method.is_search:
             made = method.factory(env, network, **settings, **_arguments(config, countdown))
         else:

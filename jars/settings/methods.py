@@ -11,6 +11,8 @@ from jars._base import declared
 from jars.goals import hindsight_search
 from jars.goals.hindsight.settings import HindsightSettings
 from jars.search.evolution import EpisodeSettings
+from jars.search.segments.search import ppo_search
+from jars.search.segments.settings import PpoSettings
 from jars.strategies.evosax import EvosaxSettings
 
 # Those of optax that take a learning rate, and need nothing but a gradient.
@@ -61,6 +63,14 @@ def table() -> dict[str, Method]:
         name: Method(factory, vars(factory)["settings"], noise_copies=_NOISE_COPIES.get(name, 4))
         for name, factory in strategies.STRATEGIES.items()
     }
+    rows["ppo"] = Method(
+        ppo_search,
+        PpoSettings,
+        is_search=True,
+        population_may_grow=False,
+        noise_copies=0,
+        memory_advice="lower population_size",
+    )
     # Its cost is its updates, and its settings are tuned to the data that a generation brings.
     rows["hindsight"] = Method(
         hindsight_search,

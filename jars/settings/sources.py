@@ -113,17 +113,19 @@ def _presets() -> Path:
 def preset(task: str, physics: str | None = None, strategy: str | None = None) -> Source:
     """The settings that were tuned for a task and a strategy, if there are any.
 
-    `NAME_STRATEGY.yaml` comes before `NAME.yaml`, of which another strategy keeps all but the strategy's own.
+    `NAME_STRATEGY.yaml` comes first, and `general/STRATEGY.yaml` next. Of `NAME.yaml`, another strategy keeps
+    all but the strategy's own settings.
     """
     folder = _presets()
     files = {
         letters(path.relative_to(folder).with_suffix("").as_posix()): path for path in folder.rglob("*.yaml")
     }
-    stems = (stem for name in _preset_names(task, physics) for stem in (f"{name}_{strategy}", name))
+    own = _preset_names(task, physics)
+    stems = [*(f"{name}_{strategy}" for name in own), f"general/{strategy}", *own]
     path = next((files[letters(stem)] for stem in stems if letters(stem) in files), None)
     source = from_file(path) if path else Source()
     if task in names.PAPER_TASKS:
-        del source.settings["target_return"]
+        source.settings.pop("target_return", None)
     return dataclasses.replace(source, is_preset=True)
 
 

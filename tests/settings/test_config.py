@@ -15,11 +15,10 @@ from jars import names
 from jars._base import declared
 from jars.cli import flags
 from jars.files.folder import RunFolder
-from jars.goals.hindsight.settings import HindsightSettings
 from jars.machines import memory
 from jars.runs.train import build
 from jars.search.evolution import EpisodeSettings
-from jars.settings import factories, sources
+from jars.settings import factories, methods, sources
 from jars.settings.config import SETTINGS
 
 SLIDE = f"{Path(__file__).parents[1] / 'tiny.py'}:Slide"
@@ -62,8 +61,8 @@ def test_every_shipped_config_is_valid_and_names_its_strategy():
             config = read(path) if "task" in written else read(path, "--task", "lqr")
         assert config.strategy == written["strategy"].replace("ars-v2-t", "ars"), path
         assert config.step_size == written.get("step_size", config.step_size)
-        if config.strategy == "hindsight":
-            assert HindsightSettings(**config.strategy_options).updates > 1
+        if (method := methods.strategy(config.strategy)).is_search:
+            assert method.settings(**config.strategy_options).discount > 0.5
         else:
             assert factories.strategy(config).population_size > 1
         if path.parent == root / "configs" and path.stem == written["task"]:

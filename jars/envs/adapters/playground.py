@@ -64,6 +64,7 @@ def make(name: str, physics: str, options: Mapping[str, Any]) -> Environment:
     return found.replace(
         reset=lambda key: _sensed(env.reset(key)),
         step=lambda state, action: _sensed(env.step(state.inner, action)),
+        privileged=_privileged,
         simulation=simulation._replace(look=lambda: env.mj_model),
     )
 
@@ -73,6 +74,10 @@ def _sensed(state: Any) -> _State:
     return _State(
         state, state.obs["state"] if isinstance(state.obs, dict) else state.obs, state.reward, state.done
     )
+
+
+def _privileged(state: _State) -> Any:
+    return state.inner.obs.get("privileged_state", ()) if isinstance(state.inner.obs, dict) else ()
 
 
 def _control(name: str, config: Any) -> Any:

@@ -81,6 +81,7 @@ class Task:
         action_delay: by how many steps a control comes late, or a range that each episode draws from.
         push: `data -> a change in qvel`, before each step.
         outcomes: `last data -> {name: number}`, which evaluations report.
+        privileged: `data -> more observations`, which the value of `ppo_search` sees and no policy does.
         frame_skip: physics steps in one step of the task.
         horizon: the default length of an episode.
         reward_shift: the default shift in training: the survival bonus, if there is one.
@@ -109,6 +110,7 @@ class Task:
     action_delay: int | tuple[int, int] = 0
     push: Callable[[Data], jax.Array] | None = None
     outcomes: Callable[[Data], dict[str, jax.Array]] | None = None
+    privileged: Callable[[Data], PyTree] | None = None
 
     def __post_init__(self) -> None:
         check_count("frame_skip", self.frame_skip)

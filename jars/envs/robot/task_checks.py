@@ -56,6 +56,8 @@ def check(
             raise JarsError(f"the task's {name} gives {found}, and this model takes shape ({length},)")
     if task.outcomes:
         checker.check_outcomes("the task's outcomes(data)", trace("outcomes", data))
+    if task.privileged:
+        trace("privileged", data)
     return size, data.state
 
 

@@ -28,7 +28,7 @@ _OWN_STREAM, _NEXT_EPISODE = 0x7A5C, 0x7A5D
 _FIRST = ("first_pipeline_state", "first_obs")
 _USES = (
     *("observation", "initial_state", "delay", "control", "push", "done", "outcomes"),
-    *("next_state", "next_state, after", "reward", "reward, after"),
+    *("next_state", "next_state, after", "reward", "reward, after", "privileged"),
 )
 
 
@@ -171,7 +171,12 @@ class TaskEnv:
 
         counters = (lambda state: shortfalls(state.pipeline_state.data)) if self.backend == "native" else None
         simulation = Simulation(model, self.dt, self.backend, counters, on_mujoco)
-        return as_environment(self, simulation=simulation, outcomes=task.outcomes and self._outcomes)
+        readers = {
+            name: functools.partial(self._read, name)
+            for name in ("outcomes", "privileged")
+            if getattr(task, name)
+        }
+        return as_environment(self, simulation=simulation, **readers)
 
     @jax.default_matmul_precision("highest")
     def _with_fresh_start(self, info: dict[str, Any], key: jax.Array) -> dict[str, Any]:
@@ -260,8 +265,8 @@ class TaskEnv:
         typed = jax.tree.map(lambda like, x: jnp.asarray(x, like.dtype), self._state_types, state)
         return world._replace(state=typed)
 
-    def _outcomes(self, state: State) -> dict[str, jax.Array]:
-        return self.task.outcomes(_seen(state.pipeline_state, "outcomes"))
+    def _read(self, name: str, state: State) -> PyTree:
+        return getattr(self.task, name)(_seen(state.pipeline_state, name))
 
     def _engine_for(self, variation: Variation | None) -> engines.Engine:
         if variation is None:

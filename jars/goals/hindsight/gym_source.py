@@ -138,5 +138,5 @@ def _recording(
         np.stack([step.action for step in padded[1:]]),  # type: ignore[arg-type]
         np.array([step.reward for step in padded[1:]], np.float32),  # type: ignore[arg-type]
         np.bool_(last.terminated),  # type: ignore[arg-type]
-        Relabels(achieved_at, rewards, done, np.bool_(moved)),
+        relabels=Relabels(achieved_at, rewards, done, np.bool_(moved)),
     )

@@ -100,7 +100,9 @@ class Job(NamedTuple):
 def job(config: Config, *, resume: bool = False) -> Job:
     """Builds the environment and the search that a config describes."""
     config, env = _environment(config)
-    shift = env.reward_shift if config.reward_shift is None else config.reward_shift
+    method = methods.strategy(config.strategy)
+    usual_shift = 0 if method.is_search else env.reward_shift
+    shift = usual_shift if config.reward_shift is None else config.reward_shift
     config = dataclasses.replace(config, horizon=config.horizon or env.horizon, reward_shift=float(shift))
     config = dataclasses.replace(config, action_repeat=config.action_repeat or env.held_steps)
 
@@ -120,7 +122,6 @@ def job(config: Config, *, resume: bool = False) -> Job:
     config = sizing.filled(config, env, controller, resume=resume)
     # First, because a strategy's factory may already allocate an entry for each member.
     _check_population(config, env, controller)
-    method = methods.strategy(config.strategy)
     if method.scales_with_devices:
         mesh = hardware.mesh_for(env, strict=config.strict)
     else:

@@ -81,7 +81,7 @@ def fit(
     With the key `jax.random.key(seed)` and the same search, it equals `jars train --seed`.
 
     Args:
-        search: from `policy_search`, `race`, `goals.hindsight_search` or `games.self_play`.
+        search: from `policy_search`, `ppo_search`, `race`, `goals.hindsight_search` or `games.self_play`.
         key: a random key, or a seed.
         iterations: a limit on generations.
         max_steps: a limit on steps of the environment in training. The last generation may pass it.
