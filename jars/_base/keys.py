@@ -4,6 +4,8 @@ jars always draws with Threefry. Under `vmap` the `rbg` generators give a row nu
 rest of the batch, so twins would not cancel, and an update would not redraw the noise that was tried.
 """
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
@@ -12,12 +14,25 @@ from jars.errors import JarsError
 _THREEFRY = "threefry2x32"
 
 
+def is_typed(array: Any) -> bool:
+    """Whether an array, or its shape, is of `jax.random.key`'s kind."""
+    return hasattr(array, "dtype") and jnp.issubdtype(array.dtype, jax.dtypes.prng_key)
+
+
+def plain(array: Any) -> Any:
+    """A typed key as its numbers, and anything else as it is."""
+    return jax.random.key_data(array) if is_typed(array) else array
+
+
+def like(example: Any, numbers: jax.Array) -> jax.Array:
+    """The inverse of `plain`."""
+    return jax.random.wrap_key_data(numbers, dtype=example.dtype) if is_typed(example) else numbers
+
+
 def words(key: jax.Array) -> jax.Array:
     """Any key as two plain words, which a state can hold and a checkpoint can store."""
-    dtype = getattr(key, "dtype", None)
-    if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key):
-        key = jax.random.key_data(key)
-    elif dtype != jnp.uint32 or not key.ndim:
+    key = plain(key)
+    if getattr(key, "dtype", None) != jnp.uint32 or not key.ndim:
         raise JarsError(f"a key comes from jax.random.key(seed), and this is a {type(key).__name__}")
     return key if key.shape[-1] == 2 else jnp.concatenate([key, key], -1)[..., :2]
 

@@ -106,6 +106,7 @@ class Environment:
 
     # Only jars' own adapters give these.
     held_steps: int = 1  # the default `action_repeat`. Under that name, Brax's wrappers repeat by themselves
+    time_limit: int | None = None  # from this step on, `done` only means that its own clock has run out
     env_spaces: EnvSpaces | None = None  # how it spells actions and integers, where it has spaces of its own
     simulation: Simulation = Simulation()  # noqa: RUF009
     host: Host | None = None

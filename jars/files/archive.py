@@ -16,9 +16,9 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 
+from jars._base import keys
 from jars._base.types import PyTree
 from jars.errors import JarsError
 
@@ -157,22 +157,18 @@ def named(prefix: str, tree: PyTree) -> dict[str, Any]:
     def part(key: Any) -> str:
         return jax.tree_util.keystr((key,), simple=True).replace("%", "%25").replace("/", "%2F")
 
-    return {"/".join([prefix, *map(part, keys)]): leaf for keys, leaf in jax.tree.leaves_with_path(tree)}
-
-
-def _is_key(leaf: Any) -> bool:
-    return hasattr(leaf, "dtype") and jnp.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+    return {"/".join([prefix, *map(part, path)]): leaf for path, leaf in jax.tree.leaves_with_path(tree)}
 
 
 def _plain(leaf: Any) -> np.ndarray:
-    array = np.asarray(jax.random.key_data(leaf) if _is_key(leaf) else leaf)
+    array = np.asarray(keys.plain(leaf))
     # NumPy's files have no bfloat16, and float32 holds it exactly.
     return array.astype(np.float32) if array.dtype.kind == "V" else array
 
 
 def _leaf(name: str, arrays: Mapping[str, np.ndarray], like: Any, path: Path) -> jax.Array:
-    if _is_key(like):
-        return jax.random.wrap_key_data(_leaf(name, arrays, jax.eval_shape(jax.random.key_data, like), path))
+    if keys.is_typed(like):
+        return keys.like(like, _leaf(name, arrays, jax.eval_shape(keys.plain, like), path))
     if name not in arrays:
         raise JarsError(f"{path} lacks the array {name}")
     if arrays[name].shape != like.shape or arrays[name].dtype.kind not in "biuf":

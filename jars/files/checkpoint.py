@@ -1,12 +1,14 @@
 """`checkpoint.npz`: everything that a run needs to go on. docs/reference/formats.md has the format."""
 
 import dataclasses
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from jars._base.types import PyTree
 from jars.acting.normalizer import Scaling
 from jars.envs.fingerprint import Fingerprint
+from jars.errors import warn
 from jars.files import archive, upgrade
 from jars.files.scores import Evaluation
 from jars.spaces.maps import OutputMap
@@ -16,6 +18,7 @@ VERSION = 3
 Settings = dict[str, Any]  # a config, as JSON's types
 Line = dict[str, Any]  # of metrics.jsonl
 _BEFORE_TRAINING: Line = {"iteration": 0, "episodes": 0, "env_steps": 0, "seconds": 0.0}
+_UNDER_WAY = "/collector/worlds/"
 _OF_THE_BEST = ("iteration", "eval_return", "eval_diverged")
 
 
@@ -66,6 +69,20 @@ class Stored(NamedTuple):
     output_map: OutputMap
     arrays: archive.Arrays
     progress: Progress  # with None for its arrays
+
+    def with_worlds_for(self, state: PyTree, first: Callable[[], PyTree]) -> "Stored":
+        """Episodes under way fit only the code that began them. If that has changed, they start anew."""
+
+        def worlds(arrays: Mapping[str, Any]) -> dict[str, Any]:
+            return {name: x.shape for name, x in arrays.items() if _UNDER_WAY in name}
+
+        if worlds(self.arrays) == worlds(archive.named("state", state)):
+            return self
+        warn(f"the task's state differs from that in {self.path}, so the episodes under way start anew")
+        fresh = {name: x for name, x in archive.flatten("state", first()).items() if _UNDER_WAY in name}
+        return self._replace(
+            arrays={name: x for name, x in self.arrays.items() if _UNDER_WAY not in name} | fresh
+        )
 
     def restore(self, state: PyTree, scaling: Scaling) -> Progress:
         """The run, whose state and scaling have these shapes."""

@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from jars import kernels
+from jars._base import keys
 from jars._base.types import PyTree
 from jars.acting.actor import Controller
 from jars.envs.environment import WIDEST_IN_A_KERNEL, Environment
@@ -92,17 +93,23 @@ class _Lean:
     def reset(self, key: jax.Array, horizon: jax.Array) -> Carry:
         carry = self._player.reset(key, horizon)
         # A plain Python number in a first state takes the type that a step gives it.
-        world = jax.tree.map(lambda x, like: jnp.asarray(x, like.dtype), carry.world, self._world[0])
+        world = jax.tree.map(
+            lambda x, like: jnp.asarray(keys.plain(x), jax.eval_shape(keys.plain, like).dtype),
+            carry.world,
+            self._world[0],
+        )
         return self._slim(carry._replace(world=world))
 
     def advance(self, behaviour: Behaviour, carry: Carry, steps: jax.Array) -> tuple[Carry, Segment]:
         (shapes, needed), kept = self._world, iter(jax.tree.leaves(carry.world))
-        world = jax.tree.map(lambda x, keep: next(kept) if keep else jnp.zeros_like(x), shapes, needed)
+        world = jax.tree.map(
+            lambda x, keep: keys.like(x, next(kept)) if keep else jnp.zeros_like(x), shapes, needed
+        )
         carry, segment = self._player.advance(behaviour, carry._replace(world=world), steps)
         return self._slim(carry), segment
 
     def _slim(self, carry: Carry) -> Carry:
-        world = jax.tree.map(lambda x, keep: x if keep else None, carry.world, self._world[1])
+        world = jax.tree.map(lambda x, keep: keys.plain(x) if keep else None, carry.world, self._world[1])
         return carry._replace(world=world)
 
     @functools.cached_property

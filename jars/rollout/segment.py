@@ -60,7 +60,7 @@ class Segment(NamedTuple):
     total: Sum  # []
     length: jax.Array  # [] int32
     terminated: jax.Array  # [] bool, the world has ended it
-    truncated: jax.Array  # [] bool, only its horizon has
+    truncated: jax.Array  # [] bool, only a time limit has
     diverged: jax.Array  # [] bool; if so, the rewards and the moments mean nothing
     outcomes: dict[str, jax.Array]
 
@@ -118,14 +118,14 @@ class Player:
         first = varying.like(first, behaviour, start, last)
 
         def running(now: tuple[Carry, Moments]) -> jax.Array:
-            return (now[0].length < last) & ~_terminated(now[0]) & ~now[0].diverged
+            return (now[0].length < last) & ~_is_done(now[0]) & ~now[0].diverged
 
         step = functools.partial(self._step, behaviour, origin, limit)
         if self.recorded_steps is None:
             (carry, moments), recording = jax.lax.while_loop(running, lambda x: step(x)[0], first), None
         else:
             (carry, moments), recording = self._recorded(running, step, first)
-        carry, terminated = carry._replace(horizon=start.horizon, limit=limit), _terminated(carry)
+        carry, terminated = carry._replace(horizon=start.horizon, limit=limit), self._terminated(carry)
 
         count = self.env.simulation.shortfalls or (lambda world: {})
         before = count(start.world)
@@ -133,7 +133,7 @@ class Player:
             total=carry.total,
             length=carry.length,
             terminated=terminated,
-            truncated=(carry.length >= carry.horizon) & ~terminated & ~carry.diverged,
+            truncated=((carry.length >= carry.horizon) | _is_done(carry)) & ~terminated & ~carry.diverged,
             diverged=carry.diverged,
             outcomes=_numbers(self.env.outcomes(carry.world) if self.env.outcomes else {}),
             steps=carry.length - start.length,
@@ -182,6 +182,9 @@ class Player:
         )
         return varying.like((carry, moments), now), action
 
+    def _terminated(self, carry: Carry) -> jax.Array:
+        return _is_done(carry) & (self.env.time_limit is None or carry.length < self.env.time_limit)
+
     def _recorded(self, running: PyTree, step: PyTree, first: PyTree) -> tuple[PyTree, Recording]:
         def seen(world: PyTree) -> PyTree:
             return world.obs, self.env.privileged and self.env.privileged(world)
@@ -198,7 +201,7 @@ class Player:
             seen(first[0].world),
             later,
         )
-        return last, Recording(observations, actions, rewards, _terminated(last[0]), privileged)
+        return last, Recording(observations, actions, rewards, self._terminated(last[0]), privileged)
 
 
 def _without_constants(carry: Carry) -> Carry:
@@ -226,5 +229,5 @@ def _reward(world: PyTree) -> jax.Array:
     return jnp.reshape(world.reward, ()).astype(jnp.float32)
 
 
-def _terminated(carry: Carry) -> jax.Array:
+def _is_done(carry: Carry) -> jax.Array:
     return (carry.length > 0) & (jnp.reshape(carry.world.done, ()) != 0)

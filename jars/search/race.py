@@ -33,7 +33,7 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
     entrant, which has its own statistics and its own place in any schedule.
 
     Args:
-        search: from `policy_search`.
+        search: any search, such as one from `policy_search`.
         entrants: how many start. A power of two, n, takes 2n - 2 turns to settle.
         turn_iterations: generations in a turn: enough to tell a good gait from a poor one.
         side_by_side: for an accelerator, where many entrants take no longer than one. A step is then a

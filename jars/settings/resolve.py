@@ -50,8 +50,11 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     task = _latest("task", [saved or Source(), *typed])
     if task is None:
         raise JarsError("name a task, such as halfcheetah, or a YAML file with 'task:'; see `jars tasks`")
-    own = sources.preset(task, _latest("physics", typed), _latest("strategy", typed))
+    strategy = _latest("strategy", typed)
+    own = sources.preset(task, _latest("physics", typed), strategy)
     presets = [source for source in typed if source.is_preset] or [own]
+    # A preset for the very strategy comes before a long one for another.
+    presets = [own] if _latest("strategy", presets) != strategy == own.settings.get("strategy") else presets
     typed = [source for source in typed if not source.is_preset]
     stack = [saved, *typed] if saved else [*presets, *_starting_policy(task, typed), *typed]
     if saved and _latest("max_steps", typed) and not saved.settings.get("max_steps"):
@@ -242,6 +245,8 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
             f"{path} holds a network of your own: go on with it in Python, by jars.fit(..., start=)"
         )
     settings = {"policy": name, "policy_options": options, "observation_clip": controller.observation_clip}
+    if not actor.scaling.mean.any() and (actor.scaling.scale == 1).all():
+        settings["normalize"] = False
     # Its gait is already chosen.
     settings["entrants"] = 1
     if saved.action_repeat > 1 or saved.task == task:

@@ -43,7 +43,7 @@ def test_a_recording_is_the_episode_step_by_step():
     assert 0 < recorded.done.mean() < 1
 
     for episode, steps in enumerate(played.steps):
-        observations, actions, rewards, done, _ = jax.tree.map(operator.itemgetter(episode), recorded)
+        observations, actions, rewards, done, *_ = jax.tree.map(operator.itemgetter(episode), recorded)
         position, velocity = observations[0]
         for step in range(steps):
             assert actions[step, 0] == pytest.approx(np.clip(0.4 * position, -1, 1), abs=1e-5)

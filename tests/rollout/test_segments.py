@@ -10,10 +10,10 @@ from toys import Point, Script
 import jars
 from jars.acting import normalizer
 from jars.acting.actor import Controller
-from jars.acting.normalizer import RewardScaling
+from jars.acting.normalizer import RewardScaling, Scaling
 from jars.envs.environment import as_environment
 from jars.rollout.batch import rollout_of
-from jars.rollout.segment import Behaviour
+from jars.rollout.segment import Behaviour, Player
 
 WORLDS, HORIZON = 19, 37
 CUTS = (1, 7, 0, 16, 16, 5)
@@ -127,3 +127,11 @@ def test_the_host_says_that_it_cannot_be_continued():
     env = jars.make("gym:CartPole-v1")
     rollout = rollout_of(env, Controller.for_env(env, jars.linear()))
     assert rollout.advance is None
+
+
+def test_gymnaxs_own_clock_truncates():
+    env = jars.make("gymnax:Pendulum-v1")
+    controller = Controller.for_env(env, jars.linear())
+    behaviour = Behaviour(controller.init(jax.random.key(0)), Scaling(np.zeros(3), np.ones(3)))
+    played = jax.jit(Player(env, controller).episode)(behaviour, jax.random.PRNGKey(0), 1000)
+    assert (played.length, played.terminated, played.truncated) == (200, False, True)

@@ -38,7 +38,7 @@ def make(name: str, physics: str, options: Mapping[str, Any]) -> Environment:
 def own_env(found: Any, name: str | None = None) -> Environment:
     """From a gymnax environment, or a pair of one and its parameters."""
     env = _Gymnax(found, name)
-    return as_environment(env, env_spaces=env.env_spaces)
+    return as_environment(env, env_spaces=env.env_spaces, time_limit=env.horizon)
 
 
 class _Gymnax:

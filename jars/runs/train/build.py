@@ -19,7 +19,7 @@ from jars.files.checkpoint import Progress
 from jars.machines import hardware, memory
 from jars.machines.process_group import ProcessGroup
 from jars.runs import compatibility, opponent
-from jars.runs.train import inputs, sizing
+from jars.runs.train import inputs, sizing, trainer
 from jars.runs.train.pace import Pace
 from jars.runs.train.trainer import Program, Trainer
 from jars.search.evolution import Search
@@ -94,6 +94,7 @@ class Job(NamedTuple):
             resolve.check_same_run(path, stored.settings, self.config)
         job = self._replace(output_map=stored.output_map)
         state = jax.eval_shape(job.search.init, _KEY)
+        stored = stored.with_worlds_for(state, lambda: trainer.start(job.search, job.key, None).state)
         return job, stored.restore(state, jax.eval_shape(lambda x: job.search.policy(x).scaling, state))
 
 

@@ -26,7 +26,7 @@ _RESETS_AT_ONCE = 32
 
 
 class Worlds(NamedTuple):
-    """The collector's state. Each array has a row for each world."""
+    """Each array has a row for each world."""
 
     carry: Carry
     # Of its latest whole episode, or until it has had one, of the episode so far.
@@ -34,6 +34,12 @@ class Worlds(NamedTuple):
     length: jax.Array
     outcomes: dict[str, jax.Array]
     has_finished: jax.Array
+
+
+class State(NamedTuple):
+    """The collector's. What a checkpoint holds under the name `worlds` may be replaced by fresh ones."""
+
+    worlds: Worlds
 
 
 class Experience(NamedTuple):
@@ -61,7 +67,7 @@ class Ongoing:
     action_repeat: int
     settings: PpoSettings
 
-    def init(self, key: jax.Array, state: SearchState) -> Worlds:
+    def init(self, key: jax.Array, state: SearchState) -> State:
         """The first episodes are cut short at random, so that at any time the worlds are of all ages."""
         size, (start_key, age_key) = self.population.size, keys.split(key)
         horizons = jax.random.randint(keys.threefry(age_key), (size,), 1, self.horizon + 1, jnp.int32)
@@ -69,11 +75,11 @@ class Ongoing:
         read = self.env.outcomes or (lambda world: {})
         names = jax.eval_shape(lambda: read(self.env.reset(keys.threefry(start_key))))
         outcomes = {name: jnp.zeros(size, jnp.float32) for name in names}
-        return Worlds(carry, carry.total, carry.length, outcomes, jnp.zeros(size, bool))
+        return State(Worlds(carry, carry.total, carry.length, outcomes, jnp.zeros(size, bool)))
 
     def collect(self, drawn: jax.Array, state: SearchState) -> Collected:
         """See `Collector`."""
-        old, size = state.collector, self.population.size
+        old, size = state.collector.worlds, self.population.size
         noise = self.noise.draw(
             keys.threefry(drawn[0]), state.learner.noise, (size, self.settings.segment_length)
         )
@@ -90,7 +96,7 @@ class Ongoing:
             self._renewed(drawn[1], carry, is_over), total, length, outcomes, old.has_finished | is_whole
         )
         return Collected(
-            state._replace(collector=worlds),
+            state._replace(collector=State(worlds)),
             self._experience(segment, noise, scaling),
             normalizer.pool(segment.moments, ~segment.diverged),
             _info(worlds, segment, is_over),

@@ -7,12 +7,14 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jars import spaces
 from jars._base import declared, keys
 from jars._base.types import PyTree
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Scaling
+from jars.envs.environment import LARGEST_OBSERVATION
 from jars.policies import BuiltIn
 from jars.search.base import Collected, SearchInfo
 from jars.search.segments import soap, value
@@ -108,8 +110,12 @@ class Clipped:
         )
 
     def _seen_by_the_value(self, observation: PyTree, privileged: PyTree) -> jax.Array:
-        more = [spaces.features_of(self.privileged, privileged)] if self.privileged else []
-        return jnp.concatenate([self.controller.features(observation), *more])
+        more = (
+            spaces.features_of(self.privileged, privileged) if self.privileged else jnp.zeros(0, jnp.float32)
+        )
+        # These do not decide whether an episode has diverged, so they may hold anything.
+        more = jnp.where(jnp.abs(more) < LARGEST_OBSERVATION, more, 0)
+        return jnp.concatenate([self.controller.features(observation), more])
 
     def _decisions(
         self, params: PyTree, scaling: Scaling, played: Experience, advantages: jax.Array
@@ -205,16 +211,17 @@ class Clipped:
 def _minibatches(tree: PyTree, count: int) -> PyTree:
     """From [worlds, decisions] to [count, blocks, rows], padded with zeros.
 
-    Each takes every count-th decision of all the worlds, which mixes them as well as shuffling would.
+    Each takes a diagonal, and so has all the worlds and all parts of a segment, as shuffling would give it.
     """
-
-    def divided(x: jax.Array) -> jax.Array:
-        x = x.reshape(-1, *x.shape[2:])
-        block = min(_BLOCK, -(-len(x) // count))
-        x = jnp.pad(x, [(0, -len(x) % (count * block))] + [(0, 0)] * (x.ndim - 1))
-        return jnp.moveaxis(x.reshape(-1, block, count, *x.shape[1:]), 2, 0)
-
-    return jax.tree.map(divided, tree)
+    worlds, decisions = jax.tree.leaves(tree)[0].shape[:2]
+    diagonals = np.add.outer(np.arange(worlds), np.arange(decisions)).ravel() % count
+    size = -(-len(diagonals) // count)
+    block = min(_BLOCK, size)
+    places = np.full((count, -(-size // block) * block), len(diagonals), np.int32)
+    for batch, rows in zip(places, np.array_split(np.argsort(diagonals, stable=True), count), strict=True):
+        batch[: len(rows)] = rows
+    places = places.reshape(count, -1, block)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).at[places].get(mode="fill", fill_value=0), tree)
 
 
 def _mean_gradient(

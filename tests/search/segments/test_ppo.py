@@ -44,6 +44,19 @@ class Rescaled(Point):
         return state._replace(reward=self.factor * (state.reward + self.constant))
 
 
+class Keyed(Point):
+    """Its first state has a typed key, and a reward that is a plain whole number."""
+
+    def reset(self, key):
+        first = super().reset(key)
+        return first._replace(reward=0, hidden=(first.hidden, jax.random.wrap_key_data(key)))
+
+    def step(self, state, action):
+        key, own = jax.random.split(state.hidden[1])
+        state = super().step(state._replace(hidden=state.hidden[0]), action + jax.random.uniform(own))
+        return state._replace(hidden=(state.hidden, key))
+
+
 @pytest.fixture(scope="module")
 def point():
     return trained(Point(), 60)
@@ -93,6 +106,10 @@ def test_a_time_limit_is_no_end_to_the_value(ends, horizon, repeat, expected):
     )
 
 
+def test_episodes_of_one_step_fill_every_minibatch():
+    assert (trained(Script(done=lambda *_: True), 3)[2].metrics["kl"] > 0).all()
+
+
 def test_steps_episodes_and_returns_are_counted():
     env = Script(reward=lambda *_: 2, done=lambda t, *_: t >= 11)
     env.outcomes = lambda state: {"age": state.hidden[0]}
@@ -119,7 +136,10 @@ def test_only_the_value_sees_privileged_observations():
         assert state.params["weights"].shape == (1, 1)
         return infos.metrics["loss"][-10:].mean()
 
-    assert losses(lambda state: {"draw": state.hidden[1]}) < losses(None) / 10
+    assert (
+        losses(lambda state: {"draw": state.hidden[1], "log": jnp.log(state.hidden[0] - 3)})
+        < losses(None) / 10
+    )
 
 
 @pytest.mark.slow
@@ -137,7 +157,7 @@ def test_a_task_gives_privileged_observations():
 
 @pytest.mark.slow
 def test_devices_share_the_worlds():
-    one, three = (trained(Point(), 3, mesh=x)[1] for x in (None, Mesh(jax.devices()[:3], ("worlds",))))
+    one, three = (trained(Keyed(), 3, mesh=x)[1] for x in (None, Mesh(jax.devices()[:3], ("worlds",))))
     chex.assert_trees_all_close(one.collector, three.collector, atol=1e-4)
     chex.assert_trees_all_close(one.params, three.params, atol=1e-5)
 
@@ -161,10 +181,35 @@ def test_it_plays_no_pool(jars_command):
     assert "cannot play against a pool" in result.err
 
 
-@pytest.mark.parametrize("task", ["ant", "hopper-v1", "go1", "lqr"])
+@pytest.mark.parametrize("task", ["ant", "ant-best", "hopper-v1", "go1", "lqr"])
 def test_its_preset_takes_the_place_of_the_tasks(task):
     config = flags.read([task, "--strategy", "PPO"]).config
     assert (config.policy, config.entrants, config.raw_units, config.normalize) == ("mlp", 1, False, True)
+
+
+def test_a_start_that_was_not_normalized_stays_so():
+    for task, expected in ("go1", False), ("hopper", True):
+        assert (
+            flags.read([task, "--strategy=ppo", f"--init-from=pretrained:{task}"]).config.normalize
+            is expected
+        )
+
+
+CHANGING = """
+import toys
+env = toys.Script(obs=lambda t, draw, action: t[None], reward=lambda t, draw, action: action * {})
+"""
+
+
+@pytest.mark.slow
+def test_a_run_goes_on_after_its_reward_has_begun_to_read_more_of_the_state(jars_command, metrics, tmp_path):
+    (code := tmp_path / "code.py").write_text(CHANGING.format("1"))
+    run = ("--strategy=ppo", "--population-size=8", "--horizon=20", "--no-report", "--out", tmp_path / "run")
+    jars_command("train", f"{code}:env", *run, "--iterations=2")
+    code.write_text(CHANGING.format("draw"))
+    with pytest.warns(UserWarning, match="start anew"):
+        jars_command("train", tmp_path / "run", "--resume", "--iterations=4")
+    assert len(metrics(tmp_path / "run")) == 4
 
 
 @pytest.mark.slow
