@@ -61,9 +61,10 @@ def quick_compilation(request):
     """XLA's compiling is most of the tests' time. A module chooses for itself by setting `OPTIMIZE`."""
     import jax
 
-    optimize = getattr(
-        request.module, "OPTIMIZE", request.path.parent.name in ("cli", "files", "physics", "runs")
-    )
+    # Runs of `slide` are held to each other bit for bit, across modules and processes.
+    tests = [item for item in request.session.items if item.path == request.path]
+    shares_runs = any({"finished", "quick"} & set(test.fixturenames) for test in tests)
+    optimize = getattr(request.module, "OPTIMIZE", shares_runs or request.path.parent.name == "physics")
     before = jax.config.values["jax_disable_most_optimizations"]
     jax.config.update("jax_disable_most_optimizations", not optimize)
     with pytest.MonkeyPatch.context() as patch:

@@ -16,8 +16,6 @@ from jars.runs.train import build, trainer
 from jars.settings import factories
 from jars.settings.decay import Countdown
 
-OPTIMIZE = False
-
 # The policy stays at 0, and a member's return is its one weight, so the returns' deviation is the noise.
 TASK = """
 import jax.numpy as jnp

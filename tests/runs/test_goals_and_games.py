@@ -9,8 +9,6 @@ import pytest
 
 from jars.cli import flags
 
-OPTIMIZE = False
-
 GAMES = Path(__file__).parents[2] / "examples" / "custom_games.py"
 BITFLIP = (
     *("train", "bitflip-5", "--num-directions", 4, "--eval-every", 2, "--eval-episodes", 16),

@@ -19,8 +19,6 @@ from jars.machines import memory
 from jars.runs.train import build, sizing
 from jars.settings import factories
 
-OPTIMIZE = False
-
 H100 = 132 * 256  # threads of 255 registers
 SMALL = ("--horizon", "5", "--eval-episodes", "3", "--no-report")
 

@@ -18,8 +18,6 @@ from jars.files import scores
 from jars.runs.evaluate import evaluation, match
 from jars.settings.opponents import RANDOM
 
-OPTIMIZE = False
-
 TASK = """
 from pathlib import Path
 import jax.numpy as jnp

@@ -1,4 +1,4 @@
-"""NVIDIA's assembler takes the kernel of a whole episode, for every task and kind of GPU."""
+"""NVIDIA's assembler takes the kernel of a whole episode, for each kind of robot and of GPU."""
 
 import re
 import subprocess
@@ -6,13 +6,12 @@ import subprocess
 import pytest
 
 from benchmarks.speed import assembly
-from jars import names
 
 pytestmark = pytest.mark.skipif(not assembly.ptxas(), reason="needs ptxas: pip install nvidia-cuda-nvcc")
 
 MOST_STACK_BYTES = {"halfcheetah": 1000, "ant": 6000}
-# HumanoidStandup has the same robot as Humanoid, whose assembly is slow.
-TASKS = [task for task in names.GYMNASIUM_TASKS if task != "humanoidstandup"]
+# A planar robot, an arm with an object, a free robot, the largest one, and one in a fluid.
+TASKS = ["halfcheetah", "pusher", "ant", "humanoid", "swimmer"]
 TARGETS = ("sm_80", "sm_90")
 
 

@@ -9,7 +9,6 @@ from shape_pairs import solid, turned
 from jars.kernels import lanes
 from jars.physics.collision.shapes import boxes
 
-OPTIMIZE = False
 SHAPES = ["sphere", "capsule", "box"]
 LEVEL = np.eye(3)
 LYING = np.array([[0.0, 0, 1], [0, 1, 0], [-1, 0, 0]])

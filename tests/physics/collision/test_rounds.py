@@ -9,7 +9,6 @@ from shape_pairs import solid, turned
 from jars.kernels import lanes
 from jars.physics.collision.shapes import rounds
 
-OPTIMIZE = False
 SHAPES = ["sphere-sphere", "sphere-capsule", "capsule-capsule", "sphere-cylinder"]
 
 

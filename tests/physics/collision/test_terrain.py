@@ -12,7 +12,6 @@ from jars.kernels import lanes
 from jars.physics.collision.shapes import terrain
 
 SIZES = {"sphere": [0.04, 0, 0], "capsule": [0.025, 0.06, 0], "box": [0.09, 0.03, 0.015]}
-OPTIMIZE = False
 SHAPES = list(SIZES)
 MARGIN = 0.004
 
