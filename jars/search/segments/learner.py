@@ -220,8 +220,8 @@ def _minibatches(tree: PyTree, count: int) -> PyTree:
     places = np.full((count, -(-size // block) * block), len(diagonals), np.int32)
     for batch, rows in zip(places, np.array_split(np.argsort(diagonals, stable=True), count), strict=True):
         batch[: len(rows)] = rows
-    places = places.reshape(count, -1, block)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).at[places].get(mode="fill", fill_value=0), tree)
+    blocks = places.reshape(count, -1, block)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).at[blocks].get(mode="fill", fill_value=0), tree)
 
 
 def _mean_gradient(
