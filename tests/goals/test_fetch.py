@@ -57,8 +57,17 @@ def stepped(env, before, action, goal):
     return state.obs, state.reward, state.done, env.outcomes(state)["success_rate"]
 
 
-@pytest.mark.parametrize("physics", ["mujoco", pytest.param("native", marks=pytest.mark.slow)])
-@pytest.mark.parametrize("task", names.FETCH_TASKS)
+@pytest.mark.parametrize(
+    ("task", "physics"),
+    [
+        *((task, "mujoco") for task in names.FETCH_TASKS),
+        # Between them, these have the arm, the fingers, the box and the puck.
+        *(
+            pytest.param(task, "native", marks=pytest.mark.slow)
+            for task in ("fetch_slide", "fetch_pick_and_place")
+        ),
+    ],
+)
 def test_each_step_is_theirs(task, physics):
     before, actions, seen, rewards, successes = played(task)
     env = jars.make(task, physics=physics)

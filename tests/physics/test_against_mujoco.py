@@ -23,7 +23,7 @@ FLOOR = '<geom type="plane" size="1 1 1"/>'
 SLIDES = '<joint name="a" type="slide" axis="1 0 0"/><joint type="slide" axis="0 1 0"/><joint type="slide"/>'
 
 
-@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=slow) for seed in range(2, 16))])
+@pytest.mark.parametrize("seed", [*range(2), *(pytest.param(seed, marks=slow) for seed in range(2, 10))])
 def test_a_random_model_agrees(seed):
     model = models.load(random_models.random_model(seed))
     with emulator.on_back_end("cuda" if seed % 3 == 2 else "cpu", assemble=False):

@@ -13,7 +13,9 @@ from toys import Point, Script
 import jars
 from benchmarks.speed.processes import collectives
 from jars import strategies
+from jars._base import sums
 from jars.rollout import devices
+from jars.search.base import SearchInfo
 from jars.settings import methods
 
 # Ten members: three devices pad them to twelve and split a pair of twins, and so do four.
@@ -49,7 +51,23 @@ def step_alone():
 
 def assert_same(actual, expected):
     """Floats to rounding, and counts and keys exactly."""
-    for got, want in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
+
+    def is_info(x):
+        return isinstance(x, SearchInfo)
+
+    def leaves(tree):
+        """A remainder is the last digits of its return, and means nothing alone."""
+        parts = jax.tree.leaves(tree, is_leaf=is_info)
+        return jax.tree.leaves(
+            [
+                x._replace(returns=sums.on_host(x.returns, x.remainders), remainders=None)
+                if is_info(x)
+                else x
+                for x in parts
+            ]
+        )
+
+    for got, want in zip(leaves(actual), leaves(expected), strict=True):
         assert (got.shape, got.dtype) == (want.shape, want.dtype)
         if want.dtype.kind == "f":
             np.testing.assert_allclose(got, want, rtol=2e-5, atol=1e-6)

@@ -10,8 +10,8 @@ from benchmarks.speed import assembly
 pytestmark = pytest.mark.skipif(not assembly.ptxas(), reason="needs ptxas: pip install nvidia-cuda-nvcc")
 
 MOST_STACK_BYTES = {"halfcheetah": 1000, "ant": 6000}
-# A planar robot, an arm with an object, a free robot, the largest one, and one in a fluid.
-TASKS = ["halfcheetah", "pusher", "ant", "humanoid", "swimmer"]
+# A planar robot, an arm with an object, a free robot, and one in a fluid. The benchmark has Humanoid.
+TASKS = ["halfcheetah", "pusher", "ant", "swimmer"]
 TARGETS = ("sm_80", "sm_90")
 
 

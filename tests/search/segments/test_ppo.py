@@ -235,7 +235,8 @@ env = toys.Script(obs=lambda t, draw, action: jnp.sin(jnp.arange(1, 201) * (t + 
 digest = hashlib.sha256()
 evolution = jars.policy_search(env, jars.linear(), jars.ars(num_directions=200), horizon=5)
 for search in jars.ppo_search(env, jars.mlp(), horizon=20), evolution:
-    for leaf in jax.tree.leaves(jars.fit(search, 0, iterations=3, eval_episodes=1, progress=False).state):
+    step = jax.jit(search.step)
+    for leaf in jax.tree.leaves(step(step(step(jax.jit(search.init)(jax.random.key(0)))[0])[0])):
         digest.update(leaf.tobytes())
 print(digest.hexdigest())
 """
