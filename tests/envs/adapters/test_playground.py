@@ -72,3 +72,23 @@ def test_only_the_control_suite_gets_wide_noise():
 
     wide = {name for name in registry.ALL_ENVS if preset(f"playground:{name}").settings["noise_std"] > 0.05}
     assert wide == set(dm_control_suite.ALL_ENVS)
+
+
+def test_a_robots_privileged_state_goes_to_the_value_alone(monkeypatch):
+    """Its robots need Menagerie's files, so a pendulum with a robot's kind of observation stands in."""
+
+    def pendulum(name, config):
+        from mujoco_playground import dm_control_suite
+
+        env = dm_control_suite.load("PendulumSwingup", config_overrides={"impl": config.impl})
+        plain = env._get_obs
+        env._get_obs = lambda data, info: {
+            "state": plain(data, info)[:2],
+            "privileged_state": plain(data, info),
+        }
+        return env
+
+    monkeypatch.setattr("jars.envs.adapters.playground._robot", pendulum)
+    search = jars.ppo_search(jars.make("playground:Go1JoystickFlatTerrain"), jars.linear())
+    state = jax.eval_shape(lambda key: search.step(search.init(key))[0], jax.random.key(0))
+    assert state.params["weights"].shape == (1, 2) and state.learner.value.statistics.mean.shape == (5,)
