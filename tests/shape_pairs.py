@@ -112,3 +112,9 @@ def gradients(rows, cases):
 
     first, second = jax.jit(jax.vmap(jax.grad(total, (0, 1), allow_int=True)))(*stacked(cases))
     return np.concatenate([np.reshape(x, (len(cases), -1)) for x in (*first[:3], *second[:3])], 1)
+
+
+def drawn(kind, shapes, count):
+    """So many seeded cases of one kind, of which half have a margin."""
+    rng = np.random.default_rng(0)
+    return [kind(rng, shapes, reach) for reach in [0.0, 0.004] * (count // 2)]

@@ -52,16 +52,11 @@ def aligned(rng, shape, reach):
     return lying_on(rng, shape, reach, turned([0, 0, rng.integers(4) * np.pi / 2]).round())
 
 
-def drawn(kind, shape, count):
-    rng = np.random.default_rng(0)
-    return [kind(rng, shape, reach) for reach in [0.0, 0.004] * (count // 2)]
-
-
 @pytest.mark.parametrize("kind", [shallow, deep, resting, aligned])
 @pytest.mark.parametrize("shape", SHAPES)
 def test_contacts_are_mujocos(shape, kind):
     contacts, _, run = prepared(shape)
-    cases = drawn(kind, shape, 400)
+    cases = pairs.drawn(kind, shape, 400)
     expected = [contacts(case) for case in cases]
     assert np.mean([len(rows) > 0 for rows in expected]) > 0.7
     assert np.mean(pairs.errors(run, cases, expected) < 1e-6) >= 0.995
@@ -89,7 +84,7 @@ def test_flush_boxes_touch_at_four_corners_however_they_are_turned():
 @pytest.mark.parametrize("shape", SHAPES)
 def test_float64_under_vmap_is_exact(shape):
     contacts, rows, _ = prepared(shape)
-    cases = drawn(shallow, shape, 50) + drawn(resting, shape, 50)
+    cases = pairs.drawn(shallow, shape, 50) + pairs.drawn(resting, shape, 50)
     with jax.enable_x64():
         errors = pairs.errors(jax.jit(jax.vmap(rows)), cases, map(contacts, cases), np.float64)
     assert errors.max() < 1e-10
@@ -99,7 +94,7 @@ def test_float64_under_vmap_is_exact(shape):
 def test_gradients_are_finite_even_where_solids_line_up(shape):
     same_centre = *(solid(np.zeros(3), LEVEL, size) for size in sizes(np.random.default_rng(0), shape)), 0.0
     found = pairs.gradients(
-        prepared(shape)[1], [same_centre, *drawn(aligned, shape, 30), *drawn(deep, shape, 30)]
+        prepared(shape)[1], [same_centre, *pairs.drawn(aligned, shape, 30), *pairs.drawn(deep, shape, 30)]
     )
     assert np.isfinite(found).all() and found.any(1).mean() > 0.7
 

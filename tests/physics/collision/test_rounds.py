@@ -48,16 +48,11 @@ def nearly_parallel(rng, pair, reach):
     return parallel(rng, pair, reach, 10 ** rng.uniform(-7, -2))
 
 
-def drawn(kind, pair, count):
-    rng = np.random.default_rng(0)
-    return [kind(rng, pair, reach) for reach in [0.0, 0.004] * (count // 2)]
-
-
 @pytest.mark.parametrize("kind", [shallow, deep, parallel, nearly_parallel])
 @pytest.mark.parametrize("pair", SHAPES)
 def test_contacts_are_mujocos(pair, kind):
     contacts, _, run = prepared(pair)
-    cases = drawn(kind, pair, 400)
+    cases = pairs.drawn(kind, pair, 400)
     expected = [contacts(case) for case in cases]
     assert np.mean([len(rows) > 0 for rows in expected]) > 0.7
     assert np.mean(pairs.errors(run, cases, expected) < 1e-5) >= 0.995
@@ -72,7 +67,7 @@ def test_solids_with_one_centre_get_mujocos_normal_and_finite_gradients(pair):
     turns = [np.eye(3), turned([np.pi / 2, 0, 0]).round()]
     cases = [(solid(np.zeros(3), np.eye(3), first), solid(np.zeros(3), r, second), 0.0) for r in turns]
     assert pairs.errors(run, cases, map(contacts, cases)).max() < 1e-6
-    found = pairs.gradients(rows, cases + drawn(parallel, pair, 10))
+    found = pairs.gradients(rows, cases + pairs.drawn(parallel, pair, 10))
     assert np.isfinite(found).all() and found[:2].any(1).all()
 
 
