@@ -9,6 +9,7 @@ from jars.policies import linear, mlp, recurrent
 from jars.rollout.scorer import Scorer
 from jars.runs.evaluate.evaluation import save_video
 from jars.runs.train.fit import fit
+from jars.search.auto.search import auto
 from jars.search.evolution import policy_search
 from jars.search.maximize import maximize
 from jars.search.race import race
@@ -21,6 +22,7 @@ __all__ = [
     "Scorer",
     "Task",
     "ars",
+    "auto",
     "basic_random_search",
     "fit",
     "linear",

@@ -189,6 +189,40 @@ def with_outputs_changed(policy: Policy, params: PyTree, factor: np.ndarray, ter
     return changed if name == "linear" else {**params, "output": changed}
 
 
+def has_room(large: Policy, small: Policy, outputs: int) -> bool:
+    """Whether `deepened` can make the one policy act as the other."""
+    if not all(isinstance(x, BuiltIn) and x.recipe["name"] == "mlp" for x in (large, small)):
+        return False
+    ours, theirs, activation = large.recipe["hidden"], small.recipe["hidden"], large.recipe["activation"]
+    fits = (len(ours), len(theirs)) == (2, 1) and ours[0] >= theirs[0] and ours[1] >= 2 * outputs
+    return fits and activation == small.recipe["activation"] != "tanh"
+
+
+def deepened(large: Policy, params: PyTree) -> PyTree:
+    """The parameters with which a perceptron of two hidden layers computes what one of a single layer does.
+
+    For relu and swish, f(y) - f(-y) = y, so two units of the second layer can carry each output. The units
+    that are left over are random, and nothing reads them until training finds a use for them.
+    """
+    first, last = params["hidden0"], params["output"]
+    (outputs, _), features, widths = last["weights"].shape, first["weights"].shape[1], large.recipe["hidden"]
+    generator, identity = np.random.default_rng(0), np.eye(outputs, dtype=np.float32)
+
+    def layer(known: PyTree, inputs: int, width: int) -> PyTree:
+        units, used = known["weights"].shape
+        spare = generator.standard_normal((width - units, inputs), np.float32) * inputs**-0.5
+        weights = jnp.concatenate([jnp.pad(known["weights"], [(0, 0), (0, inputs - used)]), spare])
+        return {"weights": weights, "bias": jnp.pad(known["bias"], (0, width - units))}
+
+    both_signs = jax.tree.map(lambda x: jnp.concatenate([x, -x]), last)
+    difference = {"weights": np.hstack([identity, -identity]), "bias": np.zeros(outputs, np.float32)}
+    return {
+        "hidden0": layer(first, features, widths[0]),
+        "hidden1": layer(both_signs, *widths),
+        "output": layer(difference, widths[1], outputs),
+    }
+
+
 # (key, example features) -> params, then a policy's `initial_state` and `apply`.
 _Parts = tuple[Callable[..., PyTree], Callable[[], PyTree], Callable[..., tuple[PyTree, jax.Array]]]
 

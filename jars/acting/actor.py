@@ -105,6 +105,9 @@ class Controller:
             raise JarsError(
                 f"start must come from jars.load or search.policy, not be a {type(actor).__name__}"
             )
+        if policies.has_room(self.policy, actor.controller.policy, actor.controller.actions.outputs):
+            controller = dataclasses.replace(actor.controller, policy=self.policy)
+            actor = Actor(controller, policies.deepened(self.policy, actor.params), actor.scaling)
         theirs = actor.controller._describe(actor.params)
         ours = self._describe(jax.eval_shape(self.init, jax.random.PRNGKey(0)))
         for aspect, value in ours.items():

@@ -11,7 +11,8 @@ from jars.files.checkpoint import Line, Progress
 from jars.machines.process_group import ProcessGroup
 
 # Causes to stop. Where processes differ, the highest wins. A signal is `_SIGNAL` plus its number.
-_NONE, _TIME, _STEPS, _ITERATIONS, _TARGET, _ASKED, _SIGNAL = range(7)
+_NONE, _TIME, _SETTLED, _STEPS, _ITERATIONS, _TARGET, _ASKED, _SIGNAL = range(8)
+_MOST_SECONDS_UNBIDDEN = 300.0
 
 
 class Stop(NamedTuple):
@@ -28,11 +29,19 @@ class Limits(NamedTuple):
     max_steps: int | None = None
     max_seconds: float | None = None
     target_return: float | None = None
+    until_settled: bool = False
 
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Limits":
         """The limits among a run's settings."""
-        return cls._make(settings.get(name) for name in cls._fields)
+        limits = cls(*(settings.get(name) for name in cls._fields[:-1]))  # type: ignore[arg-type]
+        return limits.on_autopilot() if settings.get("strategy") == "auto" else limits
+
+    def on_autopilot(self) -> "Limits":
+        """A search that can tell when it has settled spends a budget, and without one it ends by itself."""
+        return (
+            self if any(self[:3]) else self._replace(max_seconds=_MOST_SECONDS_UNBIDDEN, until_settled=True)
+        )
 
     def share(self, line: Line) -> float | None:
         """How much of its budget a run has used, from 0 to 1, if it has one."""
@@ -47,6 +56,8 @@ class Limits(NamedTuple):
             return _ITERATIONS
         if self.max_steps is not None and line["env_steps"] >= self.max_steps:
             return _STEPS
+        if self.until_settled and line.get("settled", 0) >= 1:
+            return _SETTLED
         return _TIME if self.max_seconds and line["seconds"] >= self.max_seconds else _NONE
 
 
@@ -73,6 +84,8 @@ class Stopper:
             return Stop(f"Reached the target of {self._limits.target_return:g}")
         if cause == _STEPS:
             return Stop(f"Reached the limit of {self._limits.max_steps:,} steps")
+        if cause == _SETTLED:
+            return Stop("Stopped gaining")
         if cause == _TIME:
             return Stop(f"Reached the limit of {self._limits.max_seconds:g} s")
         return Stop("Finished") if cause == _ITERATIONS else None

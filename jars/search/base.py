@@ -1,6 +1,7 @@
 """What a search is, and the one generation that every search has: collect, update the statistics, learn."""
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -68,6 +69,7 @@ class SearchInfo(NamedTuple):
     remainders: jax.Array  # [population], what float32 leaves out of `returns`
     episodes: jax.Array  # [] int32, how many ended
     tied: jax.Array | None = None  # [] bool, where the learner needs members that differ: whether none did
+    is_hopeless: jax.Array | None = None  # [] bool, where that is not the same as that every member diverged
 
     @classmethod
     def of(cls, population: Population, results: Results) -> "SearchInfo":
@@ -86,6 +88,27 @@ class SearchInfo(NamedTuple):
         )
 
 
+class Stage(NamedTuple):
+    """A method that has worked on a policy."""
+
+    name: str
+    settings: dict[str, Any]  # those of a config that runs it alone
+
+
+class Autopilot(NamedTuple):
+    """How a search that plans its own course wants to be run.
+
+    Its figures include `settled`, which reaches 1 when it has stopped gaining and has wound down.
+    """
+
+    having_used: Callable[[PyTree, float], PyTree]  # (state, the share of the budget that is used) -> state
+    stages: Callable[
+        [PyTree, Mapping[str, Any]], list[Stage]
+    ]  # (state, a generation's figures): who led then
+    eval_every: int
+    eval_episodes: int
+
+
 class Search(NamedTuple):
     """A policy search as pure functions. Its state has `params` and `generation`."""
 
@@ -95,6 +118,7 @@ class Search(NamedTuple):
     play: Callable[[PyTree, Scaling, jax.Array, int], Scores]  # (params, scaling, key, episodes)
     figures: Callable[[SearchInfo], dict[str, Any]]  # on the host: what a log keeps of a generation
     controller: Controller
+    autopilot: Autopilot | None = None
 
     def score(self, state: PyTree | Actor, key: jax.Array, episodes: int) -> Scores:
         """Plays a state's policy, or any policy of the same network, with no perturbation or shift."""
@@ -181,12 +205,13 @@ def compose(
     def policy(state: SearchState) -> Actor:
         return Actor(controller, state.params, controller.scaling(state.statistics), origin)
 
-    return Search(init, step, policy, collector.play, lambda info: _figures(info, population), controller)
+    figures = functools.partial(figures_of, reward_shift=population.reward_shift)
+    return Search(init, step, policy, collector.play, figures, controller)
 
 
-def _figures(info: SearchInfo, population: Population) -> dict[str, Any]:
+def figures_of(info: SearchInfo, reward_shift: float = 0.0) -> dict[str, Any]:
     """Returns are those of the task, with no shift. A count of 0 goes without saying."""
-    shift = float(np.float32(population.reward_shift))
+    shift = float(np.float32(reward_shift))
     returns = sums.on_host(info.returns, info.remainders) + shift * np.asarray(info.lengths, float)
     returns = returns[np.isfinite(returns)]
     summaries: dict[str, Any] = {"mean": np.mean, "min": np.min, "max": np.max, "std": np.std}

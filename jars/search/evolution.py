@@ -119,6 +119,13 @@ class WholeEpisodes:
             self.controller, collector or self, _Evolution(self.strategy), origin, normalize=normalize
         )
 
+    def varied(self, strategy: Strategy, *, normalize: bool) -> "WholeEpisodes":
+        """A collector with the same rollout, for a strategy of the same population and rank."""
+        settings = dataclasses.replace(self.settings, normalize=normalize)
+        other = dataclasses.replace(self, strategy=strategy, settings=settings)
+        vars(other)["rollout"] = self.rollout
+        return other
+
     @functools.cached_property
     def rollout(self) -> Rollout:
         """It serves training and evaluation."""

@@ -20,6 +20,7 @@ from jars.machines.process_group import ProcessGroup
 from jars.runs import status
 from jars.runs.stopping import Limits, Stop, Stopper
 from jars.runs.train import stalls, trainer
+from jars.runs.train.pace import Ending
 from jars.search.base import Search
 
 
@@ -70,8 +71,8 @@ def fit(
     max_steps: float | None = None,
     max_seconds: float | None = None,
     target_return: float | None = None,
-    eval_every: int = 10,
-    eval_episodes: int = 32,
+    eval_every: int | None = None,
+    eval_episodes: int | None = None,
     start: Actor | Result | None = None,
     callback: Callable[[Result], Any] | None = None,
     progress: bool = True,
@@ -81,14 +82,16 @@ def fit(
     With the key `jax.random.key(seed)` and the same search, it equals `jars train --seed`.
 
     Args:
-        search: from `policy_search`, `ppo_search`, `race`, `goals.hindsight_search` or `games.self_play`.
+        search: from `auto`, `policy_search`, `ppo_search`, `race`, `goals.hindsight_search` or
+            `games.self_play`. Only `auto` needs no limit.
         key: a random key, or a seed.
         iterations: a limit on generations.
         max_steps: a limit on steps of the environment in training. The last generation may pass it.
         max_seconds: a limit on time, compilation not counted.
         target_return: stop when an evaluation reaches it. One in which an episode diverged never does.
         eval_every: generations between evaluations. They never change training, and one comes at the end.
-        eval_episodes: episodes in an evaluation.
+            The default is 10, and `auto` chooses its own.
+        eval_episodes: episodes in an evaluation. The default is 32, and `auto` chooses its own.
         start: a policy to start from, or an earlier result of this search and key to go on with. The
             limits then count from that one's beginning.
         callback: takes the result so far after each generation, and stops training by returning True.
@@ -105,9 +108,13 @@ def fit(
         raise JarsError(f"fit takes what jars.policy_search returns, not a {type(search).__name__}")
     if not (callback is None or callable(callback)):
         raise JarsError(f"callback is a function of the result so far, not a {type(callback).__name__}")
-    limits = _limits(iterations, max_steps, max_seconds, target_return, callback is not None)
-    check_count("eval_every", eval_every)
-    check_count("eval_episodes", eval_episodes)
+    limits, autopilot = _limits(iterations, max_steps, max_seconds, target_return), search.autopilot
+    limits = limits.on_autopilot() if autopilot else limits
+    if limits == Limits() and callback is None:
+        raise JarsError("fit needs a limit: give iterations, max_steps, max_seconds or target_return")
+    every, episodes = (autopilot.eval_every, autopilot.eval_episodes) if autopilot else (10, 32)
+    check_count("eval_every", every := every if eval_every is None else eval_every)
+    check_count("eval_episodes", episodes := episodes if eval_episodes is None else eval_episodes)
     key = _key(key)
 
     if isinstance(start, Result):
@@ -119,7 +126,8 @@ def fit(
             )
     else:
         first, history = trainer.start(search, key, start), []
-    engine = trainer.Trainer(trainer.Program(search, first.state, eval_episodes), first, key, eval_every)
+    pace = autopilot and Ending(autopilot, limits, ProcessGroup())
+    engine = trainer.Trainer(trainer.Program(search, first.state, episodes), first, key, every, pace or None)
     first = engine.resumed(first)
     result, stopper = Result(engine, first, history), Stopper(limits, ProcessGroup())
     watch = stalls.Watch(warn, next(iter(history), None))
@@ -153,7 +161,7 @@ def fit(
     return result
 
 
-def _limits(iterations: Any, steps: Any, seconds: Any, target: Any, may_be_stopped: bool) -> Limits:
+def _limits(iterations: Any, steps: Any, seconds: Any, target: Any) -> Limits:
     if iterations is not None:
         check_count("iterations", iterations)
     for name, value in {"max_steps": steps, "max_seconds": seconds}.items():
@@ -161,10 +169,7 @@ def _limits(iterations: Any, steps: Any, seconds: Any, target: Any, may_be_stopp
             check_positive(name, value)
     if target is not None and not (np.ndim(target) == 0 and np.isreal(target) and math.isfinite(target)):
         raise JarsError(f"target_return must be a finite number, not {target!r}")
-    limits = Limits(iterations, steps and math.ceil(steps), seconds, target)
-    if limits == Limits() and not may_be_stopped:
-        raise JarsError("fit needs a limit: give iterations, max_steps, max_seconds or target_return")
-    return limits
+    return Limits(iterations, steps and math.ceil(steps), seconds, target)
 
 
 def _key(key: Any) -> jax.Array:

@@ -1,4 +1,4 @@
-"""Fits a run's decays and its race to the user's budget in steps or seconds."""
+"""Fits a run's decays, its race or its ending to the user's budget in steps or seconds."""
 
 import math
 
@@ -9,6 +9,7 @@ from jars._base.types import PyTree
 from jars.files.checkpoint import Line, Progress
 from jars.machines.process_group import ProcessGroup
 from jars.runs.stopping import Limits
+from jars.search.base import Autopilot
 from jars.settings.config import Config
 
 
@@ -24,7 +25,7 @@ class Pace:
         if not self._config.fit_to_budget:
             return progress.state, np.float32(math.inf)
         if self._limits.max_seconds:
-            line = {**line, "seconds": self._leaders(line["seconds"])}
+            line = {**line, "seconds": _leaders(line["seconds"], self._group)}
         return self._hurried(progress.state, line), np.float32(self._left(line))
 
     def _left(self, line: Line) -> float:
@@ -43,7 +44,22 @@ class Pace:
         is_late = line["seconds"] / config.max_seconds * config.iterations >= last
         return state._replace(generation=jnp.int32(last)) if is_late else state
 
-    def _leaders(self, seconds: float) -> float:
-        """Every process must take the same step, so all go by one clock."""
-        bits = int(np.float32(seconds).view(np.int32)) if self._group.leads else 0
-        return float(np.int32(self._group.highest(bits)).view(np.float32))
+
+class Ending:
+    """The pace of a search with an autopilot, which needs only to be told how much of its budget is used."""
+
+    def __init__(self, autopilot: Autopilot, limits: Limits, group: ProcessGroup) -> None:
+        # As with a decay, a run of fewer generations is the start of a longer one.
+        self._autopilot, self._limits, self._group = autopilot, limits._replace(iterations=None), group
+
+    def next(self, progress: Progress) -> tuple[PyTree]:
+        """The state for the next generation."""
+        line = {**progress.line, "seconds": _leaders(progress.line["seconds"], self._group)}
+        settled = line.get("settled", 0) * self._limits.until_settled
+        return (self._autopilot.having_used(progress.state, max(self._limits.share(line) or 0, settled)),)
+
+
+def _leaders(seconds: float, group: ProcessGroup) -> float:
+    """Every process must take the same step, so all go by one clock."""
+    bits = int(np.float32(seconds).view(np.int32)) if group.leads else 0
+    return float(np.int32(group.highest(bits)).view(np.float32))

@@ -20,7 +20,7 @@ from jars.kernels import paths
 from jars.rollout import devices
 from jars.runs import failures
 from jars.runs.stopping import Stop, Stopper
-from jars.runs.train.pace import Pace
+from jars.runs.train.pace import Ending, Pace
 from jars.runs.train.stalls import Watch
 from jars.search.base import Search
 from jars.settings.decay import Countdown
@@ -87,11 +87,16 @@ def _evaluation_key(key: jax.Array, generation: jax.Array) -> jax.Array:
 class Trainer:
     """One run of a program. Its clock starts when it is made, at the seconds of `progress`.
 
-    A program with a countdown needs a `pace`.
+    A program with a countdown or an autopilot needs a `pace`.
     """
 
     def __init__(
-        self, program: Program, progress: Progress, key: jax.Array, eval_every: int, pace: Pace | None = None
+        self,
+        program: Program,
+        progress: Progress,
+        key: jax.Array,
+        eval_every: int,
+        pace: Pace | Ending | None = None,
     ) -> None:
         self._program, self._key, self._eval_every = program, np.asarray(keys.words(key)), eval_every
         self.origin, self.output_map = program.actor.origin, program.actor.controller.output_map
@@ -147,7 +152,8 @@ class Trainer:
 
     def check_alive(self, progress: Progress) -> None:
         """Refuses to go on from the latest generation if every member diverged in it."""
-        if progress.line["diverged"] == self._info.returns.size:
+        is_hopeless = self._info.is_hopeless
+        if progress.line["diverged"] == self._info.returns.size if is_hopeless is None else is_hopeless.all():
             if progress.line.get("contacts_full"):
                 raise JarsError(
                     f"every member diverged in generation {progress.iteration}, since more geoms touched at "

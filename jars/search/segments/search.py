@@ -9,7 +9,7 @@ from jars import spaces
 from jars._base import declared
 from jars.acting.actor import Actor, Controller
 from jars.envs import fingerprint
-from jars.envs.environment import Env, as_environment
+from jars.envs.environment import Env, Environment, as_environment
 from jars.errors import JarsError
 from jars.policies import Policy
 from jars.rollout import devices
@@ -48,18 +48,11 @@ def ppo_search(env: Env, policy: Policy | Actor, *, mesh: Mesh | None = None, **
     """
     env, own = as_environment(env), PpoSettings(**settings)
     devices.check(mesh)
-    if env.host:
-        raise JarsError(
-            f"ppo needs an environment that JAX can trace, and {env.label} runs on the host: "
-            "use an evolution strategy, such as ars"
-        )
     controller = Controller.for_env(env, policy, own.observation_clip, raw_units=own.raw_units)
     controller.check_size()
-    if jax.tree.leaves(jax.eval_shape(lambda: controller.policy.initial_state())):
-        raise JarsError("ppo learns from single steps, so it needs a policy without memory", "policy")
     horizon, repeat = own.horizon or env.horizon, own.action_repeat or env.held_steps
-    if controller.mask and repeat > 1:
-        raise JarsError("ppo cannot repeat actions that a mask may make illegal", "action_repeat")
+    if error := objection(env, controller, repeat):
+        raise error
     population = Population(own.population_size, own.segment_length * repeat, mesh=mesh)
     if population.most_steps >= 2**31:
         raise JarsError("population_size times a segment's steps passes the limit of 2^31 a generation")
@@ -76,3 +69,17 @@ def ppo_search(env: Env, policy: Policy | Actor, *, mesh: Mesh | None = None, **
         fingerprint.origin_of(env, horizon=horizon, action_repeat=repeat),
         normalize=own.normalize,
     )
+
+
+def objection(env: Environment, controller: Controller, action_repeat: int) -> JarsError | None:
+    """Why PPO cannot train this policy here, if it cannot."""
+    if env.host:
+        return JarsError(
+            f"ppo needs an environment that JAX can trace, and {env.label} runs on the host: "
+            "use an evolution strategy, such as ars"
+        )
+    if jax.tree.leaves(jax.eval_shape(lambda: controller.policy.initial_state())):
+        return JarsError("ppo learns from single steps, so it needs a policy without memory", "policy")
+    if controller.mask and action_repeat > 1:
+        return JarsError("ppo cannot repeat actions that a mask may make illegal", "action_repeat")
+    return None
