@@ -38,7 +38,7 @@ _LOGGED = (
         "noise_std",
     ),
     *("task", "physics", "returns", "entrant", "entrant_returns", "solver_capped", "contacts_full"),
-    *("temperature", "eval_finite_return"),
+    *("temperature", "settled", "stages", "eval_finite_return"),
     *(f"{kind}_return" for kind in ("mean", "min", "max", "std", "eval")),
 )
 _NOT_THE_USERS = (

@@ -35,6 +35,7 @@ class Scores:
     outcomes: dict[str, jax.Array]  # [episodes] each
     remainders: jax.Array | None = None  # [episodes], what float32 leaves out of `returns`
     shortfalls: dict[str, jax.Array] = dataclasses.field(default_factory=dict)  # [episodes] each
+    lengths: jax.Array | None = None  # [episodes] int32
 
     def __iter__(self) -> Iterator[Any]:
         return iter((self.returns, self.outcomes))
@@ -56,7 +57,11 @@ class Results(NamedTuple):
         """Each member's return and outcomes."""
         value, remainder = self.returns
         return Scores(
-            jnp.where(jnp.isneginf(value), jnp.nan, value), self.outcomes, remainder, self.shortfalls
+            jnp.where(jnp.isneginf(value), jnp.nan, value),
+            self.outcomes,
+            remainder,
+            self.shortfalls,
+            self.steps,
         )
 
 

@@ -36,7 +36,7 @@ def with_defaults(config: Config) -> Config:
         if name in own and getattr(config, name) is None:
             changes[name] = own[name].default
         elif name not in own and getattr(config, name) is not None:
-            offered = ", ".join(other for other in SHARED if other in own)
+            offered = ", ".join(other for other in SHARED if other in own) or "none of a strategy's settings"
             raise config.blame(f"the strategy {config.strategy} has no {name}; it takes {offered}", name)
     for name, final in DECAYING.items():
         if getattr(config, final) is not None and not method.takes_schedule(name):
@@ -45,6 +45,8 @@ def with_defaults(config: Config) -> Config:
             )
     if config.optimizer_options and not config.optimizer:
         raise config.blame("optimizer_options needs an optimizer, such as adam", "optimizer_options")
+    if config.strategy == "auto" and config.entrants > 1:
+        raise config.blame("entrants does not apply to auto, which is a race already", "entrants")
     own = {name: field for name, field in own.items() if name not in SHARED}
     of_policy = declared.fields(vars(policies.POLICIES[config.policy])["settings"])
     changes |= {
@@ -163,6 +165,8 @@ def _optimizer(name: str, rate: Any, options: Mapping[str, Any]) -> optax.Gradie
 def _with_its_population(config: Config, method: methods.Method) -> Config:
     """Either way of giving the population's size serves any strategy."""
     directions, size = config.num_directions, config.population_size
+    if not {"num_directions", "population_size"} & method.own.keys():
+        return config
     if directions and size and size != 2 * directions:
         raise config.blame(
             f"population_size ({size}) must be twice num_directions ({directions})", "population_size"

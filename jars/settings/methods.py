@@ -10,6 +10,7 @@ from jars import strategies
 from jars._base import declared
 from jars.goals import hindsight_search
 from jars.goals.hindsight.settings import HindsightSettings
+from jars.search.auto.search import AutoSettings, auto
 from jars.search.evolution import EpisodeSettings
 from jars.search.segments.search import ppo_search
 from jars.search.segments.settings import PpoSettings
@@ -71,6 +72,7 @@ def table() -> dict[str, Method]:
         noise_copies=0,
         memory_advice="lower population_size",
     )
+    rows["auto"] = Method(auto, AutoSettings, is_search=True, population_may_grow=False, noise_copies=0)
     # Its cost is its updates, and its settings are tuned to the data that a generation brings.
     rows["hindsight"] = Method(
         hindsight_search,

@@ -9,7 +9,7 @@ from jars import names, policies
 from jars.errors import JarsError
 from jars.files import policy_file, pretrained, upgrade
 from jars.settings import factories, methods, opponents, sources, values
-from jars.settings.config import VARIANTS, Config
+from jars.settings.config import GROUP_OF, VARIANTS, Config
 from jars.settings.sources import BY_DEFAULT, Source
 
 _MAPPINGS = (
@@ -51,7 +51,9 @@ def resolve(typed: list[Source], saved: Source | None = None) -> Config:
     if task is None:
         raise JarsError("name a task, such as halfcheetah, or a YAML file with 'task:'; see `jars tasks`")
     strategy = _latest("strategy", typed)
-    own = sources.preset(task, _latest("physics", typed), strategy)
+    own = sources.preset(task, strategy)
+    if not own.settings and not any(map(_chooses_a_method, typed)):
+        own = sources.preset(task, strategy="auto")
     presets = [source for source in typed if source.is_preset] or [own]
     # A preset for the very strategy comes before a long one for another.
     presets = [own] if _latest("strategy", presets) != strategy == own.settings.get("strategy") else presets
@@ -130,6 +132,14 @@ def task_options(task: str, typed: Mapping[str, Any]) -> dict[str, Any]:
     """Other people's code gets its options as they were typed. Ours forgives case and quotes."""
     is_theirs = names.runs_code(task) or names.family(task) == "gym"
     return names.lasting_options(task, typed if is_theirs else values.options(dict(typed)))
+
+
+def _chooses_a_method(source: Source) -> bool:
+    """Whether it says how to learn. If it names no strategy, it then means ARS."""
+    of_any_method = {"horizon", "action_repeat", "strict", "init_from"}
+    of_a_method = {name for name, group in GROUP_OF.items() if group not in ("task", "run")} - of_any_method
+    of_a_method.add("training_episode_seconds")
+    return bool(of_a_method & source.settings.keys()) or source.settings.get("opponent") == opponents.POOL
 
 
 def _completed(config: Config, variant: str | None, *, is_new: bool) -> Config:

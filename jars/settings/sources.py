@@ -10,14 +10,9 @@ from jars import names
 from jars.errors import JarsError, letters, unknown
 from jars.files import archive, upgrade
 from jars.settings import values, yaml_text
-from jars.settings.config import SETTINGS, SPELLINGS
+from jars.settings.config import GROUP_OF, SETTINGS, SPELLINGS, Config
 
 BY_DEFAULT = "the default"
-# How the names in Playground's control suite begin. Settings are read without that extra.
-_CONTROL_SUITE = (
-    *("acrobot", "ballincup", "cartpole", "cheetah", "finger", "fish", "hopper", "humanoid"),
-    *("pendulum", "pointmass", "reacher", "swimmer", "walker"),
-)
 _FLAGS_ONLY = {"dir_path": "--out"} | {
     name: f"--{name.replace('_', '-')}"
     for name in (
@@ -110,7 +105,7 @@ def _presets() -> Path:
     return package / "configs" if (package / "configs").is_dir() else package.parent / "configs"
 
 
-def preset(task: str, physics: str | None = None, strategy: str | None = None) -> Source:
+def preset(task: str, strategy: str | None = None) -> Source:
     """The settings that were tuned for a task and a strategy, if there are any.
 
     `NAME_STRATEGY.yaml` comes first, and `general/STRATEGY.yaml` next. Of `NAME.yaml`, another strategy keeps
@@ -120,7 +115,7 @@ def preset(task: str, physics: str | None = None, strategy: str | None = None) -
     files = {
         letters(path.relative_to(folder).with_suffix("").as_posix()): path for path in folder.rglob("*.yaml")
     }
-    own = _preset_names(task, physics)
+    own = _preset_names(task)
     stems = [*(f"{name}_{strategy}" for name in own), f"general/{strategy}", *own]
     path = next((files[letters(stem)] for stem in stems if letters(stem) in files), None)
     source = from_file(path) if path else Source()
@@ -129,16 +124,21 @@ def preset(task: str, physics: str | None = None, strategy: str | None = None) -
     return dataclasses.replace(source, is_preset=True)
 
 
-def _preset_names(task: str, physics: str | None) -> list[str]:
+def undoing_the_preset(task: str, settings: dict[str, Any]) -> dict[str, Any]:
+    """The defaults that must be given beside these settings, lest what was tuned for the task change them."""
+    tuned = preset(task, settings["strategy"]).settings
+    names = [name for name in tuned if name not in settings and GROUP_OF[name] not in ("task", "run")]
+    # A preset for every task is part of its strategy.
+    return {name: Config().as_dict()[name] for name in names} if "task" in tuned else {}
+
+
+def _preset_names(task: str) -> list[str]:
     """Under `configs/`, from the most fitting to the least."""
     family, name = names.family(task), letters(task.partition(":")[2])
     if task in names.PAPER_TASKS:
         return [f"paper/{task.removesuffix('-v1')}"]
     if family == "pgx":
         return [f"pgx/{name}", "pgx/connect_four"]
-    if family == "playground":
-        general = "general/playground" if name.startswith(_CONTROL_SUITE) else "general/playground_robot"
-        return [general] if physics in (None, "native") else []
     return (
         [] if names.runs_code(task) and family != "gym" else [family.removesuffix("-v4"), f"general/{family}"]
     )

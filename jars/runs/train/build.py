@@ -19,9 +19,11 @@ from jars.files.checkpoint import Progress
 from jars.machines import hardware, memory
 from jars.machines.process_group import ProcessGroup
 from jars.runs import compatibility, opponent
+from jars.runs.stopping import Limits
 from jars.runs.train import inputs, sizing, trainer
-from jars.runs.train.pace import Pace
+from jars.runs.train.pace import Ending, Pace
 from jars.runs.train.trainer import Program, Trainer
+from jars.search.auto.search import network_for
 from jars.search.evolution import Search
 from jars.settings import factories, methods, resolve
 from jars.settings.config import Config
@@ -67,7 +69,10 @@ class Job(NamedTuple):
             self.compiled[self.output_map] = program
         # Compilation takes no seconds, in this process or in another.
         group.wait()
-        pace = Pace(config, group) if countdown else None
+        pace: Pace | Ending | None = Pace(config, group) if countdown else None
+        if autopilot := self.search.autopilot:
+            limits = Limits() if config.fit_to_budget is False else Limits.of(config.as_dict())
+            pace = Ending(autopilot, limits, group)
         return Trainer(self.compiled[self.output_map], progress, self.key, config.eval_every, pace)
 
     def path(self) -> str:
@@ -115,7 +120,11 @@ def job(config: Config, *, resume: bool = False) -> Job:
         warn(f"reward_shift ({shift:g}) is more than this task's survival bonus, so an early fall will pay")
 
     config, env = opponent.seated(config, env)
-    digests, countdown = inputs.of_the_task(config), Countdown() if config.fit_to_budget else None
+    digests, is_auto = inputs.of_the_task(config), config.strategy == "auto"
+    countdown = Countdown() if config.fit_to_budget and not is_auto else None
+    if is_auto and not (resume or config.init_from or {"policy", "policy_options"} & config.given):
+        hidden = network_for(env).recipe["hidden"]
+        config = dataclasses.replace(config, policy_options={**config.policy_options, "hidden": hidden})
 
     policy = factories.policy(config)
     controller = Controller.for_env(env, policy)
@@ -128,6 +137,9 @@ def job(config: Config, *, resume: bool = False) -> Job:
     else:
         mesh = hardware.one_a_process() if jax.process_count() > 1 else None
     search = factories.search(config, env, policy, mesh, countdown)
+    if search.autopilot:
+        unset = {"eval_every", "eval_episodes"} - config.origins.keys()
+        config = dataclasses.replace(config, **{name: getattr(search.autopilot, name) for name in unset})
     advice = "lower pool_size" if config.opponent == POOL else method.memory_advice
     advice += " or use fewer entrants" if config.entrants > 1 else ""
     memory.check(
@@ -173,6 +185,8 @@ def _environment(config: Config) -> tuple[Config, Environment]:
 
 
 def _advice(config: Config) -> str:
+    if not config.members:
+        return "use a smaller policy"
     size = "population_size" if config.population_size else "num_directions"
     return f"lower {size}" + (" or episodes" if config.episodes > 1 else "")
 

@@ -22,7 +22,10 @@ from jars.runs import status
 from jars.runs.evaluate import evaluation
 from jars.runs.status import Show, figure
 from jars.runs.stopping import Limits, Stop
+from jars.runs.train import verdict
 from jars.runs.train.build import Job
+from jars.search.base import Stage
+from jars.settings import sources
 from jars.settings.config import Config
 
 # Plain lines come with evaluations, within these bounds on the time between them.
@@ -55,10 +58,10 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
     """Starts the line at once, and leaves it open for the path, which is known only after compiling."""
     config, at_once = job.config, job.config.searches_at_once
     population = f"{at_once} populations" if at_once > 1 else "a population"
+    population = f" with {population} of {config.members:,}" if config.members else ""
     say(
         f"{'Starting' if job.compiled else 'Compiling'} {world(config.task, config.physics)} "
-        f"({config.policy} policy, {config.strategy} "
-        f"with {population} of {config.members:,}){hardware.describe(job.mesh)} "
+        f"({config.policy} policy, {config.strategy}{population}){hardware.describe(job.mesh)} "
         f"for {run}",
         end="",
     )
@@ -96,6 +99,16 @@ def sum_up(
         say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(run / 'policy.gif'))}")
     else:
         say(f"Score it: python -m jars.eval {path} --episodes 100")
+
+
+def name_the_winner(config: Config, stages: list[Stage]) -> None:
+    """With the flags that run each of its stages alone."""
+    if stages:
+        say(f"Winner:   {verdict.winner(stages)}")
+    for number, stage in enumerate(stages):
+        settings = stage.settings | sources.undoing_the_preset(config.task, stage.settings)
+        start = " --init-from THAT_RUN" * bool(number)
+        say(f"{'Then:' if number else 'Alone:':10}{verdict.flags(settings)}{start}")
 
 
 def watching(config: Config, start: Line) -> contextlib.AbstractContextManager[Show]:

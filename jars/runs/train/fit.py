@@ -12,16 +12,18 @@ import jax
 import numpy as np
 
 from jars._base import keys
+from jars._base.terminal import say
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.errors import JarsError, check_count, check_positive, warn
 from jars.files.checkpoint import Line, Progress
+from jars.files.scores import Evaluation
 from jars.machines.process_group import ProcessGroup
 from jars.runs import status
 from jars.runs.stopping import Limits, Stop, Stopper
-from jars.runs.train import stalls, trainer
+from jars.runs.train import stalls, trainer, verdict
 from jars.runs.train.pace import Ending
-from jars.search.base import Search
+from jars.search.base import Search, Stage
 
 
 class Result:
@@ -47,13 +49,27 @@ class Result:
         """The search's state after the last generation."""
         return self._progress.state
 
-    @functools.cached_property
+    @property
     def score(self) -> float:
         """The mean return of `policy` in episodes that did not help choose it, played on first use.
 
         It is minus infinity if one of them diverged.
         """
-        return self._engine.fresh_score(self._shown).score
+        return self._closing[0].score
+
+    @property
+    def trouble(self) -> str | None:
+        """A sentence if `policy` has learned nothing, or if most of the episodes of `score` fail."""
+        return self._closing[1]
+
+    @property
+    def stages(self) -> list[Stage]:
+        """For `jars.auto`, the `name` and the `settings` of each method that has worked on `policy`."""
+        return self._engine.stages(self._shown, self.history)
+
+    @functools.cached_property
+    def _closing(self) -> tuple[Evaluation, str | None]:
+        return self._engine.closing(self._shown)
 
     def __repr__(self) -> str:
         line, best = self._shown.line, self._shown.best
@@ -95,7 +111,7 @@ def fit(
         start: a policy to start from, or an earlier result of this search and key to go on with. The
             limits then count from that one's beginning.
         callback: takes the result so far after each generation, and stops training by returning True.
-        progress: show a bar.
+        progress: show a bar, and say at the end if the policy is no good.
 
     Example:
         >>> import jax, jars
@@ -158,6 +174,11 @@ def fit(
     result.reason = stop.reason
     if stop.signal:
         warn(f"training was interrupted, and its result is that of {len(history):,} generations")
+    elif progress:
+        if result.stages:
+            say(f"Winner: {verdict.winner(result.stages)}")
+        if result.trouble:
+            say(f"{result.trouble} {verdict.GUIDE}")
     return result
 
 

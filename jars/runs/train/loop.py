@@ -20,7 +20,7 @@ from jars.machines.process_group import ProcessGroup
 from jars.runs import provenance, status
 from jars.runs.evaluate import evaluation
 from jars.runs.stopping import Limits, Stop, Stopper
-from jars.runs.train import build, display, stalls, trainer
+from jars.runs.train import build, display, stalls, trainer, verdict
 from jars.runs.train.build import Job
 from jars.runs.train.trainer import Trainer
 from jars.settings.config import Config
@@ -78,7 +78,7 @@ def _lead(job: Job, request: Request, group: ProcessGroup, on_begin: Callable[[]
             files.begin(progress, engine.output_map)
             on_begin()
             progress, stop = _train(job, engine, files, stopper, progress, first)
-        closed, fresh = _close(engine, progress, stop, group)
+        closed, fresh, trouble = _close(engine, progress, stop, group)
         if closed is not progress:
             files.amend(closed.line)
             files.write_policy(engine.policy(closed))
@@ -88,6 +88,12 @@ def _lead(job: Job, request: Request, group: ProcessGroup, on_begin: Callable[[]
         is_checked = job.config.report and progress.best and not stop.signal
         in_mujoco = evaluation.on_mujoco(job.config, job.env, engine.policy(progress)) if is_checked else None
         display.sum_up(job, files.path, progress, stop, fresh, in_mujoco)
+        if job.search.autopilot and not stop.signal:
+            display.name_the_winner(
+                job.config, engine.stages(progress, logs.read(files.path / folder.METRICS))
+            )
+        if trouble:
+            say(f"{trouble} {verdict.GUIDE}")
     return stop
 
 
@@ -204,13 +210,13 @@ def _train(
 
 def _close(
     engine: Trainer, progress: Progress, stop: Stop, group: ProcessGroup
-) -> tuple[Progress, Evaluation | None]:
+) -> tuple[Progress, Evaluation | None, str | None]:
     """The last that all processes compute together."""
     progress = engine.closed(progress, stop)
     # The best of many noisy evaluations flatters its policy.
-    fresh = engine.fresh_score(progress) if progress.best and not stop.signal else None
+    fresh, trouble = engine.closing(progress) if progress.best and not stop.signal else (None, None)
     group.leave()
-    return progress, fresh
+    return progress, fresh, trouble
 
 
 def _report(

@@ -2,7 +2,7 @@
 
 import dataclasses
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -18,11 +18,13 @@ from jars.files.checkpoint import Best, Line, Progress
 from jars.files.scores import Evaluation, outcome_means
 from jars.kernels import paths
 from jars.rollout import devices
+from jars.rollout.population import Scores
 from jars.runs import failures
 from jars.runs.stopping import Stop, Stopper
+from jars.runs.train import verdict
 from jars.runs.train.pace import Ending, Pace
 from jars.runs.train.stalls import Watch
-from jars.search.base import Search
+from jars.search.base import Search, Stage
 from jars.settings.decay import Countdown
 
 # Evaluations draw from a stream of their own, so that they never change training.
@@ -202,11 +204,21 @@ class Trainer:
             else progress
         )
 
-    def fresh_score(self, progress: Progress) -> Evaluation:
-        """The best policy in episodes that did not help choose it."""
+    def closing(self, progress: Progress) -> tuple[Evaluation, str | None]:
+        """The best policy in episodes that did not help choose it, and a sentence if it is no good."""
         actor = self.policy(progress)
+        zeros = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), actor.params)
         # Training never scores the episodes of generation 0.
-        return self._scored(actor.params, actor.scaling, 0)[0]
+        fresh, idle = (self._played(params, actor.scaling, 0) for params in (actor.params, zeros))
+        trouble = verdict.trouble(fresh, idle, self.origin.horizon or 0)
+        return Evaluation.of(sums.on_host(fresh.returns, fresh.remainders)), trouble
+
+    def stages(self, progress: Progress, history: Sequence[Line]) -> list[Stage]:
+        """The methods that made the best policy, where the search has several."""
+        iteration = progress.best.iteration if progress.best else progress.iteration
+        line = next((line for line in history if line["iteration"] == iteration), progress.line)
+        autopilot = self.search.autopilot
+        return autopilot.stages(devices.on_one(progress.state), line) if autopilot and iteration else []
 
     def policy(self, progress: Progress) -> Actor:
         """The best policy, or before any evaluation the latest."""
@@ -215,11 +227,12 @@ class Trainer:
         params, scaling = devices.on_one((progress.best.params, progress.best.scaling))
         return dataclasses.replace(self._program.actor, params=params, scaling=scaling)
 
-    @failures.explained()
     def _scored(self, params: PyTree, scaling: Scaling, generation: int) -> tuple[Evaluation, Line]:
-        key = np.asarray(_evaluation_key(self._key, np.int32(generation)))
-        scores = jax.device_get(
-            self._program.play(*devices.on_all((params, scaling), self._program.mesh), key)
-        )
+        scores = self._played(params, scaling, generation)
         returns = sums.on_host(scores.returns, scores.remainders)
         return Evaluation.of(returns), outcome_means(returns, scores.outcomes)
+
+    @failures.explained()
+    def _played(self, params: PyTree, scaling: Scaling, generation: int) -> Scores:
+        key = np.asarray(_evaluation_key(self._key, np.int32(generation)))
+        return jax.device_get(self._program.play(*devices.on_all((params, scaling), self._program.mesh), key))

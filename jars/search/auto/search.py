@@ -22,9 +22,9 @@ from jars.envs.environment import Env, Environment, as_environment
 from jars.envs.origin import Origin
 from jars.policies import Policy
 from jars.search.auto import entrants, work
-from jars.search.auto.entrants import Entrant
+from jars.search.auto.entrants import Team
 from jars.search.auto.standings import NOBODY, Rules, Standings
-from jars.search.base import Autopilot, PlaySettings, Search, SearchInfo, Stage, figures_of
+from jars.search.base import Autopilot, PlaySettings, Search, SearchInfo, SearchState, Stage, figures_of
 
 # The episodes that score a turn.
 _EPISODES, _EPISODES_ON_THE_HOST = 32, 8
@@ -47,13 +47,14 @@ class AutoSettings(PlaySettings):
 class AutoState(NamedTuple):
     """Everything that one generation of the race hands to the next."""
 
-    entrants: tuple[PyTree, ...]
+    teams: tuple[SearchState, ...]  # each with a row for each of its entrants
     policies: tuple[PyTree, Scaling]  # a row for each entrant, all in the network that is saved
     standings: Standings
     level: jax.Array  # [], the first evaluation's return
     key: jax.Array  # [2] uint32
     generation: jax.Array  # [] int32
     params: PyTree  # the leader's
+    scaling: Scaling  # likewise
 
 
 def network_for(env: Environment) -> Policy:
@@ -87,21 +88,21 @@ def auto(
     controller = Controller.for_env(
         env, network_for(env) if policy is None else policy, own.observation_clip, raw_units=own.raw_units
     )
-    field, horizon = entrants.field_for(env, controller, own, mesh), own.horizon or env.horizon
-    episode, episodes = horizon * field.finisher.step_work, _EPISODES_ON_THE_HOST if env.host else _EPISODES
+    teams, horizon = entrants.teams_for(env, controller, own, mesh), own.horizon or env.horizon
+    episode, episodes = horizon * teams[-1].step_work, _EPISODES_ON_THE_HOST if env.host else _EPISODES
     rules = Rules(
-        scouts=len(field.scouts),
-        has_ppo=field.ppo is not None,
+        scouts=len(teams[0].entrants),
+        has_ppo=len(teams) == 3,
         evaluation=episodes * episode,
         claim=1 + work.of_a_step(env) / _CHEAP_STEP,
         patience=_PATIENCE * controller.actions.outputs**0.5,
     )
     origin = fingerprint.origin_of(env, horizon=horizon, action_repeat=own.action_repeat or env.held_steps)
-    race = _Race(field.all, rules, controller, origin, episodes)
+    race = _Race(teams, rules, controller, origin, episodes)
 
     # The loop keeps the policy with the best evaluation, so where episodes are cheap, luck is given no say.
     eval_episodes = 32 * min(max(int(0.1 / (32 * episode)), 1), 8)
-    main = field.ppo or field.scouts[0]
+    main = teams[-2]
     eval_every = min(max(math.ceil(25 * eval_episodes * episode / main.work(main.most_steps)), 10), 200)
     autopilot = Autopilot(race.having_used, race.stages, eval_every, eval_episodes)
     return Search(race.init, race.step, race.policy, race.play, race.figures, controller, autopilot)
@@ -111,36 +112,45 @@ def auto(
 class _Race:
     """The functions of the `Search`."""
 
-    entrants: list[Entrant]
+    teams: list[Team]
     rules: Rules
     controller: Controller
     origin: Origin
     episodes: int
 
     def init(self, key: jax.Array, start: Actor | None = None) -> AutoState:
-        key, *own = keys.split(key, len(self.entrants) + 1)
-        states = tuple(
+        key, *own = keys.split(key, len(self.teams) + 1)
+
+        def begin(team: Team, key: jax.Array) -> tuple[SearchState, tuple[PyTree, Scaling]]:
             # A trained policy does not fit the scouts' small network.
-            x.search.init(key, start if x.search.controller.policy is self.controller.policy else None)
-            for x, key in zip(self.entrants, own, strict=True)
+            fits = team.search.controller.policy is self.controller.policy
+            state = team.search.init(key, start if fits else None)
+            return state, self._policy_of(team, state)
+
+        states, rows = zip(
+            *(
+                jax.vmap(functools.partial(begin, team))(keys.split(key, len(team.entrants)))
+                for team, key in zip(self.teams, own, strict=True)
+            ),
+            strict=True,
         )
-        rows = [self._policy_of(x, state) for x, state in zip(self.entrants, states, strict=True)]
-        stacked, standings = jax.tree.map(lambda *x: jnp.stack(x), *rows), self.rules.start()
-        params = _row(stacked[0], standings.leader)
-        return AutoState(states, stacked, standings, jnp.float32(0), key, jnp.int32(0), params)
+        stacked, standings = jax.tree.map(lambda *x: jnp.concatenate(x), *rows), self.rules.start()
+        first = _row(stacked, standings.leader)
+        return AutoState(states, stacked, standings, jnp.float32(0), key, jnp.int32(0), *first)
 
     def step(self, state: AutoState) -> tuple[AutoState, SearchInfo]:
         old, runner = state.standings, state.standings.runner
-        branches = [functools.partial(self._run, number) for number in range(len(self.entrants))]
-        states, policy, info, done, has_failed = jax.lax.switch(runner, branches, state)
-        stacked = jax.tree.map(lambda rows, row: rows.at[runner].set(row), state.policies, policy)
+        branches = [functools.partial(self._run, number) for number in range(len(self.teams))]
+        team = jnp.array([number for number, _ in self._seats])[runner]
+        states, policy, info, done, has_failed = jax.lax.switch(team, branches, state)
+        stacked = _with_row(state.policies, runner, policy)
         # One entrant's noise may blow up an environment that the others can learn in.
         is_out = old.is_out.at[runner].set(has_failed)
         standings = old._replace(done=old.done + done, giver=jnp.int32(NOBODY), is_out=is_out)
 
         def end_turn() -> tuple[Standings, jax.Array]:
-            score, level = self._score(state, policy)
-            return self.rules.after_turn(standings, score), level
+            returns, level = self._returns(state, policy)
+            return self.rules.after_turn(standings, returns), level
 
         is_over = (standings.done >= standings.length) | has_failed
         standings, level = jax.lax.cond(is_over, end_turn, lambda: (standings, state.level))
@@ -149,96 +159,100 @@ class _Race:
         is_hopeless = has_failed & ((state.generation == 0) | is_out[:-1].all())
         return (
             AutoState(
-                states, stacked, standings, level, state.key, state.generation + 1, _row(stacked[0], leader)
+                states, stacked, standings, level, state.key, state.generation + 1, *_row(stacked, leader)
             ),
             info._replace(metrics=info.metrics | own, is_hopeless=is_hopeless),
         )
 
     def policy(self, state: AutoState) -> Actor:
-        return self._actor(state, state.standings.leader)
+        return Actor(self.controller, state.params, state.scaling, self.origin)
 
     @property
     def play(self) -> Any:
-        return self.entrants[-1].search.play
+        return self.teams[-1].search.play
 
     def figures(self, info: SearchInfo) -> dict[str, Any]:
         figures, bits = figures_of(info), int(info.metrics["stages"])
-        figures = {name: x for name, x in figures.items() if x is not None or name not in _OF_PPO}
-        stages = [number for number in range(len(self.entrants)) if bits >> number & 1]
+        # Only PPO has these.
+        figures = {
+            name: x for name, x in figures.items() if x is not None or name not in ("loss", "kl", "noise_std")
+        }
+        stages = [number for number in range(len(self._seats)) if bits >> number & 1]
         return figures | {"entrant": int(info.metrics["entrant"]), "stages": stages}
 
     def having_used(self, state: AutoState, share: float) -> AutoState:
         return state._replace(standings=state.standings.having_used(share))
 
     def stages(self, state: AutoState, line: Mapping[str, Any]) -> list[Stage]:
-        def stage(entrant: Entrant, generations: int) -> Stage:
-            controller = entrant.search.controller
-            options = dict(controller.policy.recipe)
-            policy = {"policy": options.pop("name"), "policy_options": options}
-            rest = {"observation_clip": controller.observation_clip, "iterations": max(generations, 1)}
-            return Stage(entrant.name, entrant.settings | policy | rest)
+        def stage(team: int, place: int) -> Stage:
+            name, settings = self.teams[team].entrants[place]
+            return Stage(name, settings | {"iterations": max(int(state.teams[team].generation[place]), 1)})
 
-        return [stage(self.entrants[n], int(state.entrants[n].generation)) for n in line["stages"]]
+        return [stage(*self._seats[number]) for number in line["stages"]]
 
     def _run(self, number: int, state: AutoState) -> tuple[PyTree, ...]:
-        """Some generations of one entrant. Every entrant's results have the same shapes."""
-        entrant, own, standings = self.entrants[number], state.entrants[number], state.standings
-        if number >= self.rules.scouts:
-            own = jax.lax.cond(
-                standings.giver == NOBODY,
-                lambda: own,
-                lambda: entrant.search.init(own.key, self._actor(state, standings.giver)),
-            )
-        own, infos = self._generations[number](own, standings.heat)
-        states = (*state.entrants[:number], own, *state.entrants[number + 1 :])
-        done = entrant.work(infos.env_steps.astype(jnp.float32)).sum()
+        """Some generations of the runner, who is in this team. All teams give the same shapes."""
+        team, standings = self.teams[number], state.standings
+        place = standings.runner - self._seats.index((number, 0))
+        own = _row(state.teams[number], place)
+        if number:
+            taken = team.having_taken(own, *_row(state.policies, standings.giver))
+            own = jax.tree.map(functools.partial(jnp.where, standings.giver == NOBODY), own, taken)
+        own, infos = self._generations[number](own, place, standings.heat)
+        states = list(state.teams)
+        states[number] = _with_row(states[number], place, own)
+        done = team.work(infos.env_steps.astype(jnp.float32)).sum()
         has_failed = jnp.isnan(infos.returns).all(1).any()
-        return states, self._policy_of(entrant, own), self._alike(state, entrant, infos), done, has_failed
+        return tuple(states), self._policy_of(team, own), self._alike(state, team, infos), done, has_failed
+
+    @functools.cached_property
+    def _seats(self) -> list[tuple[int, int]]:
+        """Each entrant's team, and its place in that."""
+        return [(number, place) for number, x in enumerate(self.teams) for place in range(len(x.entrants))]
 
     @functools.cached_property
     def _generations(self) -> list[Any]:
-        """Under `jit`, each is traced once."""
+        """For each team. Under `jit`, each is traced once."""
 
-        def several(entrant: Entrant, state: PyTree, heat: jax.Array) -> tuple[PyTree, SearchInfo]:
-            count = max(int(_LEAST_WORK / entrant.work(entrant.most_steps)), 1)
-            return jax.lax.scan(lambda state, _: entrant.step(state, heat), state, length=count)
+        def several(team: Team, state: SearchState, *how: jax.Array) -> tuple[SearchState, SearchInfo]:
+            count = max(int(_LEAST_WORK / team.work(team.most_steps)), 1)
+            return jax.lax.scan(lambda state, _: team.step(state, *how), state, length=count)
 
-        return [jax.jit(functools.partial(several, entrant)) for entrant in self.entrants]
+        return [jax.jit(functools.partial(several, team)) for team in self.teams]
 
-    def _alike(self, state: AutoState, entrant: Entrant, infos: SearchInfo) -> SearchInfo:
-        """The counts of all these generations and the rest of the last, in the shapes of the widest info."""
-        widest = self.rules.scouts if self.rules.has_ppo else 0
-        like = jax.eval_shape(self._generations[widest], state.entrants[widest], state.standings.heat)[1]
+    def _alike(self, state: AutoState, team: Team, infos: SearchInfo) -> SearchInfo:
+        """The counts of all these generations and the rest of the last, in PPO's shapes if it races."""
+        how = state.standings.runner, state.standings.heat
+        like = jax.eval_shape(self._generations[-2], _row(state.teams[-2], 0), *how)[1]
 
         def merged(x: jax.Array, like: Any) -> jax.Array:
             return x.sum(0, dtype=jnp.int32) if x.dtype == np.int32 else jnp.resize(x[-1], like.shape[1:])
 
         unknown = {name: jnp.full(1, jnp.nan, jnp.float32) for name in like.metrics}
         infos = infos._replace(
-            returns=infos.returns + entrant.reward_shift * infos.lengths,
+            returns=infos.returns + team.reward_shift * infos.lengths,
             metrics=unknown | infos.metrics,
             tied=None,
+            is_hopeless=None,
         )
-        return jax.tree.map(merged, infos, like._replace(tied=None))
+        return jax.tree.map(merged, infos, like._replace(tied=None, is_hopeless=None))
 
-    def _score(self, state: AutoState, policy: tuple[PyTree, Scaling]) -> tuple[jax.Array, jax.Array]:
-        """The score and the level. All evaluations have the same starts, so that luck cancels."""
+    def _returns(self, state: AutoState, policy: tuple[PyTree, Scaling]) -> tuple[jax.Array, jax.Array]:
+        """Those of an evaluation less the level, and the level. All have the same starts, so luck cancels."""
         scores = self.play(*policy, state.key, self.episodes)
         level = jnp.where(state.generation == 0, jnp.nan_to_num(jnp.nanmean(scores.returns)), state.level)
         returns = (scores.returns - level) + scores.remainders
         # An episode that diverged counts as the worst, or blowing up would pay.
-        return jnp.where(jnp.isnan(returns), jnp.nanmin(returns, initial=0), returns).mean(), level
+        return jnp.where(jnp.isnan(returns), jnp.nanmin(returns, initial=0), returns), level
 
-    def _policy_of(self, entrant: Entrant, state: PyTree) -> tuple[PyTree, Scaling]:
-        actor = entrant.search.policy(state)
+    def _policy_of(self, team: Team, state: SearchState) -> tuple[PyTree, Scaling]:
+        actor = team.search.policy(state)
         return self.controller.adopt(actor), actor.scaling
 
-    def _actor(self, state: AutoState, number: jax.Array) -> Actor:
-        return Actor(self.controller, *_row(state.policies, number), self.origin)
 
-
-_OF_PPO = ("loss", "kl", "noise_std")
-
-
-def _row(rows: PyTree, number: jax.Array) -> PyTree:
+def _row(rows: PyTree, number: jax.Array | int) -> PyTree:
     return jax.tree.map(lambda x: x[number], rows)
+
+
+def _with_row(rows: PyTree, number: jax.Array, row: PyTree) -> PyTree:
+    return jax.tree.map(lambda x, new: x.at[number].set(new), rows, row)

@@ -17,7 +17,7 @@ _LEAST_FOR_EACH = 1.0, 0.015
 # The averages weigh a score by these powers of the entrant's work, so they centre on 8/9 and 2/3 of it.
 _RECENT, _EARLIER = 8, 2
 # As shares of the leader's score: what counts as a gain, and by how much a scout must lead PPO to pass on.
-_GAIN, _LEAD = 0.01, 0.1
+_GAIN, _GAIN_FROM_BEHIND, _LEAD = 0.01, 0.05, 0.1
 
 
 class Standings(NamedTuple):
@@ -27,6 +27,7 @@ class Standings(NamedTuple):
     work: jax.Array  # since it began, or took over another's policy
     recent: jax.Array  # an average of its scores
     earlier: jax.Array  # a slower one
+    error: jax.Array  # the standard error of its last score
     mark: jax.Array  # `recent` at its last gain
     last_turn: jax.Array  # `total` at the end of that
     is_out: jax.Array  # bool
@@ -70,14 +71,15 @@ class Rules:
     scouts: int
     has_ppo: bool
     evaluation: float  # the work of one
-    claim: float  # PPO's, for each unit of work that the scouts get
+    claim: float  # PPO's, for each unit of work that the scouts get. It triples while PPO leads
     patience: float  # the least work to wait for a gain
 
     def start(self) -> Standings:
         """The first turn is a single generation, whose score is the zero of all others."""
         zeros, zero = jnp.zeros(self._size, jnp.float32), jnp.float32(0)
         return Standings(
-            *(zeros, zeros, zeros, zeros, zeros, jnp.zeros(self._size, bool)),
+            **dict.fromkeys(("work", "recent", "earlier", "error", "mark", "last_turn"), zeros),
+            is_out=jnp.zeros(self._size, bool),
             line=1 << jnp.arange(self._size, dtype=jnp.int32),
             **dict.fromkeys(("total", "last_gain", "owed", "inherited", "used", "done", "length"), zero),
             is_finishing=jnp.bool_(False),
@@ -85,9 +87,10 @@ class Rules:
             giver=jnp.int32(NOBODY),
         )
 
-    def after_turn(self, standings: Standings, score: jax.Array) -> Standings:
-        """Takes the runner's score, and begins the next turn."""
-        now = self._scored(standings, score)
+    def after_turn(self, standings: Standings, returns: jax.Array) -> Standings:
+        """Takes the returns of the runner's evaluation, and begins the next turn."""
+        error = standings.error.at[standings.runner].set(returns.std() / len(returns) ** 0.5)
+        now = self._scored(standings._replace(error=error), returns.mean())
         promise = self._promise(now)
         runner, giver = self._next(now, promise)
         now = jax.tree.map(
@@ -109,16 +112,18 @@ class Rules:
         recent = score + (old.recent[who] - score) * (before / work) ** _RECENT
         # Where it started counts as a turn of its own, so that the first turn shows a gain.
         earlier = score + (old.earlier[who] - score) * (jnp.where(before > 0, before / work, 0.5)) ** _EARLIER
+        claim = self.claim * jnp.where(self._is_ppo[old.leader] & (work > _LEAST_FOR_EACH[0]), 3, 1)
         new = old._replace(
             work=old.work.at[who].set(work),
             recent=old.recent.at[who].set(recent),
             earlier=old.earlier.at[who].set(earlier),
             last_turn=old.last_turn.at[who].set(total),
             total=total,
-            owed=jnp.maximum(old.owed + old.done * jnp.where(self._is_ppo[who], -1, self.claim), 0),
+            owed=jnp.maximum(old.owed + old.done * jnp.where(self._is_ppo[who], -1, claim), 0),
             is_finishing=old.is_finishing & (old.used >= _FINISHING),
         )
-        has_gained = recent > old.mark[who] + _GAIN * jnp.abs(new.recent[new.leader])
+        least = jnp.where(who == new.leader, _GAIN, _GAIN_FROM_BEHIND) * jnp.abs(new.recent[new.leader])
+        has_gained = recent > old.mark[who] + least
         # PPO starts slowly and goes furthest, so its gains count even from behind. Those of cooling do not.
         counts = has_gained & (self._is_ppo[who] | (who == new.leader)) & (old.used == 0)
         return new._replace(
@@ -150,8 +155,9 @@ class Rules:
             runner = jnp.where(is_open & (now.owed > 0) & racing[ppo], ppo, runner)
             found = now.recent[scout]
             # PPO finds its feet only after a while, so it must not start again for every small step.
-            is_news = (found > promise[ppo] + _LEAD * found) & (found > 1.3 * now.inherited)
-            is_due = is_open & (runner == ppo) & ~(is_neglected & (now.work < _LEAST_FOR_EACH[0]))[:ppo].any()
+            lead = jnp.maximum(_LEAD * found, 2 * now.error[scout])
+            is_news = (found > promise[ppo] + lead) & (found > 1.3 * now.inherited)
+            is_due = is_open & (runner == ppo) & ~(racing & (now.work < _LEAST_FOR_EACH[0]))[:ppo].any()
             giver = jnp.where(is_due & is_news, scout, giver)
         finishes = (now.used >= _FINISHING) & ~now.is_finishing & ~now.is_out[finisher]
         return jnp.where(finishes, finisher, runner), jnp.where(finishes, now.leader, giver)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from jars._base import keys, sums
 from jars._base.types import PyTree
@@ -23,6 +24,8 @@ from jars.search.segments.settings import PpoSettings
 
 # A reset may cost as much as hundreds of steps, so only worlds that need one get it, this many at a time.
 _RESETS_AT_ONCE = 32
+# The actions in the shortest and in the longest of the episodes that are cut short.
+_SHORT_EPISODES = 48, 256
 
 
 class Worlds(NamedTuple):
@@ -70,7 +73,7 @@ class Ongoing:
     def init(self, key: jax.Array, state: SearchState) -> State:
         """The first episodes are cut short at random, so that at any time the worlds are of all ages."""
         size, (start_key, age_key) = self.population.size, keys.split(key)
-        horizons = jax.random.randint(keys.threefry(age_key), (size,), 1, self.horizon + 1, jnp.int32)
+        horizons = jax.random.randint(keys.threefry(age_key), (size,), 0, self._horizons, jnp.int32) + 1
         carry = self._reset(start_key, jnp.arange(size), horizons)
         read = self.env.outcomes or (lambda world: {})
         names = jax.eval_shape(lambda: read(self.env.reset(keys.threefry(start_key))))
@@ -99,7 +102,7 @@ class Ongoing:
             state._replace(collector=State(worlds)),
             self._experience(segment, noise, scaling),
             normalizer.pool(segment.moments, ~segment.diverged),
-            _info(worlds, segment, is_over),
+            _info(worlds, segment, is_over, int((self._horizons == self.horizon).sum())),
         )
 
     def play(self, params: PyTree, scaling: Scaling, key: jax.Array, episodes: int) -> Scores:
@@ -150,7 +153,7 @@ class Ongoing:
 
         def renew(batch: jax.Array, carry: Carry) -> Carry:
             worlds = jax.lax.dynamic_slice_in_dim(waiting, batch * _RESETS_AT_ONCE, _RESETS_AT_ONCE)
-            fresh = self._reset(key, worlds, jnp.full(_RESETS_AT_ONCE, self.horizon, jnp.int32))
+            fresh = self._reset(key, worlds, jnp.take(self._horizons, worlds, mode="clip"))
             return jax.tree.map(
                 lambda x, new: x.at[worlds].set(new.astype(x.dtype), mode="drop"), carry, fresh
             )
@@ -173,6 +176,18 @@ class Ongoing:
         return Experience(observations, privileged, noise, actions, rewards, happened, terminal, scaling)
 
     @functools.cached_property
+    def _horizons(self) -> np.ndarray:
+        """Of each world, from the longest down.
+
+        Most of a long episode may teach nothing, as when a robot has fallen or has reached its goal. The
+        value stands for what a short episode leaves out, so cutting it changes only what is practised.
+        """
+        size, segment = self.population.size, self.settings.segment_length
+        actions = np.geomspace(*_SHORT_EPISODES[::-1], int(size * self.settings.short_share))
+        short = np.minimum(np.ceil(actions.round(6) / segment) * segment * self.action_repeat, self.horizon)
+        return np.concatenate([np.full(size - len(short), self.horizon), short]).astype(np.int32)
+
+    @functools.cached_property
     def _rollout(self) -> Rollout:
         """Its policy takes the shared parameters and a world's noise, and its memory counts decisions."""
         policy = self.controller.policy
@@ -188,16 +203,17 @@ class Ongoing:
         )
 
 
-def _info(worlds: Worlds, segment: Segment, is_over: jax.Array) -> SearchInfo:
-    metrics = {f"population_{name}": values.mean() for name, values in worlds.outcomes.items()}
+def _info(worlds: Worlds, segment: Segment, is_over: jax.Array, whole: int) -> SearchInfo:
+    """Only the first `whole` worlds play episodes to their end, and so have returns to report."""
+    metrics = {f"population_{name}": values[:whole].mean() for name, values in worlds.outcomes.items()}
     metrics |= {name: jnp.nansum(counts).astype(jnp.int32) for name, counts in segment.shortfalls.items()}
     return SearchInfo(
-        returns=jnp.where(segment.diverged, jnp.nan, worlds.total.value),
-        lengths=worlds.length.astype(jnp.float32),
+        returns=jnp.where(segment.diverged, jnp.nan, worlds.total.value)[:whole],
+        lengths=worlds.length[:whole].astype(jnp.float32),
         env_steps=segment.steps.sum(dtype=jnp.int32),
         diverged=segment.diverged.sum(dtype=jnp.int32),
         metrics=metrics,
-        remainders=worlds.total.remainder,
+        remainders=worlds.total.remainder[:whole],
         episodes=is_over.sum(dtype=jnp.int32),
     )
 

@@ -82,8 +82,9 @@ class Clipped:
 
         with jax.named_scope("advantages"):
             seen = _each(self._seen_by_the_value)(played.observations, played.privileged)
+            discounts = jnp.array([settings.discount, settings.far_discount], jnp.float32)
             critic, estimates = value.estimate(
-                old.value, seen, played, generation, settings.discount, settings.gae_lambda
+                old.value, seen, played, generation, discounts, settings.gae_lambda
             )
             decisions = self._decisions(old.params, scaling, played, estimates.advantages)
         with jax.named_scope("policy"):
@@ -105,7 +106,8 @@ class Clipped:
         new = jax.tree.map(functools.partial(jnp.where, is_sound & played.happened.any()), new, old)
         return new, info._replace(
             returns=jnp.where(is_sound, info.returns, jnp.nan),
-            diverged=jnp.where(is_sound, info.diverged, len(info.returns)),
+            diverged=jnp.where(is_sound, info.diverged, settings.population_size),
+            is_hopeless=jnp.where(is_sound, info.diverged == settings.population_size, True),
             metrics={**info.metrics, "loss": loss, "kl": kl, **self.noise.figures(new.noise)},
         )
 
@@ -165,7 +167,7 @@ class Clipped:
         cooling: jax.Array,
     ) -> tuple[value.Layers, soap.State, jax.Array]:
         def loss(layers: value.Layers, one: value.Estimates) -> tuple[jax.Array, jax.Array]:
-            return (error := (value.network(layers, one.inputs) - one.targets) ** 2), error
+            return (error := ((value.network(layers, one.inputs) - one.targets) ** 2).mean()), error
 
         def moved(layers: value.Layers, direction: PyTree, *_: jax.Array) -> value.Layers:
             return _less(layers, direction, self.settings.value_step_size * cooling)

@@ -60,9 +60,13 @@ class Gaussian:
         return (new.noise - old.noise + 0.5 * spread * jnp.exp(-2 * new.noise) - 0.5).sum()
 
     def bonus(self, choice: Choice, entropy_weight: jax.Array) -> jax.Array:
-        """Each of n actions has a share of about 1 / sqrt(n) in an advantage, and so in the entropy."""
+        """Each of n actions has a share of about 1 / sqrt(n) in an advantage, and so in the entropy.
+
+        The weight grows as the noise shrinks. No fixed weight keeps it from both vanishing and swamping.
+        """
         beyond = choice.outputs - jnp.clip(choice.outputs, *self._bounds)
-        return entropy_weight * choice.noise.sum() / self._size**0.5 - _OUT_OF_BOUNDS * (beyond**2).sum()
+        weight = entropy_weight * jax.lax.stop_gradient(self._first_std * jnp.exp(-choice.noise.mean())) ** 2
+        return weight * choice.noise.sum() / self._size**0.5 - _OUT_OF_BOUNDS * (beyond**2).sum()
 
     def figures(self, log_std: jax.Array) -> dict[str, jax.Array]:
         """For the log."""

@@ -19,8 +19,10 @@ class PpoSettings(PlaySettings):
         "the KL divergence by which a generation changes the policy, or a schedule of it",
     )
     noise_std: float = setting(0.5, POSITIVE, "the deviation of the noise on continuous actions at the start")
-    entropy_weight: float = setting(0.02, NOT_NEGATIVE, "how strongly the noise is kept from shrinking")
-    discount: float = setting(0.99, FRACTION, "the discount of future rewards for each action, below 1")
+    entropy_weight: float = setting(0.008, NOT_NEGATIVE, "how strongly the noise is kept from shrinking")
+    short_share: float = setting(0.75, FRACTION, "the share of the worlds whose episodes are cut short")
+    discount: float = setting(0.98, FRACTION, "the discount of future rewards for each action, below 1")
+    far_discount: float = setting(0.997, FRACTION, "a second discount, whose advantages are added")
     gae_lambda: float = setting(0.95, FRACTION, "how far advantages rely on rewards, and not on the value")
     epochs: int = setting(2, COUNT, "how many times a generation's steps are learned from")
     minibatches: int = setting(4, COUNT, "gradient steps in an epoch")
@@ -29,7 +31,8 @@ class PpoSettings(PlaySettings):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        if self.discount == 1:
-            raise JarsError("discount must be below 1", "discount")
+        for name in ("discount", "far_discount", "short_share"):
+            if getattr(self, name) == 1:
+                raise JarsError(f"{name} must be below 1", name)
         if self.minibatches > (steps := self.population_size * self.segment_length):
             raise JarsError(f"minibatches cannot exceed the {steps:,} actions of a generation", "minibatches")

@@ -3,6 +3,9 @@
 The value is `level + spread * network(inputs)`. The level and the spread follow the targets, and the last
 layer is changed along with them so that no value moves (PopArt; van Hasselt et al. 2016). So neither the
 units of the reward nor a constant in it make a difference.
+
+The network has an output for each of two discounts. A near horizon gives a clear signal soon, and only a far
+one sees what pays off late. No single discount suits all tasks, so their advantages are added.
 """
 
 import itertools
@@ -22,6 +25,8 @@ Layers = list[tuple[jax.Array, jax.Array]]  # weights [inputs, outputs] and a bi
 _INPUT_CLIP = 5.0
 # The share by which a generation moves the level and the spread.
 _FOLLOWING = 0.02
+# The far value takes long to learn, so its advantages count in full only from this generation on.
+_FAR_FROM = 500
 
 
 class Value(NamedTuple):
@@ -29,15 +34,15 @@ class Value(NamedTuple):
 
     layers: Layers
     statistics: Statistics  # of its inputs. The policy may not normalize its own, and sees fewer
-    level: jax.Array  # []
-    spread: jax.Array  # []
+    level: jax.Array  # [discounts]
+    spread: jax.Array  # [discounts]
 
 
 class Estimates(NamedTuple):
     """For each decision of a generation."""
 
     inputs: jax.Array  # [worlds, decisions, inputs], normalized
-    targets: jax.Array  # [worlds, decisions], for the network
+    targets: jax.Array  # [worlds, decisions, discounts], for the network
     advantages: jax.Array  # [worlds, decisions], with a mean of 0 and a deviation of 1
 
 
@@ -50,8 +55,9 @@ def init(key: jax.Array, inputs: int, hidden: Sequence[int]) -> Value:
         )
         for i, (m, n) in enumerate(itertools.pairwise([inputs, *hidden]))
     ]
-    last = jnp.zeros(([inputs, *hidden][-1], 1), jnp.float32), jnp.zeros(1, jnp.float32)
-    return Value([*layers, last], normalizer.init(inputs), jnp.float32(0), jnp.float32(1))
+    zeros = jnp.zeros(2, jnp.float32)
+    last = jnp.zeros(([inputs, *hidden][-1], 2), jnp.float32), zeros
+    return Value([*layers, last], normalizer.init(inputs), zeros, zeros + 1)
 
 
 def network(layers: Layers, x: jax.Array) -> jax.Array:
@@ -59,19 +65,27 @@ def network(layers: Layers, x: jax.Array) -> jax.Array:
     for weights, bias in layers[:-1]:
         x = x @ weights + bias
         x = jnp.maximum(x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-6), 0)
-    return (x @ layers[-1][0] + layers[-1][1])[..., 0]
+    return x @ layers[-1][0] + layers[-1][1]
 
 
 def estimate(
-    value: Value, seen: jax.Array, played: Experience, generation: jax.Array, discount: float, trace: float
+    value: Value,
+    seen: jax.Array,
+    played: Experience,
+    generation: jax.Array,
+    discounts: jax.Array,
+    trace: float,
 ) -> tuple[Value, Estimates]:
     """The value with its scales moved, and what to learn. `seen` is [worlds, decisions + 1, inputs]."""
     happened, is_first = played.happened, generation == 0
 
     def mean(x: jax.Array) -> jax.Array:
-        return sums.of_rows(jnp.where(happened, x, 0).ravel()) / jnp.maximum(
-            happened.sum(dtype=jnp.float32), 1
-        )
+        rows = jnp.where(happened.reshape(-1, 1), x.reshape(happened.size, -1), 0)
+        return sums.of_rows(rows) / jnp.maximum(happened.sum(dtype=jnp.float32), 1)
+
+    def standardized(x: jax.Array) -> jax.Array:
+        x = x - mean(x)
+        return x * jax.lax.rsqrt(mean(x**2) + 1e-30)
 
     rows, counts = seen[:, :-1].reshape(-1, seen.shape[2]), happened.ravel().astype(jnp.int32)
     statistics = normalizer.update(
@@ -81,9 +95,9 @@ def estimate(
     inputs = jnp.clip((seen - scaling.mean) * scaling.scale, -_INPUT_CLIP, _INPUT_CLIP)
 
     # The first level is the value of getting the mean reward, and of ending at the mean rate, for good.
-    level = jnp.where(is_first, mean(played.rewards) / (1 - discount + mean(played.terminal)), value.level)
+    level = jnp.where(is_first, mean(played.rewards) / (1 - discounts + mean(played.terminal)), value.level)
     values = value.spread * network(value.layers, inputs)
-    gains = advantages(values, level, played, discount, trace)
+    gains = jax.vmap(advantages, (2, 0, None, 0, None), 2)(values, level, played, discounts, trace)
 
     targets, rate = (
         gains + values[:, :-1],
@@ -94,15 +108,19 @@ def estimate(
     spread = jnp.sqrt((1 - rate) * value.spread**2 + rate * mean((targets - shift) ** 2) + 1e-30)
     weights, bias = value.layers[-1]
     last = weights * (value.spread / spread), jnp.where(is_first, 0, (bias * value.spread - shift) / spread)
-    gains = gains - mean(gains)
+    near, far = jnp.unstack(standardized(gains), axis=2)
     return (
         Value([*value.layers[:-1], last], statistics, level + shift, spread),
-        Estimates(inputs[:, :-1], (targets - shift) / spread, gains * jax.lax.rsqrt(mean(gains**2) + 1e-30)),
+        Estimates(
+            inputs[:, :-1],
+            (targets - shift) / spread,
+            standardized(near + jnp.minimum(generation / _FAR_FROM, 1).astype(jnp.float32) * far),
+        ),
     )
 
 
 def advantages(
-    values: jax.Array, level: jax.Array, played: Experience, discount: float, trace: float
+    values: jax.Array, level: jax.Array, played: Experience, discount: jax.Array, trace: float
 ) -> jax.Array:
     """Generalized advantage estimates (Schulman et al. 2016), from values that are measured from `level`.
 
