@@ -31,15 +31,10 @@ from jars.settings.config import Config
 PAGE = ROOT / "docs" / "results" / "learning.md"
 
 PAPER_SEEDS = {"swimmer": 20, "hopper": 20, "halfcheetah": 20, "walker2d": 10, "ant": 5, "humanoid": 2}
-PRESET_SEEDS = PAPER_SEEDS | {
-    "swimmer": 10,
-    "hopper": 10,
-    "halfcheetah": 10,
-    "humanoid": 5,
-    "humanoidstandup": 1,
-}
 # The presets were tuned on seeds from 1,000.
-OTHER_SEEDS, VARIANT_SEEDS = 3, 5
+PRESET_SEEDS = dict.fromkeys(("swimmer", "hopper", "halfcheetah", "walker2d"), 10)
+PRESET_SEEDS |= dict.fromkeys(("inverted_pendulum", "inverted_double_pendulum"), 3)
+VARIANT_SEEDS = 5
 
 # Without the division by the returns' deviation, a step must be far smaller.
 VARIANTS = {
@@ -75,8 +70,8 @@ def variants() -> Iterator[Run]:
 
 
 def presets() -> Iterator[Run]:
-    for task in names.GYMNASIUM_TASKS:
-        for seed in range(PRESET_SEEDS.get(task, OTHER_SEEDS)):
+    for task, seeds in PRESET_SEEDS.items():
+        for seed in range(seeds):
             yield Run(task, "preset", seed, (task,))
 
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jars.files.checkpoint import Line, Progress
 from jars.machines.process_group import ProcessGroup
+from jars.settings.resolve import LIMITS
 
 # Causes to stop. Where processes differ, the highest wins. A signal is `_SIGNAL` plus its number.
 _NONE, _TIME, _SETTLED, _STEPS, _ITERATIONS, _TARGET, _ASKED, _SIGNAL = range(8)
@@ -34,7 +35,7 @@ class Limits(NamedTuple):
     @classmethod
     def of(cls, settings: Mapping[str, Any]) -> "Limits":
         """The limits among a run's settings."""
-        limits = cls(*(settings.get(name) for name in cls._fields[:-1]))  # type: ignore[arg-type]
+        limits = cls(**{name: settings[name] for name in LIMITS if name in settings})
         return limits.on_autopilot() if settings.get("strategy") == "auto" else limits
 
     def on_autopilot(self) -> "Limits":

@@ -38,9 +38,9 @@ _YIELDING = {
 }
 
 # These say when to stop, look and write. Every other setting shapes training, and is fixed once it starts.
-_LIMITS = ("iterations", "max_steps", "max_seconds", "target_return")
+LIMITS = ("iterations", "max_steps", "max_seconds", "target_return")
 ADJUSTABLE = (
-    *(*_LIMITS, "fit_to_budget", "eval_every", "eval_episodes"),
+    *(*LIMITS, "fit_to_budget", "eval_every", "eval_episodes"),
     *("checkpoint_seconds", "tensorboard", "report", "strict"),
 )
 
@@ -120,7 +120,7 @@ def check_same_run(path: Path, saved: Mapping[str, Any], wanted: Config) -> None
 
 def own_limits(config: Config, stored: Mapping[str, Any]) -> dict[str, Any]:
     """What a seed with `stored` settings has in place of its group's: its limits, but for those typed."""
-    own = {name: stored[name] for name in _LIMITS if name in stored}
+    own = {name: stored[name] for name in LIMITS if name in stored}
     if "max_steps" in config.given and config.max_steps and not stored.get("max_steps"):
         own["iterations"] = None
     if stored.get("fit_to_budget") is not None:

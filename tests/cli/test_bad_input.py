@@ -60,7 +60,12 @@ def test_names_stay_text_on_a_terminal(tmp_path, monkeypatch):
     monkeypatch.setenv("TERM", "xterm")
     monkeypatch.setenv("COLUMNS", "200")
     with contextlib.redirect_stdout(Terminal(io.BytesIO(), "ascii")):
-        assert commands.console.main(["train", f"{TINY}:Marked", "-n", "10", "--out", f"{tmp_path}/é"]) == 0
+        assert (
+            commands.console.main(
+                ["train", f"{TINY}:Marked", "-nd", "8", "-n", "10", "--out", f"{tmp_path}/é"]
+            )
+            == 0
+        )
         assert commands.console.main(["eval", f"{tmp_path}/é"]) == 0
         shown = sys.stdout.buffer.getvalue().decode()
     assert shown.count(r"rate [/s] \x1b[2J\n") >= 2 and "\x1b[2J" not in shown and r"\xe9" in shown
@@ -115,7 +120,9 @@ def test_an_observation_past_the_limit_is_refused(refused):
 
 
 def test_a_wide_observation_is_not_unrolled(jars_command, tmp_path, caplog):
-    result = jars_command("train", f"{TINY}:Wide", "-n", 1, "--no-report", "--out", tmp_path)
+    result = jars_command(
+        "train", f"{TINY}:Wide", "--strategy=ars", "-n", 1, "--no-report", "--out", tmp_path
+    )
     assert result.out.splitlines()[0].endswith(": vmap") and "observes over 1,024" in caplog.text
 
 

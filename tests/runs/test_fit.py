@@ -96,7 +96,8 @@ def test_another_seed_does_not_compile_the_search_again(search):
 
 def test_the_bar_redraws_one_line_without_escape_codes(search, capsys):
     fit(search, iterations=4, progress=True)
-    out = capsys.readouterr().out
+    out, _, verdict = capsys.readouterr().out.partition("The policy does no better")
+    assert "When it does not learn" in verdict
     assert "4/4  return" in out.split("\r")[-1] and out.count("\n") == 1 and "\x1b" not in out
 
 

@@ -33,5 +33,5 @@ class Env(toys.Point):
 def test_an_environment_whose_own_state_cannot_fit_is_refused(jars_command, tmp_path, monkeypatch):
     monkeypatch.setattr(memory, "available", lambda: 2**24)
     (tmp_path / "heavy.py").write_text(HEAVY)
-    result = jars_command("train", f"{tmp_path}/heavy.py:Env", "-n", 1, "--out", tmp_path / "run", status=2)
+    result = jars_command("train", f"{tmp_path}/heavy.py:Env", "-nd", 32, "--out", tmp_path / "run", status=2)
     assert "a generation needs about" in result.err and not (tmp_path / "run").exists()

@@ -31,8 +31,8 @@ def contents(folder):
     ("task", "message"),
     [
         ("Typo", "step(state, action) raised NameError"),
-        ("Sorter --strict", "primitive sort"),
-        ("Void", "every member diverged"),
+        ("Sorter --strict -nd 8", "primitive sort"),
+        ("Void -nd 8", "every member diverged"),
     ],
 )
 def test_an_overwrite_that_cannot_start_leaves_the_old_run(jars_command, copy, task, message):
@@ -125,9 +125,9 @@ def test_a_later_seed_is_refused_on_another_model(jars_command, tmp_path, monkey
 @pytest.mark.parametrize(
     ("arguments", "warning"),
     [
-        ("Deaf -n 12", "all members have tied at a return of 12 for 10 generations"),
+        ("Deaf -n 12 -nd 8", "all members have tied at a return of 12 for 10 generations"),
         ("Lucky -n 3 --starts paired", "all twins have tied"),
-        ("Deaf -n 2", "for 2 generations"),
+        ("Deaf -n 2 -nd 8", "for 2 generations"),
         ("Slide -n 4 --noise-std 1e-12", "below the precision"),
     ],
 )

@@ -53,17 +53,17 @@ def gpus(monkeypatch):
         ("hopper --entrants 8 --no-side-by-side", [132], H100 // 2, H100 // 4),
         ("hopper --strategy openai_es", [132], H100 // 2, None),
         ("hopper --horizon 1000000", [132], 1073, 536),
-        ("lqr", [132], H100 // 2, None),
+        ("lqr --strategy ars", [132], H100 // 2, None),
         ("hopper --num-directions 8", [132], 8, 4),
         ("hopper --population-size 16", [132], 8, 4),
         ("hopper --num-top 4", [132], 16, 4),
         ("hopper --max-steps 1e7", [132], 16, 8),
         ("hopper --max-seconds 5", [132], 16, 8),
-        ("humanoid", [132], H100 // 2, None),
+        ("humanoid", [132], None, None),
         ("hopper-v1", [132], 8, 4),
         (f"{Path(__file__).parents[2]}/configs/paper/hopper.yaml", [132], 8, 4),
         ("hopper --physics mujoco", [132], 16, 8),
-        ("gym:CartPole-v1", [132], 32, None),
+        ("gym:CartPole-v1 --strategy ars", [132], 32, None),
     ],
 )
 def test_the_population_is_the_devices_unless_the_user_chose(gpus, arguments, cores, directions, top):
@@ -78,7 +78,7 @@ def test_vmap_and_large_policies_get_fewer(gpus, monkeypatch):
         600 < gpus("lqr --policy mlp --policy-options {hidden:[256,256]}", gibibytes=4).num_directions < 700
     )
     monkeypatch.setenv("JARS_LANES", "0")
-    assert gpus("lqr").num_directions == 1024
+    assert gpus("lqr --strategy ars").num_directions == 1024
 
 
 def test_a_race_that_began_by_turns_goes_on_by_turns(gpus, tmp_path):
@@ -137,6 +137,6 @@ def test_the_first_line_names_the_path_that_was_taken(
     # A kernel, or a refusal, that another test has cached must not be found.
     monkeypatch.setattr("jars.kernels.llvm.version", lambda: f"limit {most_operations}")
     monkeypatch.setattr(graph, "MAX_OPERATIONS", most_operations)
-    assert train.main([*arguments, *SMALL, "--iterations", "1", "--out", str(tmp_path / "run")]) == 0
+    assert train.main([*arguments, *SMALL, "--strategy=ars", "-n", "1", "--out", str(tmp_path / "run")]) == 0
     assert capsys.readouterr().out.splitlines()[0].endswith(f"run: {path}")
     assert len(caplog.messages) == (most_operations < 10_000)

@@ -62,7 +62,7 @@ def test_every_shipped_config_is_valid_and_names_its_strategy():
         assert config.strategy == written["strategy"].replace("ars-v2-t", "ars"), path
         assert config.step_size == written.get("step_size", config.step_size)
         if (method := methods.strategy(config.strategy)).is_search:
-            assert method.settings(**config.strategy_options).discount > 0.5
+            assert method.settings(**config.strategy_options).normalize
         else:
             assert factories.strategy(config).population_size > 1
         if path.parent == root / "configs" and path.stem == written["task"]:
@@ -78,12 +78,10 @@ def test_every_shipped_config_is_valid_and_names_its_strategy():
         ("pgx:Tic-Tac-Toe", "pgx/tic_tac_toe"),
         ("pgx:go_9x9", "pgx/connect_four"),
         ("robot.xml", "general/scene"),
-        ("playground:WalkerRun", "general/playground"),
-        ("playground:Go1Getup", "general/playground_robot"),
+        ("playground:WalkerRun", "general/auto"),
         ("gym:Any-v0 --strategy hindsight", "general/gym_hindsight"),
-        ("playground:WalkerRun --physics mjx", None),
-        ("gym:Any-v0", None),
-        ("hopper:Mine", None),
+        ("gym:Any-v0 --policy mlp", None),
+        ("hopper:Mine", "general/auto"),
     ],
 )
 def test_a_preset_is_found_by_task_and_strategy(arguments, file):
@@ -100,7 +98,7 @@ def test_a_paper_task_has_the_papers_settings_and_runs_past_its_threshold():
 
 
 def test_a_task_without_a_preset_takes_its_own_attributes_and_the_factories_defaults():
-    config = build.job(read(SLIDE)).config
+    config = build.job(read(SLIDE, "--strategy=ars")).config
     assert (config.horizon, config.reward_shift) == (12, 1.0)
     assert config.step_size == inspect.signature(jars.ars).parameters["step_size"].default
     assert config.policy_options == {"bias": False, "clip": True}

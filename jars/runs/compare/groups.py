@@ -10,6 +10,7 @@ from jars.files import folder, logs
 from jars.runs.stopping import Limits
 from jars.settings import sources
 from jars.settings.config import GROUP_OF, SETTINGS, Config
+from jars.settings.resolve import LIMITS
 from jars.viz.curves import Run
 
 # These leave a run's curve as it is, but for its length.
@@ -79,7 +80,7 @@ def labels(groups: Sequence[Group]) -> list[str]:
     )
     found = [differing(group, [name for name in names if name not in _INCIDENTAL]) for group in groups]
     for tie_break in (
-        lambda group: differing(group, Limits._fields),
+        lambda group: differing(group, LIMITS),
         lambda group: [group.path.absolute().name],
         lambda group: [str(group.path.absolute().parent)],
     ):

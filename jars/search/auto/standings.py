@@ -154,10 +154,11 @@ class Rules:
             ppo, scout = self.scouts, _best(now.recent, (numbers < self.scouts) & has_run)
             runner = jnp.where(is_open & (now.owed > 0) & racing[ppo], ppo, runner)
             found = now.recent[scout]
-            # PPO finds its feet only after a while, so it must not start again for every small step.
-            lead = jnp.maximum(_LEAD * found, 2 * now.error[scout])
+            lead = jnp.maximum(_LEAD * found, 3 * now.error[scout])
             is_news = (found > promise[ppo] + lead) & (found > 1.3 * now.inherited)
-            is_due = is_open & (runner == ppo) & ~(racing & (now.work < _LEAST_FOR_EACH[0]))[:ppo].any()
+            # PPO loses ground before it gains any, so it starts again at most once as the work doubles.
+            is_due = is_open & (runner == ppo) & (now.work[ppo] > now.total / 4)
+            is_due &= ~(racing & (now.work < _LEAST_FOR_EACH[0]))[:ppo].any()
             giver = jnp.where(is_due & is_news, scout, giver)
         finishes = (now.used >= _FINISHING) & ~now.is_finishing & ~now.is_out[finisher]
         return jnp.where(finishes, finisher, runner), jnp.where(finishes, now.leader, giver)

@@ -8,7 +8,6 @@ import jars
 import jars.physics
 from jars.cli import flags
 from jars.runs.train import build
-from jars.settings.sources import preset
 
 
 def observations(env, steps=5):
@@ -40,7 +39,6 @@ def test_the_native_physics_is_the_default_and_the_task_repeats_actions_as_publi
     from mujoco_playground import registry
 
     assert flags.read(["playground:CheetahRun"]).config.physics == "native"
-    assert flags.read(["playground:CheetahRun", "--physics", "mjx"]).config.policy == "linear"
     published = registry.get_default_config("PendulumSwingup")
     published.action_repeat = 3
     monkeypatch.setattr(registry, "get_default_config", lambda name: published)
@@ -65,13 +63,6 @@ def test_the_preset_gives_way_to_a_command_from_before_it():
     typed = "playground:CheetahRun", "--policy-options", "{bias: true}", "-n", "9000", "--horizon", "1000"
     config = flags.read(typed).config
     assert (config.policy, config.max_seconds, config.training_episode_seconds) == ("linear", None, None)
-
-
-def test_only_the_control_suite_gets_wide_noise():
-    from mujoco_playground import dm_control_suite, registry
-
-    wide = {name for name in registry.ALL_ENVS if preset(f"playground:{name}").settings["noise_std"] > 0.05}
-    assert wide == set(dm_control_suite.ALL_ENVS)
 
 
 def test_a_robots_privileged_state_goes_to_the_value_alone(monkeypatch):

@@ -20,7 +20,13 @@ import jars
 from jars.cli import flags
 from jars.search.segments import value
 
-SMALL = {"population_size": 32, "segment_length": 8, "value_hidden": (16,), "discount": 0.9}
+SMALL = {
+    "population_size": 32,
+    "segment_length": 8,
+    "value_hidden": (16,),
+    "discount": 0.9,
+    "far_discount": 0.95,
+}
 KEY = jax.random.key(0)
 
 
@@ -95,15 +101,14 @@ def test_it_learns_discrete_choices_and_keeps_to_the_mask():
 
 @pytest.mark.parametrize(
     ("ends", "horizon", "repeat", "expected"),
-    [(False, 5, 1, 10), (True, 50, 1, 1 + 0.9 + 0.81), (True, 50, 2, 2 + 0.9)],
+    [(False, 5, 1, [10, 20]), (True, 50, 1, [2.71, 2.8525]), (True, 50, 2, [2.9, 2.95])],
 )
 def test_a_time_limit_is_no_end_to_the_value(ends, horizon, repeat, expected):
     env = Script(obs=lambda t, *_: t[None] * ends, reward=lambda *_: 1, done=lambda t, *_: ends & (t >= 3))
     learned = trained(env, 150, horizon=horizon, action_repeat=repeat, value_step_size=0.003)[1].learner.value
     start = -learned.statistics.mean / np.sqrt(learned.statistics.variance + 1e-12)
-    assert learned.level + learned.spread * value.network(learned.layers, start) == pytest.approx(
-        expected, 0.03
-    )
+    values = learned.level + learned.spread * value.network(learned.layers, start)
+    np.testing.assert_allclose(values, expected, 0.03)
 
 
 def test_episodes_of_one_step_fill_every_minibatch():
@@ -113,9 +118,16 @@ def test_episodes_of_one_step_fill_every_minibatch():
 def test_steps_episodes_and_returns_are_counted():
     env = Script(reward=lambda *_: 2, done=lambda t, *_: t >= 11)
     env.outcomes = lambda state: {"age": state.hidden[0]}
-    infos = trained(env, 6, horizon=10**6)[2]
+    infos = trained(env, 6, horizon=10**6, short_share=0)[2]
     assert infos.env_steps.tolist() == [32 * 8, 32 * 3] * 3 and infos.episodes.tolist() == [0, 32] * 3
     assert infos.returns[:, 0].tolist() == [16, *[22] * 5] and infos.metrics["population_age"][-1] == 11
+
+
+def test_most_worlds_practise_the_start_and_only_whole_episodes_are_reported():
+    _, state, infos = trained(Script(reward=lambda *_: 1), 80, horizon=300)
+    horizons = np.sort(state.collector.worlds.carry.horizon)
+    assert (horizons[0], horizons[23], horizons[24]) == (48, 256, 300) and 100 <= horizons[12] <= 120
+    assert infos.returns[-1].tolist() == [300] * 8
 
 
 def test_a_world_that_diverges_is_counted_and_left_out():
@@ -234,10 +246,16 @@ import hashlib, jax, jax.numpy as jnp, jars, toys
 env = toys.Script(obs=lambda t, draw, action: jnp.sin(jnp.arange(1, 201) * (t + draw + action)))
 digest = hashlib.sha256()
 evolution = jars.policy_search(env, jars.linear(), jars.ars(num_directions=200), horizon=5)
-for search in jars.ppo_search(env, jars.mlp(), horizon=20), evolution:
-    step = jax.jit(search.step)
-    for leaf in jax.tree.leaves(step(step(step(jax.jit(search.init)(jax.random.key(0)))[0])[0])):
-        digest.update(leaf.tobytes())
+step = jax.jit(evolution.step)
+states = [step(step(jax.jit(evolution.init)(jax.random.key(0)))[0])]
+# Among its entrants are PPO, and ARS with noise of rank 1.
+race = jars.auto(env, horizon=20)
+state, step = jax.jit(race.init)(jax.random.key(0)), jax.jit(race.step)
+for runner in 4, 4, 4, 0, 0, 3, 5, 5:
+    state, _ = step(state._replace(standings=state.standings._replace(runner=jnp.int32(runner))))
+    states.append(state)
+for leaf in jax.tree.leaves(states):
+    digest.update(leaf.tobytes())
 print(digest.hexdigest())
 """
 
