@@ -85,7 +85,9 @@ def robots() -> Iterator[Run]:
 
 def new() -> Iterator[Run]:
     for seed, task in itertools.product(range(FIRST_SEED, FIRST_SEED + 5), ("drone", "crane", "tray")):
-        yield Run(task, "auto", seed, (f"{Path(__file__).with_name('new_tasks.py')}:{task}",))
+        yield Run(
+            task, "auto", seed, (f"{Path(__file__).with_name('new_tasks.py')}:{task}", "--max-seconds=30")
+        )
 
 
 def control() -> Iterator[Run]:
@@ -106,8 +108,8 @@ def measured(run: Run) -> Result:
     # An episode that diverged has no return, and counts as 0.
     returns, last = np.nan_to_num(np.array(result["returns"], float)), trained.lines[-1]
     return {
-        "score": round(returns.mean(), 1),
-        "error": round(returns.std() / len(returns) ** 0.5, 1),
+        "score": round(float(returns.mean()), 1),
+        "error": round(float(returns.std()) / len(returns) ** 0.5, 1),
         "success_rate": result.get("success_rate"),
         "steps": last["env_steps"],
         "seconds": round(last["seconds"]),

@@ -154,7 +154,7 @@ class Rules:
             ppo, scout = self.scouts, _best(now.recent, (numbers < self.scouts) & has_run)
             runner = jnp.where(is_open & (now.owed > 0) & racing[ppo], ppo, runner)
             found = now.recent[scout]
-            lead = jnp.maximum(_LEAD * found, 3 * now.error[scout])
+            lead = jnp.maximum(_LEAD * found, 3 * jnp.hypot(now.error[scout], now.error[ppo]))
             is_news = (found > promise[ppo] + lead) & (found > 1.3 * now.inherited)
             # PPO loses ground before it gains any, so it starts again at most once as the work doubles.
             is_due = is_open & (runner == ppo) & (now.work[ppo] > now.total / 4)
