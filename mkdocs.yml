@@ -62,6 +62,7 @@ nav:
       - guides/other-libraries.md
       - guides/goals.md
       - guides/games.md
+      - guides/not-learning.md
       - guides/tune.md
       - guides/ppo.md
       - guides/compare.md
@@ -88,6 +89,7 @@ nav:
       - reference/limits.md
   - Results:
       - Overview: results/index.md
+      - results/no-tuning.md
       - results/learning.md
       - results/robots.md
       - results/goals-and-games.md

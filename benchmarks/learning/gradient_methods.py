@@ -1,10 +1,10 @@
-"""Return against wall-clock time: jars beside the PPO and SAC of SBX, which is Stable-Baselines3 in JAX.
+"""What the PPO and SAC of SBX, which is Stable-Baselines3 in JAX, reach in some minutes on MuJoCo.
 
     pip install sbx-rl
     python -m benchmarks.learning.gradient_methods --minutes 3
 
 Each method has the same cores to itself, for the same time, in a new process with nothing cached. Its clock
-includes compilation. The peers have RL Zoo's settings, and their imports and evaluations are taken off their
+includes compilation. They have RL Zoo's settings, and their imports and evaluations are taken off their
 clock.
 """
 
@@ -12,19 +12,16 @@ import argparse
 import copy
 import itertools
 import statistics
-import tempfile
 import time
 from pathlib import Path
 from typing import Any
 
-import jars
-from benchmarks.harness import in_gymnasium, records, timing, training
+from benchmarks.harness import in_gymnasium, records, timing
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results, results_report
-from jars.viz import curves, plots
 
 FILE = "gradient_methods.jsonl"
-TASKS, METHODS = ("halfcheetah", "hopper", "ant"), ("jars", "PPO", "SAC")
+TASKS, METHODS = ("halfcheetah", "hopper", "ant"), ("PPO", "SAC")
 EVALUATIONS, EVAL_EPISODES = 12, 3
 
 # Those of rl_zoo3 2.9.2 for the v4 tasks. Its PPO has the defaults on Ant, and its SAC on every task.
@@ -35,18 +32,6 @@ _PPO = {
     "halfcheetah": (512, 64, 20, 0.98, 0.92, 2.0633e-5, 0.000401762, 0.1, 0.8, 0.58096),
     "hopper": (512, 32, 5, 0.999, 0.99, 9.80828e-5, 0.00229519, 0.2, 0.7, 0.835671),
 }
-
-
-def ours(task: str, seed: int, seconds: float) -> Result:
-    with tempfile.TemporaryDirectory() as scratch:
-        folder = Path(scratch)
-        first = training.train(folder, task, f"--seed={seed}", "--max-seconds=1e-9", "--no-report", cold=True)
-        # The first start compiled, and the rest of the time is for training.
-        limits = [f"--max-seconds={seconds - first.seconds}", "--iterations=none", "--target-return=none"]
-        lines = training.train(folder, "--resume", *limits, "--no-report").evaluations
-        final = in_gymnasium.returns(task, jars.load(folder), results.SCORED_EPISODES).mean()
-    shown = lines[:: -max(len(lines) // 60, 1)][::-1]
-    return _result([[x["seconds"] + first.seconds, x["env_steps"], x["eval_return"]] for x in shown], final)
 
 
 def theirs(task: str, method: str, seed: int, seconds: float) -> Result:
@@ -104,14 +89,6 @@ def table(folder: Path) -> str:
     return "\n".join(results_report.table(["Task", "Method", "Seconds", "Steps", "Score"], rows))
 
 
-def plot(folder: Path) -> None:
-    panels: dict[str, dict[str, curves.Curve]] = {}
-    for (task, method), seeds in results_report.groups(folder / FILE).items():
-        runs = [curves.Run([{"seconds": x, "eval_return": y} for x, _, y in own["curve"]]) for own in seeds]
-        panels.setdefault(task, {})[method] = curves.curve(runs, "eval_return", "seconds")
-    plots.draw(panels, "eval_return", "seconds").savefig(folder / "gradient_methods.png", dpi=80)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(
         prog="python -m benchmarks.learning.gradient_methods",
@@ -129,16 +106,12 @@ def main() -> None:
         name = {"task": task, "variant": method, "seed": seed, "minutes": options.minutes}
         if records.has(file, name):
             continue
-        if method == "jars":
-            found = ours(task, seed, seconds)
-        else:
-            found = timing.isolated("learning.gradient_methods.theirs", task, method, seed, seconds)
+        found = timing.isolated("learning.gradient_methods.theirs", task, method, seed, seconds)
         if "failed" in found:
             raise SystemExit(f"{task}, {method}: {found['failed']}")
         records.put(file, name | found)
         print(f"{task}, {method}, seed {seed}: {found['gymnasium']}", flush=True)
     print(table(options.out))
-    plot(options.out)
 
 
 if __name__ == "__main__":

@@ -119,10 +119,11 @@ class WholeEpisodes:
             self.controller, collector or self, _Evolution(self.strategy), origin, normalize=normalize
         )
 
-    def varied(self, strategy: Strategy, *, normalize: bool) -> "WholeEpisodes":
+    def varied(self, strategy: Strategy, *, normalize: bool, reward_shift: float) -> "WholeEpisodes":
         """A collector with the same rollout, for a strategy of the same population and rank."""
         settings = dataclasses.replace(self.settings, normalize=normalize)
-        other = dataclasses.replace(self, strategy=strategy, settings=settings)
+        population = self.population._replace(reward_shift=reward_shift)
+        other = dataclasses.replace(self, strategy=strategy, population=population, settings=settings)
         vars(other)["rollout"] = self.rollout
         return other
 

@@ -9,7 +9,7 @@ import numpy as np
 from jars._base import keys, sums
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
-from jars.errors import check_count
+from jars.errors import JarsError, check_count
 from jars.search.base import Search, SearchInfo
 
 
@@ -46,6 +46,8 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
         >>> search = jars.race(search, entrants=4, turn_iterations=10)
         >>> state, info = jax.jit(search.step)(search.init(jax.random.key(0)))
     """
+    if search.autopilot:
+        raise JarsError("auto is a race already, and cannot enter another", "entrants")
     check_count("entrants", entrants)
     check_count("turn_iterations", turn_iterations)
     places, kept = _turns(entrants)

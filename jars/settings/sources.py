@@ -126,10 +126,10 @@ def preset(task: str, strategy: str | None = None) -> Source:
 
 def undoing_the_preset(task: str, settings: dict[str, Any]) -> dict[str, Any]:
     """The defaults that must be given beside these settings, lest what was tuned for the task change them."""
-    tuned = preset(task, settings["strategy"]).settings
-    names = [name for name in tuned if name not in settings and GROUP_OF[name] not in ("task", "run")]
-    # A preset for every task is part of its strategy.
-    return {name: Config().as_dict()[name] for name in names} if "task" in tuned else {}
+    # The other strategies' presets are for every task, and are part of those strategies.
+    tuned = preset(task, "ars").settings if settings["strategy"] == "ars" else {}
+    names = [x for x in tuned if GROUP_OF[x] not in ("task", "run") or x == "training_episode_seconds"]
+    return {name: Config().as_dict()[name] for name in names if name not in settings}
 
 
 def _preset_names(task: str) -> list[str]:

@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from benchmarks.harness import records, training
-from benchmarks.learning import results, results_report
+from benchmarks.learning import no_tuning, results, results_report
 
 
 def test_the_papers_runs_keep_the_authors_choices():
@@ -40,6 +40,13 @@ def test_the_manual_shows_the_records_and_they_are_of_todays_settings():
         }
         for record in records.read(records.FOLDER / f"{suite}.jsonl"):
             assert record["settings"] == digests[record["task"], record["variant"]]
+
+
+def test_the_manual_shows_the_records_of_auto_and_its_runs_are_valid():
+    page = no_tuning.PAGE.read_text()
+    assert no_tuning.filled(page, records.FOLDER) == page != no_tuning.filled(page, Path("nowhere"))
+    for run in (*no_tuning.methods(), *no_tuning.control()):
+        assert training.settings(*run.arguments)["strategy"] == run.variant
 
 
 def test_a_recorded_run_is_repeated_only_when_its_settings_change(tmp_path, capsys):

@@ -30,14 +30,16 @@ def scores(returns, lengths=100, **outcomes):
         (
             scores(50 + 9 * LUCK[0], 50 + 9 * LUCK[0]),
             scores(10, 10),
-            "100% of the policy's episodes end early",
+            "97% of the policy's episodes end early",
         ),
+        # These all reach a time limit of the environment's own.
+        (scores(50, 50), scores(10, 10), None),
         # Here an early end is the goal.
         (scores(-50 - 9 * LUCK[0], 50 + 9 * LUCK[0]), scores(-100), None),
     ],
 )
 def test_what_counts_as_trouble(trained, idle, expected):
-    found = verdict.trouble(trained, idle, horizon=100)
+    found = verdict.trouble(trained, idle)
     assert expected in found if expected else found is None
 
 

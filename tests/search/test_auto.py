@@ -1,6 +1,5 @@
 """The search that needs no tuning: its rules on made-up learning curves, and then the whole."""
 
-import dataclasses
 import shlex
 
 import chex
@@ -11,7 +10,7 @@ import onnxruntime
 import optax
 import pytest
 from commands import TINY
-from jax.sharding import Mesh
+from jax.sharding import NamedSharding, PartitionSpec
 from toys import Cue, Point, Script
 
 import jars
@@ -23,6 +22,8 @@ from jars.runs.train import build, display
 from jars.search.auto import entrants
 from jars.search.auto.standings import NOBODY, Rules
 from jars.search.base import PlaySettings
+from jars.settings.config import SETTINGS
+from jars.settings.resolve import ADJUSTABLE
 
 KEY, PPO, FINISHER = jax.random.key(0), 4, 5
 RULES = Rules(scouts=4, has_ppo=True, evaluation=0.01, claim=1.0, patience=20.0)
@@ -73,6 +74,12 @@ def test_ppo_takes_over_from_a_scout_that_leads_and_the_scout_goes_on_if_that_fa
 
 def test_a_lead_that_is_only_luck_passes_nothing_on():
     assert [taker for _, taker in raced({}, budget=100, spread=50.0)[2]] == [FINISHER]
+
+
+def test_an_entrant_whose_episodes_diverge_never_leads():
+    curves = dict.fromkeys(range(4), lambda _: np.nan) | {PPO: lambda x: -50 if x > 5 else np.nan}
+    standings, _, passes = raced(curves, budget=100)
+    assert passes == [(PPO, FINISHER)] and standings.recent[standings.leader] == pytest.approx(-50)
 
 
 def test_the_finisher_keeps_the_end_only_where_it_gains():
@@ -148,7 +155,7 @@ def test_a_strategys_setting_is_refused(refused, flag):
     assert f"{flag.partition('=')[0]}: " in refused("train", "lqr", "--strategy=auto", flag)
 
 
-@pytest.mark.parametrize("task", ["lqr", "halfcheetah"])
+@pytest.mark.parametrize("task", ["lqr", "halfcheetah", "robot.xml"])
 def test_the_flags_that_it_names_give_each_entrant_alone(task, capsys):
     config, env = flags.read([task, "--strategy=auto"]).config, jars.make("lqr")
     controller = Controller.for_env(env, jars.mlp(activation="swish"), 5.0)
@@ -157,9 +164,16 @@ def test_the_flags_that_it_names_give_each_entrant_alone(task, capsys):
             display.name_the_winner(config, [stage])
             words = shlex.split(capsys.readouterr().out.partition("Alone:")[2])
             alone, bare = (flags.read([x, *words]).config for x in (task, "lqr"))
-            assert dataclasses.replace(alone, task="lqr", physics=bare.physics, iterations=300) == bare
+            assert all(
+                getattr(alone, x) == getattr(bare, x) for x in SETTINGS if x not in {"task", *ADJUSTABLE}
+            )
             for name, value in stage.settings.items():
                 assert name == "policy_options" or getattr(alone, name) == value
+
+
+def test_it_enters_no_other_race():
+    with pytest.raises(jars.JarsError, match="a race already"):
+        jars.race(jars.auto(Point()), entrants=2)
 
 
 def test_on_the_host_only_a_small_network_evolves():
@@ -194,7 +208,7 @@ def test_each_scout_is_ars_with_its_settings(point):
         after = step(seated(state, place))[0].teams[0]
         alone = jars.policy_search(Point(), policy, jars.ars(**own), **settings)
         first = jax.tree.map(lambda x, place=place: x[place], state.teams[0])
-        expected = first._replace(learner=first.learner._replace(optimizer=first.learner.optimizer[place]))
+        expected = first._replace(learner=alone.init(KEY).learner._replace(params=first.params))
         for _ in range(int(after.generation[place])):
             expected = jax.jit(alone.step)(expected)[0]
         assert np.flatnonzero(after.generation).tolist() == [place]
@@ -246,9 +260,15 @@ def test_an_entrant_that_blows_up_drops_out_alone():
 
 @pytest.mark.slow
 def test_discrete_actions_on_a_mesh():
-    search = jars.auto(Cue(), mesh=Mesh(jax.devices()[:3], ("worlds",)))
-    result = jars.fit(search, 0, iterations=30, progress=False)
-    assert result.score == 6 and len({line["entrant"] for line in result.history}) > 1
+    mesh = jax.make_mesh((3,), ("worlds",), devices=jax.devices()[:3])
+    search = jars.auto(Cue(), mesh=mesh)
+    step = jax.jit(search.step)
+    state = jax.device_put(jax.jit(search.init)(KEY), NamedSharding(mesh, PartitionSpec()))
+    runners = set()
+    for _ in range(30):
+        state, info = step(state)
+        runners.add(int(info.metrics["entrant"]))
+    assert len(runners) > 1 and search.evaluate(state, KEY, 6).tolist() == [6] * 6
 
 
 @pytest.mark.slow

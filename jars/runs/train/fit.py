@@ -164,6 +164,8 @@ def fit(
             if (closed := engine.closed(last, stop)) is not last:
                 result._shown, history[-1] = closed, closed.line
                 show(closed)
+        if progress and not stop.signal:
+            _sum_up(result)
     except KeyboardInterrupt:
         stop = Stop("Stopped by SIGINT", signal.SIGINT)
     except Exception as error:
@@ -174,12 +176,14 @@ def fit(
     result.reason = stop.reason
     if stop.signal:
         warn(f"training was interrupted, and its result is that of {len(history):,} generations")
-    elif progress:
-        if result.stages:
-            say(f"Winner: {verdict.winner(result.stages)}")
-        if result.trouble:
-            say(f"{result.trouble} {verdict.GUIDE}")
     return result
+
+
+def _sum_up(result: Result) -> None:
+    if result.stages:
+        say(f"Winner: {verdict.winner(result.stages)}")
+    if result.trouble:
+        say(f"{result.trouble} {verdict.GUIDE}")
 
 
 def _limits(iterations: Any, steps: Any, seconds: Any, target: Any) -> Limits:

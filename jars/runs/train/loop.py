@@ -215,6 +215,8 @@ def _close(
     progress = engine.closed(progress, stop)
     # The best of many noisy evaluations flatters its policy.
     fresh, trouble = engine.closing(progress) if progress.best and not stop.signal else (None, None)
+    if progress.best is None and progress.line.get("eval_diverged"):
+        trouble = verdict.DIVERGES
     group.leave()
     return progress, fresh, trouble
 

@@ -161,10 +161,11 @@ class Trainer:
                     f"every member diverged in generation {progress.iteration}, since more geoms touched at "
                     'once than the list of contacts holds; give the model <size nconmax="20000"/>'
                 )
+            plain = " with --strategy ars" if self.search.autopilot else ""
             raise JarsError(
                 f"every member diverged (NaN, infinite or absurd values) in generation {progress.iteration}, "
                 "so the run stopped. A reward must stay below 1e10, and an observation must not blow up "
-                "past that; check the environment, or lower step_size and noise_std"
+                f"past that; check the environment, or lower step_size and noise_std{plain}"
             )
 
     def evaluate(self, progress: Progress) -> Progress:
@@ -210,7 +211,7 @@ class Trainer:
         zeros = jax.tree.map(lambda x: jax.device_put(np.zeros(x.shape, x.dtype)), actor.params)
         # Training never scores the episodes of generation 0.
         fresh, idle = (self._played(params, actor.scaling, 0) for params in (actor.params, zeros))
-        trouble = verdict.trouble(fresh, idle, self.origin.horizon or 0)
+        trouble = verdict.trouble(fresh, idle)
         return Evaluation.of(sums.on_host(fresh.returns, fresh.remainders)), trouble
 
     def stages(self, progress: Progress, history: Sequence[Line]) -> list[Stage]:

@@ -1,6 +1,5 @@
 """Who races: scouts that evolve a small network, PPO, and a finisher that evolves the leader's policy."""
 
-import contextvars
 import dataclasses
 import functools
 from typing import Any, NamedTuple
@@ -21,8 +20,7 @@ from jars.search.evolution import WholeEpisodes
 from jars.search.segments import search as segments
 from jars.search.segments.settings import PpoSettings
 from jars.strategies import Strategy, ars
-from jars.strategies.base import value_at
-from jars.strategies.directions import State
+from jars.strategies.directions import LowRankAsk, State, antithetic_ask
 
 SMALL_NETWORK = 32
 _ADAM = {"optimizer": "adamw", "optimizer_options": {"weight_decay": 0.03}}
@@ -41,10 +39,16 @@ _MOST_FOR_FULL_NOISE = 4000
 # That of a generation of evolution apart from its steps.
 _LEAST_WORK = 5e-4
 
-# A strategy gives its schedules only the number of its generation, and these follow the race. While a
-# generation is traced, they hold the share of the step size to use, and which of a search's entrants runs.
-_heat: contextvars.ContextVar[Any] = contextvars.ContextVar("heat", default=1.0)
-_place: contextvars.ContextVar[Any] = contextvars.ContextVar("place", default=0)
+
+class _Variant(NamedTuple):
+    """The state of one of a team's variants of ARS."""
+
+    params: PyTree
+    optimizers: list[optax.OptState]  # one for each variant, so that all states have the same shape
+    key: jax.Array
+    generation: jax.Array
+    place: jax.Array  # [] int32, which variant this is
+    heat: jax.Array  # [], the share of its step size that it uses
 
 
 class Team(NamedTuple):
@@ -59,13 +63,8 @@ class Team(NamedTuple):
 
     def step(self, state: SearchState, place: jax.Array, heat: jax.Array) -> tuple[SearchState, SearchInfo]:
         """One generation of the entrant in this place, whose step size is scaled by `heat`."""
-
-        def run() -> tuple[SearchState, SearchInfo]:
-            _place.set(place)
-            _heat.set(heat)
-            return self.search.step(state)
-
-        return contextvars.copy_context().run(run)
+        placed = {"place": place} if isinstance(state.learner, _Variant) else {}
+        return self.search.step(state._replace(learner=state.learner._replace(heat=heat, **placed)))
 
     def having_taken(self, state: SearchState, params: PyTree, scaling: Scaling) -> SearchState:
         """Its state with another's policy. PPO keeps its worlds, its noise and its value."""
@@ -88,10 +87,10 @@ def teams_for(
         scouting = _episodes(env, dataclasses.replace(controller, policy=small), given)
     objection = segments.objection(env, controller, settings.action_repeat or env.held_steps)
     return [
-        _evolving(scouting, _SCOUTS, normalize=settings.normalize),
+        _evolving(scouting, _SCOUTS, settings.normalize, env.reward_shift),
         *([] if objection else [_ppo(env, controller, given)]),
         # New statistics would change how the leader's policy acts by more than fine noise can follow.
-        _evolving(finishing, _FINISHER, normalize=False),
+        _evolving(finishing, _FINISHER, normalize=False, reward_shift=0.0),
     ]
 
 
@@ -104,63 +103,65 @@ def _sized(env: Environment, controller: Controller) -> dict[str, Any]:
     return {"num_directions": _DIRECTIONS_ON_THE_HOST if env.host else _DIRECTIONS} | rank
 
 
-def _evolving(episodes: WholeEpisodes, variants: dict[str, dict[str, Any]], *, normalize: bool) -> Team:
+def _evolving(
+    episodes: WholeEpisodes, variants: dict[str, dict[str, Any]], normalize: bool, reward_shift: float
+) -> Team:
     env, controller, population = episodes.env, episodes.controller, episodes.population
     sizes = _sized(env, controller)
     strategy = _by_place(sizes, list(variants.values()))
     common = {"strategy": "ars", "starts": "paired"} | sizes | _of_the_policy(controller, normalize)
+    common |= {} if reward_shift == env.reward_shift else {"reward_shift": reward_shift}
     return Team(
         [Stage(name, common | own) for name, own in variants.items()],
-        episodes.varied(strategy, normalize=normalize).search(),
+        episodes.varied(strategy, normalize=normalize, reward_shift=reward_shift).search(),
         step_work=work.of_a_step(env) + work.of_acting(controller),
         fixed_work=_LEAST_WORK,
         most_steps=population.most_steps,
-        reward_shift=population.reward_shift,
+        reward_shift=reward_shift,
     )
 
 
 def _by_place(sizes: dict[str, Any], variants: list[dict[str, Any]]) -> Strategy:
-    """ARS as the variant in the runner's place has it. Its state holds the optimizer of each."""
+    """ARS as the variant that its state names."""
 
-    def noise_std(_: Any) -> jax.Array:
-        return (
-            jnp.array([own["noise_std"] for own in variants], jnp.float32)[_place.get()] * _heat.get() ** 0.5
-        )
-
-    def variant(own: dict[str, Any]) -> Strategy:
+    def variant(own: dict[str, Any], heat: Any) -> Strategy:
         descent = getattr(optax, own.get("optimizer", "sgd"))
-        optimizer = descent(lambda _: own["step_size"] * _heat.get(), **own.get("optimizer_options", {}))
-        return ars(**sizes, num_top=own.get("num_top"), noise_std=noise_std, optimizer=optimizer)
+        optimizer = descent(own["step_size"] * heat, **own.get("optimizer_options", {}))
+        return ars(**sizes, num_top=own.get("num_top"), optimizer=optimizer)
 
-    def init(params: PyTree) -> State:
-        states = [strategy.init(params) for strategy in strategies]
-        return states[0]._replace(optimizer=[state.optimizer for state in states])
+    def init(params: PyTree) -> _Variant:
+        states = [variant(own, 1.0).init(params) for own in variants]
+        params, _, key, generation = states[0]
+        return _Variant(params, [x.optimizer for x in states], key, generation, jnp.int32(0), jnp.float32(1))
 
-    def tell(place: int, state: State, fitness: jax.Array) -> State:
-        optimizers = list(state.optimizer)  # type: ignore[arg-type]
-        told = strategies[place].tell(state._replace(optimizer=optimizers[place]), fitness)
-        optimizers[place] = told.optimizer
-        return told._replace(optimizer=optimizers)
+    def draw(key: jax.Array, state: _Variant, members: jax.Array | None = None) -> tuple[PyTree, _Variant]:
+        std = jnp.array([own["noise_std"] for own in variants], jnp.float32)[state.place] * state.heat**0.5
+        ask = antithetic_ask(size, std, rank)
+        return (ask.offsets if isinstance(ask, LowRankAsk) else ask)(key, state, members)
 
-    strategies = [variant(own) for own in variants]
-    tells = [functools.partial(tell, place) for place in range(len(variants))]
-    return strategies[0]._replace(init=init, tell=lambda *told: jax.lax.switch(_place.get(), tells, *told))
+    def tell_one(place: int, state: _Variant, fitness: jax.Array) -> _Variant:
+        optimizers = list(state.optimizers)
+        own = State(state.params, optimizers[place], state.key, state.generation)
+        params, optimizers[place], _, generation = variant(variants[place], state.heat).tell(own, fitness)
+        return state._replace(params=params, optimizers=optimizers, generation=generation)
+
+    def tell(state: _Variant, fitness: jax.Array) -> _Variant:
+        branches = [functools.partial(tell_one, place) for place in range(len(variants))]
+        return jax.lax.switch(state.place, branches, state, fitness)
+
+    size, rank = 2 * sizes["num_directions"], sizes.get("rank")
+    return Strategy(init, LowRankAsk(draw, rank) if rank else draw, tell, size, is_relative=True)
 
 
 def _ppo(env: Environment, controller: Controller, given: dict[str, Any]) -> Team:
     usual = PpoSettings()
-
-    def limit(generation: jax.Array) -> jax.Array:
-        # PPO measures how far it has cooled against the first generation's limit.
-        return jnp.where(generation == 0, 1.0, _heat.get()) * value_at(usual.step_size, generation)
-
     actions = usual.population_size * usual.segment_length
     steps = actions * (given["action_repeat"] or env.held_steps)
     # A world whose episode has ended still costs the rest of its segment.
     playing = steps * (work.of_a_step(env) + work.of_acting(controller))
     return Team(
         [Stage("PPO", {"strategy": "ppo"} | _of_the_policy(controller, given["normalize"]))],
-        segments.ppo_search(env, controller, step_size=limit, **given),  # type: ignore[arg-type]
+        segments.ppo_search(env, controller, **given),  # type: ignore[arg-type]
         step_work=0.0,
         fixed_work=playing + actions * work.of_learning(controller, usual),
         most_steps=steps,
@@ -172,4 +173,5 @@ def _of_the_policy(controller: Controller, normalize: bool) -> dict[str, Any]:
     options = {name: x for name, x in controller.policy.recipe.items() if (name, x) != ("clip", True)}
     settings = {"policy": options.pop("name"), "policy_options": options}
     settings |= {"observation_clip": controller.observation_clip}
+    settings |= {"raw_units": True} if controller.raw_units else {}
     return settings | ({} if normalize else {"normalize": False})

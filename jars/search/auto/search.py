@@ -50,7 +50,7 @@ class AutoState(NamedTuple):
     teams: tuple[SearchState, ...]  # each with a row for each of its entrants
     policies: tuple[PyTree, Scaling]  # a row for each entrant, all in the network that is saved
     standings: Standings
-    level: jax.Array  # [], the first evaluation's return
+    level: jax.Array  # [], the first evaluation's return that is known, or until then NaN
     key: jax.Array  # [2] uint32
     generation: jax.Array  # [] int32
     params: PyTree  # the leader's
@@ -136,7 +136,7 @@ class _Race:
         )
         stacked, standings = jax.tree.map(lambda *x: jnp.concatenate(x), *rows), self.rules.start()
         first = _row(stacked, standings.leader)
-        return AutoState(states, stacked, standings, jnp.float32(0), key, jnp.int32(0), *first)
+        return AutoState(states, stacked, standings, jnp.float32(jnp.nan), key, jnp.int32(0), *first)
 
     def step(self, state: AutoState) -> tuple[AutoState, SearchInfo]:
         old, runner = state.standings, state.standings.runner
@@ -240,10 +240,8 @@ class _Race:
     def _returns(self, state: AutoState, policy: tuple[PyTree, Scaling]) -> tuple[jax.Array, jax.Array]:
         """Those of an evaluation less the level, and the level. All have the same starts, so luck cancels."""
         scores = self.play(*policy, state.key, self.episodes)
-        level = jnp.where(state.generation == 0, jnp.nan_to_num(jnp.nanmean(scores.returns)), state.level)
-        returns = (scores.returns - level) + scores.remainders
-        # An episode that diverged counts as the worst, or blowing up would pay.
-        return jnp.where(jnp.isnan(returns), jnp.nanmin(returns, initial=0), returns), level
+        level = jnp.where(jnp.isnan(state.level), jnp.nanmean(scores.returns), state.level)
+        return (scores.returns - level) + scores.remainders, level
 
     def _policy_of(self, team: Team, state: SearchState) -> tuple[PyTree, Scaling]:
         actor = team.search.policy(state)

@@ -21,7 +21,7 @@ _GAIN, _GAIN_FROM_BEHIND, _LEAD = 0.01, 0.05, 0.1
 
 
 class Standings(NamedTuple):
-    """Scores are mean returns, less that of the first evaluation."""
+    """Scores are mean returns, less that of the first evaluation that did not diverge."""
 
     # For each entrant.
     work: jax.Array  # since it began, or took over another's policy
@@ -30,6 +30,7 @@ class Standings(NamedTuple):
     error: jax.Array  # the standard error of its last score
     mark: jax.Array  # `recent` at its last gain
     last_turn: jax.Array  # `total` at the end of that
+    is_scored: jax.Array  # bool, whether it has had an evaluation, and most of its last did not diverge
     is_out: jax.Array  # bool
     line: jax.Array  # int32, with a bit for each entrant that has worked on its policy
 
@@ -49,8 +50,9 @@ class Standings(NamedTuple):
     @property
     def leader(self) -> jax.Array:
         """Who has the best policy."""
-        has_run = self.work > 0
-        return jnp.where(has_run.any(), _best(self.recent, has_run), self.runner)
+        return jnp.where(
+            self.is_scored.any(), _best(self.recent, self.is_scored), jnp.argmax(self.work).astype(jnp.int32)
+        )
 
     @property
     def heat(self) -> jax.Array:
@@ -79,7 +81,7 @@ class Rules:
         zeros, zero = jnp.zeros(self._size, jnp.float32), jnp.float32(0)
         return Standings(
             **dict.fromkeys(("work", "recent", "earlier", "error", "mark", "last_turn"), zeros),
-            is_out=jnp.zeros(self._size, bool),
+            **dict.fromkeys(("is_scored", "is_out"), jnp.zeros(self._size, bool)),
             line=1 << jnp.arange(self._size, dtype=jnp.int32),
             **dict.fromkeys(("total", "last_gain", "owed", "inherited", "used", "done", "length"), zero),
             is_finishing=jnp.bool_(False),
@@ -88,9 +90,8 @@ class Rules:
         )
 
     def after_turn(self, standings: Standings, returns: jax.Array) -> Standings:
-        """Takes the returns of the runner's evaluation, and begins the next turn."""
-        error = standings.error.at[standings.runner].set(returns.std() / len(returns) ** 0.5)
-        now = self._scored(standings._replace(error=error), returns.mean())
+        """Takes the returns of the runner's evaluation, NaN where it diverged, and begins the next turn."""
+        now = self._scored(standings, returns)
         promise = self._promise(now)
         runner, giver = self._next(now, promise)
         now = jax.tree.map(
@@ -106,17 +107,23 @@ class Rules:
         wait = jnp.maximum(self.patience, standings.last_gain / 2)
         return _COOLING * (standings.total + standings.done) / (standings.last_gain + wait)
 
-    def _scored(self, old: Standings, score: jax.Array) -> Standings:
-        who, total = old.runner, old.total + old.done
-        before, work = old.work[who], old.work[who] + old.done
-        recent = score + (old.recent[who] - score) * (before / work) ** _RECENT
+    def _scored(self, old: Standings, returns: jax.Array) -> Standings:
+        has_diverged = jnp.isnan(returns)
+        # An episode that diverged counts as the worst, or blowing up would pay.
+        returns = jnp.where(has_diverged, returns.min(initial=0, where=~has_diverged), returns)
+        who, total, score = old.runner, old.total + old.done, returns.mean()
+        work = old.work[who] + old.done
+        kept = jnp.where(old.is_scored[who], old.work[who] / work, 0)
+        recent = score + (old.recent[who] - score) * kept**_RECENT
         # Where it started counts as a turn of its own, so that the first turn shows a gain.
-        earlier = score + (old.earlier[who] - score) * (jnp.where(before > 0, before / work, 0.5)) ** _EARLIER
+        earlier = score + (old.earlier[who] - score) * jnp.where(kept > 0, kept, 0.5) ** _EARLIER
         claim = self.claim * jnp.where(self._is_ppo[old.leader] & (work > _LEAST_FOR_EACH[0]), 3, 1)
         new = old._replace(
             work=old.work.at[who].set(work),
             recent=old.recent.at[who].set(recent),
             earlier=old.earlier.at[who].set(earlier),
+            error=old.error.at[who].set(returns.std() / len(returns) ** 0.5),
+            is_scored=old.is_scored.at[who].set(has_diverged.mean() <= 0.25),
             last_turn=old.last_turn.at[who].set(total),
             total=total,
             owed=jnp.maximum(old.owed + old.done * jnp.where(self._is_ppo[who], -1, claim), 0),
@@ -141,21 +148,22 @@ class Rules:
         """The runner and the giver."""
         numbers, finisher = jnp.arange(self._size), self._size - 1
         racing = ~now.is_out & ((numbers < finisher) | now.is_finishing)
-        is_open, has_run = now.used == 0, now.work > 0
+        is_open = now.used == 0
         is_stalled = now.total - now.last_gain > now.total / 4 + 1
         is_neglected = racing & (now.work < _LEAST_FOR_EACH[0] + _LEAST_FOR_EACH[1] * now.total)
         # With no gain in sight, the others get their chance.
         waiting = is_open & (is_neglected | is_stalled & racing)
-        best = _best(jnp.where(has_run, promise, promise.min() - 1), racing)
+        best = _best(jnp.where(now.is_scored, promise, promise.min() - 1), racing)
         runner = jnp.where(waiting.any(), _best(-now.last_turn, waiting), best)
 
         giver = jnp.int32(NOBODY)
         if self.has_ppo:
-            ppo, scout = self.scouts, _best(now.recent, (numbers < self.scouts) & has_run)
+            ppo, scout = self.scouts, _best(now.recent, (numbers < self.scouts) & now.is_scored)
             runner = jnp.where(is_open & (now.owed > 0) & racing[ppo], ppo, runner)
             found = now.recent[scout]
             lead = jnp.maximum(_LEAD * found, 3 * jnp.hypot(now.error[scout], now.error[ppo]))
-            is_news = (found > promise[ppo] + lead) & (found > 1.3 * now.inherited)
+            is_ahead = now.is_scored[scout] & ((found > promise[ppo] + lead) | ~now.is_scored[ppo])
+            is_news = is_ahead & (found >= 1.3 * now.inherited)
             # PPO loses ground before it gains any, so it starts again at most once as the work doubles.
             is_due = is_open & (runner == ppo) & (now.work[ppo] > now.total / 4)
             is_due &= ~(racing & (now.work < _LEAST_FOR_EACH[0]))[:ppo].any()
@@ -168,6 +176,7 @@ class Rules:
         return now._replace(
             **{name: getattr(now, name).at[taker].set(score) for name in ("recent", "earlier", "mark")},
             work=now.work.at[taker].set(0),
+            is_scored=now.is_scored.at[taker].set(False),
             line=now.line.at[taker].set(now.line[giver] | 1 << taker),
             inherited=jnp.where(is_ppo, score, now.inherited),
             last_gain=jnp.where(is_ppo, now.total, now.last_gain),

@@ -40,6 +40,7 @@ class Learning(NamedTuple):
     value: value.Value
     optimizers: tuple[soap.State, soap.State]  # of the policy with its noise, and of the value
     rate: jax.Array  # [], the policy's learning rate
+    heat: jax.Array  # [], a factor on the limit, for a race to set
 
 
 class _Decision(NamedTuple):
@@ -67,14 +68,14 @@ class Clipped:
         first = value.init(keys.threefry(key), inputs, declared.widths(self.settings.value_hidden))
         noise = self.noise.init()
         optimizers = self._soap.init((params, noise)), soap.Soap(0).init(first.layers)
-        return Learning(params, noise, first, optimizers, jnp.float32(_FIRST_RATE))
+        return Learning(params, noise, first, optimizers, jnp.float32(_FIRST_RATE), jnp.float32(1))
 
     @jax.default_matmul_precision("highest")
     def learn(self, key: jax.Array, collected: Collected, scaling: Scaling) -> tuple[Learning, SearchInfo]:
         """See `Learner`."""
         old, generation, settings = collected.state.learner, collected.state.generation, self.settings
         played, info = collected.experience, collected.info
-        limit = jnp.float32(base.value_at(settings.step_size, generation))
+        limit = old.heat * jnp.float32(base.value_at(settings.step_size, generation))
         # The value's learning rate and the weight of the entropy fall as the limit does.
         cooling = jnp.minimum(
             limit / (jnp.float32(base.value_at(settings.step_size, jnp.int32(0))) + 1e-30), 1
@@ -100,7 +101,7 @@ class Clipped:
             lambda: (first, second),
         )
         rate = jnp.clip(old.rate * jnp.clip((limit / jnp.maximum(kl, 1e-12)) ** 0.1, 0.8, 1.1), *_RATES)
-        new = Learning(params, noise, critic._replace(layers=layers), optimizers, rate)
+        new = Learning(params, noise, critic._replace(layers=layers), optimizers, rate, old.heat)
         # A discrete policy of NaNs would go on choosing, so a learner that diverges takes everyone with it.
         is_sound = jnp.isfinite(base.flatten((params, noise, layers, rate))[0]).all()
         new = jax.tree.map(functools.partial(jnp.where, is_sound & played.happened.any()), new, old)
