@@ -12,6 +12,7 @@ docs/results/no-tuning.md. Leave the machine idle: the seconds count.
 import argparse
 import itertools
 import re
+import shlex
 import statistics
 import tempfile
 from collections.abc import Iterator
@@ -64,17 +65,17 @@ NOT_IN_THE_MEAN = ("AcrobotSwingupSparse", "PointMass", "SwimmerSwimmer6")
 
 # The best that tuning has found for ARS with a linear policy. HalfCheetah's are its preset.
 TUNED_ARS = {
-    "halfcheetah": "",
+    "halfcheetah": "--iterations=none",
     "ant": "--num-directions=32 --num-top=16 --step-size=0.015 --noise-std=0.025 --starts=paired --raw-units "
-    "--policy-options={bias:true} --reward-shift=0.5 --observation-clip=3 --entrants=4 --turn-iterations=60 "
-    "--iterations=800",
+    "--policy-options='{bias: true}' --reward-shift=0.5 --observation-clip=3 --entrants=4 "
+    "--turn-iterations=60 --iterations=800",
     "humanoid": "--num-directions=230 --step-size=0.02 --noise-std=0.0075 --raw-units --iterations=none",
 }
 
 
 def methods() -> Iterator[Run]:
     for task, method in itertools.product(ROBOTS, ("ars", "ppo", "auto")):
-        own = TUNED_ARS[task].split() if method == "ars" else ()
+        own = shlex.split(TUNED_ARS[task]) if method == "ars" else ()
         yield Run(task, method, FIRST_SEED, (task, f"--strategy={method}", "--max-seconds=60", *own))
 
 

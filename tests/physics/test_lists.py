@@ -261,7 +261,7 @@ def test_a_run_remembers_how_it_was_simplified(jars_command, tmp_path):
         f"import jars\ntask = jars.Task(model={STOOL!r}, "
         "observation=lambda d: d.qpos, reward=lambda a, u, b: u[0])"
     )
-    flags = "--simplify", "feet_only, plain-friction", "-n", 1, "--horizon", 5, "--no-report"
+    flags = "--simplify", "feet_only, plain-friction", "-nd", 2, "-n", 1, "--horizon", 5, "--no-report"
     with pytest.warns(JarsWarning, match="feet_only dropped 4 of 6"):
         jars_command("train", f"{code}:task", *flags, "--out", tmp_path / "run")
         jars_command("train", tmp_path / "run", "--resume", "-n", 2)

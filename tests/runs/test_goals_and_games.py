@@ -74,7 +74,7 @@ class TestRuns:
     def test_a_resume_says_that_the_opponents_file_has_changed(self, jars_command, trained, tmp_path):
         rival, out = tmp_path / "rival.npz", tmp_path / "run"
         shutil.copy(trained["nim"] / "policy.npz", rival)
-        jars_command("train", f"{GAMES}:Nim", "--opponent", rival, "--iterations", 1, "--out", out)
+        jars_command("train", f"{GAMES}:Nim", "--opponent", rival, "--strategy=ars", "-n", 1, "--out", out)
         shutil.copy(out / "policy.npz", rival)
         assert "opponent_sha256 was" in jars_command("train", out, "--resume", "--iterations", 2).out
         assert "has no pool" in jars_command("eval", out, "--opponent", "pool", status=2).err

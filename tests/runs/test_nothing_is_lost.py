@@ -145,7 +145,7 @@ def wait_for(condition, process):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "task", ["gyms:Stuck", "tiny:Endless --policy-options {bias:~true} --step-size 0.001"]
+    "task", ["gyms:Stuck --strategy ars", "tiny:Endless --policy-options {bias:~true} --step-size 0.001"]
 )
 def test_a_second_interrupt_ends_a_generation_that_never_would(task, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)

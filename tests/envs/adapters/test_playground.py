@@ -29,7 +29,7 @@ def test_an_episode_is_the_same(name, other):
 @pytest.mark.slow
 def test_the_command_trains_in_a_kernel_and_scores_on_mujoco(jars_command, tmp_path):
     said = jars_command(
-        "train", "playground:CartpoleBalance", "-n", 1500, "--no-normalize", "--strict", "--out", tmp_path
+        "train", "playground:CartpoleBalance", "--strategy=ppo", "-n", 150, "--strict", "--out", tmp_path
     ).out
     assert "on native physics" in said and "CPU lanes" in said
     assert float(said.partition("MuJoCo C: return ")[2].split()[0]) > 900
