@@ -122,7 +122,7 @@ def test_a_later_seed_is_refused_on_other_code_or_data(jars_command, tmp_path, m
     files = {"wage.py": WAGE, "beside_the_wage.py": "RATE = 1", "wage.txt": "1"}
     for name, text in files.items():
         Path(name).write_text(text)
-    jars_command("train", "wage.py:task", "-n", 1, "--no-report", "--seeds", 0, "--out", "group")
+    jars_command("train", "wage.py:task", "-nd", 4, "-n", 1, "--no-report", "--seeds", 0, "--out", "group")
     for name, cause in {"beside_the_wage.py": "the code of the task", "wage.txt": "other returns"}.items():
         Path(name).write_text(files[name] + "0")
         assert cause in add(2) and folders(Path("group")) == ["seed-0"]
@@ -138,7 +138,9 @@ def test_seeds_that_go_on_with_a_changed_task_are_held_to_that_one(jars_command,
     monkeypatch.chdir(tmp_path)
     for name, text in {"wage.py": WAGE, "beside_the_wage.py": "RATE = 1", "wage.txt": "1"}.items():
         Path(name).write_text(text)
-    jars_command("train", "wage.py:task", "-n", 1, "--no-report", "--seeds", "0-1", "--out", "group")
+    jars_command(
+        "train", "wage.py:task", "-nd", 4, "-n", 1, "--no-report", "--seeds", "0-1", "--out", "group"
+    )
     Path("wage.py").write_text(WAGE + "\nEDITED = True")
     resume("-n", 2)
     resume("--seeds", 0, "-n", 3)
@@ -213,7 +215,9 @@ def test_a_run_stopped_before_its_first_checkpoint_still_starts_from_its_policy(
 
 def test_a_group_stays_until_its_replacement_has_finished_a_generation(jars_command, group, tmp_path):
     jars_command(*group, "--seeds", "0-1", "--iterations", 1, "--out", tmp_path)
-    jars_command("train", f"{TINY}:Void", "--seeds", "5-6", "--out", tmp_path, "--overwrite", status=2)
+    jars_command(
+        "train", f"{TINY}:Void", "-nd", 4, "--seeds", "5-6", "--out", tmp_path, "--overwrite", status=2
+    )
     assert folders(tmp_path) == ["seed-0", "seed-1"] and "Slide" in (tmp_path / "group.yaml").read_text()
 
 
