@@ -71,6 +71,12 @@ class Controller:
         """The length of the vector that the network reads."""
         return sum(field.size for field in self.layout)
 
+    @functools.cached_property
+    def num_parameters(self) -> int:
+        """How many numbers the network has. None is allocated."""
+        shapes = jax.eval_shape(lambda: self.init(jax.random.PRNGKey(0)))
+        return sum(leaf.size for leaf in jax.tree.leaves(shapes))
+
     def init(self, key: jax.Array) -> PyTree:
         """Draws the network's first parameters."""
         return self.policy.init(key, self.num_features, self.actions.outputs)
@@ -79,8 +85,7 @@ class Controller:
         """Refuses observations, actions or parameters past their limits, before any is allocated."""
         spaces.check_size("the observation", self.num_features)
         spaces.check_size("the action", self.actions.outputs)
-        shapes = jax.eval_shape(lambda: self.init(jax.random.PRNGKey(0)))
-        if (size := sum(leaf.size for leaf in jax.tree.leaves(shapes))) > MOST_PARAMETERS:
+        if (size := self.num_parameters) > MOST_PARAMETERS:
             raise JarsError(f"the policy has {size:,} parameters, and the limit is {MOST_PARAMETERS:,}")
 
     def scaling(self, statistics: Statistics) -> Scaling:

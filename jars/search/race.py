@@ -7,6 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars._base import keys, sums
+from jars._base.rows import row_of, with_row
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.errors import JarsError, check_count
@@ -56,7 +57,7 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
     def init(key: jax.Array, start: Actor | None = None) -> RaceState:
         states = jax.vmap(lambda key: search.init(key, start))(keys.split(key, entrants))
         scores, order = jnp.full(entrants, -jnp.inf, jnp.float32), jnp.arange(entrants, dtype=jnp.int32)
-        return RaceState(states, scores, order, jnp.int32(0), _take(states, 0).params, jnp.float32(0))
+        return RaceState(states, scores, order, jnp.int32(0), row_of(states, 0).params, jnp.float32(0))
 
     def level_for(state: RaceState, info: SearchInfo) -> jax.Array:
         return jnp.where(state.generation == 0, sums.level_of(info.returns), state.level).astype(jnp.float32)
@@ -77,8 +78,8 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
     def step_one(state: RaceState) -> tuple[RaceState, SearchInfo]:
         turn = jnp.minimum(state.generation // turn_iterations, len(places) - 1)
         runner = state.order[jnp.asarray(places)[turn]]
-        stepped, info = search.step(_take(state.entrants, runner))
-        states = jax.tree.map(lambda all_, one: all_.at[runner].set(one), state.entrants, stepped)
+        stepped, info = search.step(row_of(state.entrants, runner))
+        states = with_row(state.entrants, runner, stepped)
 
         level = level_for(state, info)
         scores = state.scores.at[runner].set(recent_score(state.scores[runner], info, level))
@@ -94,7 +95,7 @@ def race(search: Search, *, entrants: int, turn_iterations: int = 100, side_by_s
     def figures(info: SearchInfo) -> dict[str, Any]:
         if not side_by_side:
             return search.figures(info) | {"entrant": int(info.metrics["entrant"])}
-        each = [search.figures(_take(info, entrant))["mean_return"] for entrant in range(entrants)]
+        each = [search.figures(row_of(info, entrant))["mean_return"] for entrant in range(entrants)]
         return search.figures(info) | {"entrant_returns": each}
 
     step = step_all if side_by_side else step_one
@@ -111,10 +112,6 @@ def _turns(entrants: int) -> tuple[np.ndarray, np.ndarray]:
     return np.array([*places, 0], np.int32), np.array([*kept, 0], np.int32)
 
 
-def _take(states: PyTree, index: int | jax.Array) -> PyTree:
-    return jax.tree.map(lambda x: x[index], states)
-
-
 def _race_state(
     entrants: PyTree, scores: jax.Array, order: jax.Array, generation: jax.Array, level: jax.Array
 ) -> RaceState:
@@ -123,4 +120,4 @@ def _race_state(
 
 
 def _leader(state: RaceState) -> PyTree:
-    return _take(state.entrants, state.order[jnp.argmax(state.scores[state.order])])
+    return row_of(state.entrants, state.order[jnp.argmax(state.scores[state.order])])

@@ -142,8 +142,8 @@ def fit(
             )
     else:
         first, history = trainer.start(search, key, start), []
-    pace = autopilot and Ending(autopilot, limits, ProcessGroup())
-    engine = trainer.Trainer(trainer.Program(search, first.state, episodes), first, key, every, pace or None)
+    pace = Ending(autopilot, limits, ProcessGroup()) if autopilot else None
+    engine = trainer.Trainer(trainer.Program(search, first.state, episodes), first, key, every, pace)
     first = engine.resumed(first)
     result, stopper = Result(engine, first, history), Stopper(limits, ProcessGroup())
     watch = stalls.Watch(warn, next(iter(history), None))

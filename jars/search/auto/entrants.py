@@ -99,7 +99,7 @@ def _episodes(env: Environment, controller: Controller, given: dict[str, Any]) -
 
 
 def _sized(env: Environment, controller: Controller) -> dict[str, Any]:
-    rank = {"rank": 1} if work.size_of(controller) > _MOST_FOR_FULL_NOISE else {}
+    rank = {"rank": 1} if controller.num_parameters > _MOST_FOR_FULL_NOISE else {}
     return {"num_directions": _DIRECTIONS_ON_THE_HOST if env.host else _DIRECTIONS} | rank
 
 

@@ -14,6 +14,7 @@ from jax.sharding import Mesh
 from jars import policies
 from jars._base import declared, keys
 from jars._base.declared import POSITIVE, setting
+from jars._base.rows import row_of, with_row
 from jars._base.types import PyTree
 from jars.acting.actor import Actor, Controller
 from jars.acting.normalizer import Scaling
@@ -135,7 +136,7 @@ class _Race:
             strict=True,
         )
         stacked, standings = jax.tree.map(lambda *x: jnp.concatenate(x), *rows), self.rules.start()
-        first = _row(stacked, standings.leader)
+        first = row_of(stacked, standings.leader)
         return AutoState(states, stacked, standings, jnp.float32(jnp.nan), key, jnp.int32(0), *first)
 
     def step(self, state: AutoState) -> tuple[AutoState, SearchInfo]:
@@ -143,7 +144,7 @@ class _Race:
         branches = [functools.partial(self._run, number) for number in range(len(self.teams))]
         team = jnp.array([number for number, _ in self._seats])[runner]
         states, policy, info, done, has_failed = jax.lax.switch(team, branches, state)
-        stacked = _with_row(state.policies, runner, policy)
+        stacked = with_row(state.policies, runner, policy)
         # One entrant's noise may blow up an environment that the others can learn in.
         is_out = old.is_out.at[runner].set(has_failed)
         standings = old._replace(done=old.done + done, giver=jnp.int32(NOBODY), is_out=is_out)
@@ -159,7 +160,7 @@ class _Race:
         is_hopeless = has_failed & ((state.generation == 0) | is_out[:-1].all())
         return (
             AutoState(
-                states, stacked, standings, level, state.key, state.generation + 1, *_row(stacked, leader)
+                states, stacked, standings, level, state.key, state.generation + 1, *row_of(stacked, leader)
             ),
             info._replace(metrics=info.metrics | own, is_hopeless=is_hopeless),
         )
@@ -194,13 +195,13 @@ class _Race:
         """Some generations of the runner, who is in this team. All teams give the same shapes."""
         team, standings = self.teams[number], state.standings
         place = standings.runner - self._seats.index((number, 0))
-        own = _row(state.teams[number], place)
+        own = row_of(state.teams[number], place)
         if number:
-            taken = team.having_taken(own, *_row(state.policies, standings.giver))
+            taken = team.having_taken(own, *row_of(state.policies, standings.giver))
             own = jax.tree.map(functools.partial(jnp.where, standings.giver == NOBODY), own, taken)
         own, infos = self._generations[number](own, place, standings.heat)
         states = list(state.teams)
-        states[number] = _with_row(states[number], place, own)
+        states[number] = with_row(states[number], place, own)
         done = team.work(infos.env_steps.astype(jnp.float32)).sum()
         has_failed = jnp.isnan(infos.returns).all(1).any()
         return tuple(states), self._policy_of(team, own), self._alike(state, team, infos), done, has_failed
@@ -223,7 +224,7 @@ class _Race:
     def _alike(self, state: AutoState, team: Team, infos: SearchInfo) -> SearchInfo:
         """The counts of all these generations and the rest of the last, in PPO's shapes if it races."""
         how = state.standings.runner, state.standings.heat
-        like = jax.eval_shape(self._generations[-2], _row(state.teams[-2], 0), *how)[1]
+        like = jax.eval_shape(self._generations[-2], row_of(state.teams[-2], 0), *how)[1]
 
         def merged(x: jax.Array, like: Any) -> jax.Array:
             return x.sum(0, dtype=jnp.int32) if x.dtype == np.int32 else jnp.resize(x[-1], like.shape[1:])
@@ -246,11 +247,3 @@ class _Race:
     def _policy_of(self, team: Team, state: SearchState) -> tuple[PyTree, Scaling]:
         actor = team.search.policy(state)
         return self.controller.adopt(actor), actor.scaling
-
-
-def _row(rows: PyTree, number: jax.Array | int) -> PyTree:
-    return jax.tree.map(lambda x: x[number], rows)
-
-
-def _with_row(rows: PyTree, number: jax.Array, row: PyTree) -> PyTree:
-    return jax.tree.map(lambda x, new: x.at[number].set(new), rows, row)

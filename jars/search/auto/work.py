@@ -5,8 +5,6 @@ The unit is about a second on two cores of a laptop. For one model the estimate 
 
 import itertools
 
-import jax
-
 from jars.acting.actor import Controller
 from jars.envs.environment import Environment
 from jars.search.segments.settings import PpoSettings
@@ -33,16 +31,11 @@ def of_a_step(env: Environment) -> float:
 
 def of_acting(controller: Controller) -> float:
     """Of choosing one action."""
-    return _MULTIPLY_ADD_IN_A_KERNEL * size_of(controller)
+    return _MULTIPLY_ADD_IN_A_KERNEL * controller.num_parameters
 
 
 def of_learning(controller: Controller, settings: PpoSettings) -> float:
     """Of PPO's update, for each action. An epoch costs three products with each weight."""
     widths = [controller.num_features, *settings.value_hidden]
     value = sum(a * b for a, b in itertools.pairwise(widths))
-    return _MULTIPLY_ADD_IN_LEARNING * (3 * settings.epochs + 1) * (size_of(controller) + value)
-
-
-def size_of(controller: Controller) -> int:
-    """How many parameters a policy has."""
-    return sum(x.size for x in jax.tree.leaves(jax.eval_shape(controller.init, jax.random.PRNGKey(0))))
+    return _MULTIPLY_ADD_IN_LEARNING * (3 * settings.epochs + 1) * (controller.num_parameters + value)
