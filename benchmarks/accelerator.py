@@ -15,7 +15,7 @@ import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from benchmarks.harness import timing, turns
+from benchmarks.harness import parser_for, timing, turns
 from benchmarks.harness.timing import Result
 
 # On the error that `agreement.error` defines. TF32, with its 10-bit mantissa, would not meet it.
@@ -160,11 +160,7 @@ def _verdict(result: Result) -> str:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.accelerator",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("accelerator", __doc__)
     add = parser.add_argument
     add("--seconds", type=float, default=460)
     add("--tasks", nargs="+", default=["halfcheetah", "ant", "humanoid"])

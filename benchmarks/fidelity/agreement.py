@@ -5,7 +5,6 @@
 A state's error is the largest |difference| / (1 + |value|) over its observation, reward and termination.
 """
 
-import argparse
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -14,7 +13,7 @@ import mujoco
 import numpy as np
 
 import jars
-from benchmarks.harness import in_gymnasium
+from benchmarks.harness import in_gymnasium, parser_for
 from jars import names
 
 Policy = Callable[[np.ndarray], np.ndarray]
@@ -109,11 +108,7 @@ def briefly_trained(env: Any, steps: float = 3e5) -> Any:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.fidelity.agreement",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("fidelity.agreement", __doc__)
     parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, type=names.task_name)
     tasks = parser.parse_args().tasks
     print("| Task | jars | Its worst state | MuJoCo from float32 states | jars against PGS | Active rows |")

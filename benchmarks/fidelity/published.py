@@ -6,7 +6,6 @@ FOLDER is `trained_policies` in a clone of github.com/modestyachts/ARS (default:
 MJX and Brax's generalized pipeline are slow on a CPU: all columns take about an hour on two cores.
 """
 
-import argparse
 import os
 from pathlib import Path
 
@@ -15,7 +14,7 @@ import numpy as np
 from jax.sharding import Mesh
 
 import jars
-from benchmarks.harness import timing
+from benchmarks.harness import parser_for, timing
 from jars import names
 from jars.rollout.batch import rollout_of
 from jars.rollout.population import scores_of
@@ -51,11 +50,7 @@ def score(folder: Path, task: str, physics: str, episodes: int) -> float | None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.fidelity.published",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("fidelity.published", __doc__)
     parser.add_argument("folder", nargs="?", type=Path, default=os.environ.get("JARS_ARS_POLICIES"))
     parser.add_argument("--tasks", nargs="+", default=list(FILES), choices=FILES)
     parser.add_argument(

@@ -3,11 +3,11 @@
 python -m benchmarks.fidelity.random_models [FIRST_SEED [COUNT]]
 """
 
-import argparse
 from typing import Any
 
 import numpy as np
 
+from benchmarks.harness import parser_for
 from jars.envs.robot import models
 from jars.errors import JarsError
 from jars.physics.model import reader
@@ -232,11 +232,7 @@ def random_model(seed: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.fidelity.random_models",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("fidelity.random_models", __doc__)
     parser.add_argument("first", nargs="?", type=int, default=0, metavar="FIRST_SEED")
     parser.add_argument("count", nargs="?", type=int, default=100, metavar="COUNT")
     options = parser.parse_args()

@@ -28,6 +28,7 @@ import mujoco.rollout
 import numpy as np
 
 import jars
+from benchmarks.harness import parser_for
 from jars._base import variables
 from jars.envs.robot import models
 from jars.physics.model import stance
@@ -128,7 +129,7 @@ def gathered(menagerie: Path, scratch: Path) -> dict[Path, list[str]]:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.fidelity.robots", description=__doc__)
+    parser = parser_for("fidelity.robots", __doc__)
     parser.add_argument("files", nargs="*", type=Path)
     parser.add_argument("--menagerie", type=Path)
     parser.add_argument("--write", type=Path, help="a page whose table of robots is replaced")

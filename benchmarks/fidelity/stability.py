@@ -3,7 +3,6 @@
 python -m benchmarks.fidelity.stability [TASK ...]
 """
 
-import argparse
 import functools
 from typing import Any
 
@@ -12,6 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 
 import jars
+from benchmarks.harness import parser_for
 from jars import names
 from jars.kernels import lanes
 
@@ -36,11 +36,7 @@ def episode(env: Any, key: jax.Array, at_bounds: jax.Array) -> tuple[jax.Array, 
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.fidelity.stability",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("fidelity.stability", __doc__)
     parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, metavar="TASK")
     tasks = parser.parse_args().tasks
     print("| Task | Episodes | Steps | With NaN | Highest joint speed |\n|---|--:|--:|--:|--:|")

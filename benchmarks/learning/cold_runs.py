@@ -9,14 +9,13 @@ Gymnasium's tasks are scored in Gymnasium itself, and the others by `jars eval -
 `--` goes to `jars train`. Leave the machine idle: the seconds count.
 """
 
-import argparse
 import sys
 from pathlib import Path
 
 import numpy as np
 
 import jars
-from benchmarks.harness import in_gymnasium, training
+from benchmarks.harness import in_gymnasium, parser_for, training
 from jars import names
 
 # What a walking robot's evaluation adds.
@@ -46,11 +45,7 @@ def row(task: str, seed: int, episodes: int, flags: list[str], out: Path) -> str
 
 
 def main(argv: list[str]) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.cold_runs",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.cold_runs", __doc__)
     parser.add_argument("tasks", nargs="+", metavar="TASK")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0])
     parser.add_argument("--episodes", type=int, default=100)

@@ -6,13 +6,12 @@
 Each policy is scored on fresh episodes by `jars eval`. Leave the machine idle: the seconds count.
 """
 
-import argparse
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
-from benchmarks.harness import ROOT, training
+from benchmarks.harness import ROOT, parser_for, training
 from benchmarks.harness.timing import Result
 
 EXAMPLES, PERFECT = ROOT / "configs" / "examples", f"{ROOT}/examples/perfect_tic_tac_toe.py:perfect"
@@ -69,11 +68,7 @@ def row(name: str, seed: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.goals_and_games",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.goals_and_games", __doc__)
     parser.add_argument("cases", nargs="*", metavar="CASE", help=f"of {', '.join(CASES)}; default all")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     options = parser.parse_args()

@@ -8,7 +8,6 @@ includes compilation. They have RL Zoo's settings, and their imports and evaluat
 clock.
 """
 
-import argparse
 import copy
 import itertools
 import statistics
@@ -16,7 +15,7 @@ import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import in_gymnasium, records, timing
+from benchmarks.harness import in_gymnasium, parser_for, records, timing
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results, results_report
 
@@ -90,11 +89,7 @@ def table(folder: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.gradient_methods",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.gradient_methods", __doc__)
     parser.add_argument("--tasks", nargs="*", default=TASKS, choices=TASKS)
     parser.add_argument("--methods", nargs="*", default=METHODS, choices=METHODS)
     parser.add_argument("--minutes", type=float, default=3)

@@ -9,7 +9,6 @@ compilation. jars' clock is that of the whole command. The peer's imports and ev
 clock. It stops at the task's bar, at RL Zoo's steps, or after an hour.
 """
 
-import argparse
 import math
 import shutil
 import statistics
@@ -21,7 +20,7 @@ import gymnasium
 from matplotlib.figure import Figure
 
 import jars
-from benchmarks.harness import ROOT, in_gymnasium, records, timing, training
+from benchmarks.harness import ROOT, in_gymnasium, parser_for, records, timing, training
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results_report
 from jars import names
@@ -149,11 +148,7 @@ def plot(folder: Path) -> None:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.hindsight",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.hindsight", __doc__)
     parser.add_argument("--tasks", nargs="*", default=list(BARS), choices=BARS)
     parser.add_argument("--methods", nargs="*", default=["jars", "SB3"], choices=["jars", "SB3"])
     parser.add_argument("--seeds", type=int, default=SEEDS, help="of jars; the peer has one")

@@ -9,7 +9,6 @@ be stopped at any time. Delete a line to repeat its run. From the default OUT th
 docs/results/no-tuning.md. Leave the machine idle: the seconds count.
 """
 
-import argparse
 import itertools
 import re
 import shlex
@@ -21,7 +20,7 @@ from pathlib import Path
 import numpy as np
 
 import jars
-from benchmarks.harness import ROOT, in_gymnasium, records, training
+from benchmarks.harness import ROOT, in_gymnasium, parser_for, records, training
 from benchmarks.harness.timing import Result
 from benchmarks.learning.results import Run
 from benchmarks.learning.results_report import figure, table
@@ -60,6 +59,8 @@ PUBLISHED = {
     "WalkerStand": (983, 984),
     "WalkerWalk": (969, 974),
 }
+# No episode of the control suite can score more than 1,000.
+SOLVED = 970
 # The mean leaves out the tasks that not every published method has a score for.
 NOT_IN_THE_MEAN = ("AcrobotSwingupSparse", "PointMass", "SwimmerSwimmer6")
 
@@ -93,7 +94,8 @@ def new() -> Iterator[Run]:
 
 def control() -> Iterator[Run]:
     for task in PUBLISHED:
-        yield Run(task, "auto", FIRST_SEED, (f"playground:{task}", "--max-seconds=300"))
+        limits = ("--max-seconds=300", f"--target-return={SOLVED}")
+        yield Run(task, "auto", FIRST_SEED, (f"playground:{task}", *limits))
 
 
 SUITES = {suite.__name__: suite for suite in (methods, robots, new, control)}
@@ -162,11 +164,7 @@ def filled(page: str, folder: Path) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.no_tuning",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.no_tuning", __doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default all")
     parser.add_argument("--tasks", nargs="+", metavar="TASK")
     parser.add_argument("--out", type=Path, default=records.FOLDER)

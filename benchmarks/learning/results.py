@@ -9,7 +9,6 @@ command can be stopped at any time. A run whose settings have changed is run aga
 and from the default OUT the tables go to docs/results/learning.md. Leave the machine idle: the seconds count.
 """
 
-import argparse
 import hashlib
 import json
 import shutil
@@ -20,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 
 import jars
-from benchmarks.harness import ROOT, in_gymnasium, records, training
+from benchmarks.harness import ROOT, in_gymnasium, parser_for, records, training
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results_report
 from benchmarks.learning.results_report import THRESHOLDS
@@ -173,11 +172,7 @@ def folder_of(record: Result, work: Path) -> Path:
 
 
 def main(argv: list[str] | None = None) -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.results",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.results", __doc__)
     parser.add_argument("suites", nargs="*", metavar="SUITE", help=f"of {', '.join(SUITES)}; default all")
     parser.add_argument("--tasks", nargs="+", choices=names.GYMNASIUM_TASKS, metavar="TASK")
     parser.add_argument("--seeds", type=int, default=1000, help="at most this many for a task")

@@ -7,13 +7,12 @@ It has the paper's settings, as in RL Zoo, and a worker process for each core. I
 its clock, and jars' are not.
 """
 
-import argparse
 import copy
 import time
 from pathlib import Path
 from typing import Any
 
-from benchmarks.harness import records, timing
+from benchmarks.harness import parser_for, records, timing
 from benchmarks.harness.timing import Result
 from benchmarks.learning import results, results_report
 
@@ -70,11 +69,7 @@ def train(seed: int, iterations: int) -> Result:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.learning.sb3_ars",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("learning.sb3_ars", __doc__)
     parser.add_argument("--seeds", type=int, default=3)
     parser.add_argument("--iterations", type=int, default=80, help="give up after this many")
     parser.add_argument("--out", type=Path, default=records.FOLDER)

@@ -7,7 +7,6 @@ Leave the machine otherwise idle. EnvPool and evosax are measured where they are
 MUJOCO4_PYTHON names a Python that has it.
 """
 
-import argparse
 import importlib.util
 import json
 import os
@@ -18,7 +17,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks.harness import training
+from benchmarks.harness import parser_for, training
 from benchmarks.harness.timing import Result, collect, cores, isolated, launch
 from benchmarks.speed import report
 
@@ -144,11 +143,7 @@ SECTIONS = {
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.speed",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("speed", __doc__)
     parser.add_argument(
         "sections", nargs="*", metavar="SECTION", help=f"of {', '.join(SECTIONS)}; default all"
     )

@@ -6,7 +6,6 @@
 The driver does the same work when a kernel is first used, and keeps the result.
 """
 
-import argparse
 import functools
 import importlib.metadata
 import re
@@ -20,6 +19,7 @@ import jax
 import numpy as np
 
 import jars
+from benchmarks.harness import parser_for
 from jars import names
 from jars.acting import normalizer
 from jars.acting.actor import Controller
@@ -74,11 +74,7 @@ def episode_ptx(task: str, target: str) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.speed.assembly",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("speed.assembly", __doc__)
     parser.add_argument("tasks", nargs="*", default=names.GYMNASIUM_TASKS, type=names.task_name)
     parser.add_argument("--targets", nargs="+", default=["sm_90"])
     options = parser.parse_args()

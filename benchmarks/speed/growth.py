@@ -11,7 +11,7 @@ import sys
 import tempfile
 
 from benchmarks.fidelity import robots
-from benchmarks.harness import ROOT
+from benchmarks.harness import ROOT, parser_for
 from jars.envs.robot import models
 from jars.kernels import UnsupportedError
 
@@ -43,11 +43,7 @@ def row(freedom: int) -> str:
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.speed.growth",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("speed.growth", __doc__)
     parser.add_argument("freedoms", nargs="*", type=int, default=[10, 30, 60, 100], metavar="DOF")
     parser.add_argument("--one", type=int, help=argparse.SUPPRESS)
     options = parser.parse_args()

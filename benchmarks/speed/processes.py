@@ -5,7 +5,6 @@
 It needs Linux and two idle cores. The processes talk over loopback.
 """
 
-import argparse
 import functools
 import json
 import math
@@ -18,7 +17,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from benchmarks.harness import timing
+from benchmarks.harness import parser_for, timing
 from benchmarks.harness.timing import Result
 
 _COLLECTIVES = "all-gather|all-reduce|all-to-all|reduce-scatter|collective-permute|collective-broadcast|send"
@@ -79,11 +78,7 @@ def generation_seconds(cores: list[int], task: str, population: int, generations
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(
-        prog="python -m benchmarks.speed.processes",
-        description=__doc__,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+    parser = parser_for("speed.processes", __doc__)
     parser.add_argument("--task", default="halfcheetah")
     parser.add_argument("--population", type=int, default=512)
     parser.add_argument("--generations", type=int, default=30)

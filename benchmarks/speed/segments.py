@@ -1,6 +1,5 @@
 """Episodes in segments against the same episodes played whole, under each robot's shipped policy."""
 
-import argparse
 import functools
 from typing import Any
 
@@ -8,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 import jars
-from benchmarks.harness import timing
+from benchmarks.harness import parser_for, timing
 from jars.rollout.batch import rollout_of
 from jars.rollout.segment import Behaviour
 
@@ -39,7 +38,7 @@ def compare(task: str, worlds: int, steps: int, *, recorded: bool) -> timing.Res
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(prog="python -m benchmarks.speed.segments", description=__doc__)
+    parser = parser_for("speed.segments", __doc__)
     parser.add_argument("tasks", nargs="*", default=["halfcheetah", "go1"])
     parser.add_argument("--worlds", type=int, default=256)
     parser.add_argument("--steps", type=int, default=16, help="in a segment")
