@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from jars.files.checkpoint import Line, Progress
 from jars.machines.process_group import ProcessGroup
+from jars.settings import methods
 from jars.settings.resolve import LIMITS
 
 # Causes to stop. Where processes differ, the highest wins. A signal is `_SIGNAL` plus its number.
@@ -36,7 +37,8 @@ class Limits(NamedTuple):
     def of(cls, settings: Mapping[str, Any]) -> "Limits":
         """The limits among a run's settings."""
         limits = cls(**{name: settings[name] for name in LIMITS if name in settings})
-        return limits.on_autopilot() if settings.get("strategy") == "auto" else limits
+        method = methods.table().get(str(settings.get("strategy")))
+        return limits.on_autopilot() if method and method.has_autopilot else limits
 
     def on_autopilot(self) -> "Limits":
         """A search that can tell when it has settled spends a budget, and without one it ends by itself."""

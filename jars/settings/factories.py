@@ -45,8 +45,10 @@ def with_defaults(config: Config) -> Config:
             )
     if config.optimizer_options and not config.optimizer:
         raise config.blame("optimizer_options needs an optimizer, such as adam", "optimizer_options")
-    if config.strategy == "auto" and config.entrants > 1:
-        raise config.blame("entrants does not apply to auto, which is a race already", "entrants")
+    if method.has_autopilot and config.entrants > 1:
+        raise config.blame(
+            f"entrants does not apply to {config.strategy}, which is a race already", "entrants"
+        )
     own = {name: field for name, field in own.items() if name not in SHARED}
     of_policy = declared.fields(vars(policies.POLICIES[config.policy])["settings"])
     changes |= {

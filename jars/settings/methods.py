@@ -38,6 +38,8 @@ class Method:
     settings: type[declared.Settings]
     # It makes a whole search from (env, policy), where a strategy goes into `policy_search`.
     is_search: bool = False
+    # It runs a race of its own, sizes its network, fits itself to a budget, and without one ends by itself.
+    has_autopilot: bool = False
     # Its cost is its episodes, which run as whole kernels and spread over all devices.
     scales_with_devices: bool = True
     # An accelerator may raise its population to many thousands.
@@ -72,7 +74,9 @@ def table() -> dict[str, Method]:
         noise_copies=0,
         memory_advice="lower population_size",
     )
-    rows["auto"] = Method(auto, AutoSettings, is_search=True, population_may_grow=False, noise_copies=0)
+    rows["auto"] = Method(
+        auto, AutoSettings, is_search=True, has_autopilot=True, population_may_grow=False, noise_copies=0
+    )
     # Its cost is its updates, and its settings are tuned to the data that a generation brings.
     rows["hindsight"] = Method(
         hindsight_search,

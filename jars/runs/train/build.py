@@ -120,9 +120,11 @@ def job(config: Config, *, resume: bool = False) -> Job:
         warn(f"reward_shift ({shift:g}) is more than this task's survival bonus, so an early fall will pay")
 
     config, env = opponent.seated(config, env)
-    digests, is_auto = inputs.of_the_task(config), config.strategy == "auto"
-    countdown = Countdown() if config.fit_to_budget and not is_auto else None
-    if is_auto and not (resume or config.init_from or {"policy", "policy_options"} & config.given):
+    digests = inputs.of_the_task(config)
+    countdown = Countdown() if config.fit_to_budget and not method.has_autopilot else None
+    if method.has_autopilot and not (
+        resume or config.init_from or {"policy", "policy_options"} & config.given
+    ):
         hidden = network_for(env).recipe["hidden"]
         config = dataclasses.replace(config, policy_options={**config.policy_options, "hidden": hidden})
 
