@@ -35,6 +35,11 @@ def pytest_configure():
         xla_cache.enable()
 
 
+def pytest_collection_modifyitems(items):
+    """By far the longest test goes first, or one worker would be left alone with it at the end."""
+    items.sort(key=lambda item: item.name != "test_the_tutorial_works_as_written")
+
+
 _LEAN_EMITTERS = {"xla_cpu_use_fusion_emitters": False}
 
 
