@@ -1,20 +1,11 @@
 task: ant
+strategy: ppo
 seed: 0
-iterations: 2900
+iterations: 14000
 policy: mlp
-policy_options: {hidden: [32]}
-observation_clip: 3
-strategy: openai_es
-num_directions: 384
-step_size: 0.006
-final_step_size: 0.001
-noise_std: 0.025
-final_noise_std: 0.01
-decay_iterations: 2000
-reward_shift: 0.5
-training_episode_seconds: 10
-starts: paired
-eval_every: 25
-eval_episodes: 128
-# The settings above were tuned in this robot's own units.
-raw_units: true
+policy_options: {hidden: [64, 64], activation: swish}
+observation_clip: 5
+step_size: 0.04
+final_step_size: 0.002
+eval_every: 250
+eval_episodes: 64

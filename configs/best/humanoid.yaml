@@ -1,14 +1,11 @@
 task: humanoid
-strategy: ars
-# This seed learns to walk early. Some take over twice as long.
-seed: 1001
-iterations: 1050
-num_directions: 232
-step_size: 0.02
-noise_std: 0.0075
-training_episode_seconds: 6
-starts: paired
-eval_every: 25
+strategy: ppo
+seed: 0
+iterations: 9000
+policy: mlp
+policy_options: {hidden: [64, 64], activation: swish}
+observation_clip: 5
+step_size: 0.04
+final_step_size: 0.002
+eval_every: 250
 eval_episodes: 64
-# The settings above were tuned in this robot's own units.
-raw_units: true
