@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from jars._base import keys, sums
+from jars._base.rows import where_rows
 from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Controller
@@ -54,6 +55,7 @@ class Experience(NamedTuple):
     actions: jax.Array  # [worlds, decisions, ...]
     rewards: jax.Array  # [worlds, decisions]
     happened: jax.Array  # [worlds, decisions] bool, not after an episode's end or in a world that diverged
+    doomed: jax.Array  # [worlds, decisions] bool, those that a world took before it diverged
     terminal: jax.Array  # [worlds, decisions] bool, whether nothing follows. A time limit is no such end
     scaling: OffsetScaling  # with which the policy acted
 
@@ -91,7 +93,7 @@ class Ongoing:
 
         is_whole = segment.terminated | (segment.truncated & (carry.horizon == self.horizon))
         now = segment.total, segment.length, segment.outcomes
-        total, length, outcomes = _where(
+        total, length, outcomes = where_rows(
             ~segment.diverged & (is_whole | ~old.has_finished), now, (old.total, old.length, old.outcomes)
         )
         is_over = segment.terminated | segment.truncated | segment.diverged
@@ -163,17 +165,22 @@ class Ongoing:
     def _experience(self, segment: Segment, noise: jax.Array, scaling: OffsetScaling) -> Experience:
         assert segment.recording is not None
         repeat, steps = self.action_repeat, segment.steps[:, None]
-        recording = _where(
-            ~segment.diverged, segment.recording, jax.tree.map(jnp.zeros_like, segment.recording)
-        )
+        recording, diverged = segment.recording, segment.diverged[:, None]
+
+        def at_decisions(x: jax.Array) -> jax.Array:
+            is_void = diverged & (jnp.arange(x.shape[1]) >= steps)
+            return where_rows(is_void, jnp.zeros_like(x), x)[:, ::repeat]
+
         observations, privileged, actions = jax.tree.map(
-            lambda x: x[:, ::repeat], (recording.observations, recording.privileged, recording.actions)
+            at_decisions, (recording.observations, recording.privileged, recording.actions)
         )
         begun = repeat * jnp.arange(self.settings.segment_length)
-        happened = (begun < steps) & ~segment.diverged[:, None]
+        happened, doomed = (begun < steps) & ~diverged, (begun < steps) & diverged
         terminal = happened & segment.terminated[:, None] & (begun + repeat >= steps)
-        rewards = recording.rewards.reshape(len(noise), -1, repeat).sum(2)
-        return Experience(observations, privileged, noise, actions, rewards, happened, terminal, scaling)
+        rewards = jnp.where(diverged, 0, recording.rewards).reshape(len(noise), -1, repeat).sum(2)
+        return Experience(
+            observations, privileged, noise, actions, rewards, happened, doomed, terminal, scaling
+        )
 
     @functools.cached_property
     def _horizons(self) -> np.ndarray:
@@ -216,7 +223,3 @@ def _info(worlds: Worlds, segment: Segment, is_over: jax.Array, whole: int) -> S
         remainders=worlds.total.remainder[:whole],
         episodes=is_over.sum(dtype=jnp.int32),
     )
-
-
-def _where(rows: jax.Array, new: PyTree, old: PyTree) -> PyTree:
-    return jax.tree.map(lambda a, b: jnp.where(rows.reshape(-1, *[1] * (a.ndim - 1)), a, b), new, old)

@@ -11,6 +11,7 @@ import numpy as np
 
 from jars import spaces
 from jars._base import declared, keys
+from jars._base.rows import where_rows
 from jars._base.types import PyTree
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Scaling
@@ -87,13 +88,11 @@ class Clipped:
             critic, estimates = value.estimate(
                 old.value, seen, played, generation, discounts, settings.gae_lambda
             )
-            decisions = self._decisions(old.params, scaling, played, estimates.advantages)
+            decisions = self._decisions(old.params, scaling, played, estimates)
         with jax.named_scope("policy"):
-            (params, noise), first, kl = self._improved(old, decisions, played.happened, limit, cooling)
+            (params, noise), first, kl = self._improved(old, decisions, estimates.counted, limit, cooling)
         with jax.named_scope("value"):
-            layers, second, loss = self._fitted(
-                critic.layers, old.optimizers[1], estimates, played.happened, cooling
-            )
+            layers, second, loss = self._fitted(critic.layers, old.optimizers[1], estimates, cooling)
 
         optimizers = jax.lax.cond(
             generation % _NEW_BASES_EVERY == 1,
@@ -121,7 +120,7 @@ class Clipped:
         return jnp.concatenate([self.controller.features(observation), more])
 
     def _decisions(
-        self, params: PyTree, scaling: Scaling, played: Experience, advantages: jax.Array
+        self, params: PyTree, scaling: Scaling, played: Experience, estimates: value.Estimates
     ) -> _Decision:
         """The statistics have moved since the policy acted. That counts as part of its change."""
         controller, space = self.controller, self.controller.actions
@@ -134,10 +133,12 @@ class Clipped:
             return _Decision(controller.normalized(scaling, observation), outputs, legal, taken, advantage)
 
         observations = jax.tree.map(lambda x: x[:, :-1], played.observations)
-        return _each(one)(observations, played.noise, played.actions, advantages)
+        decisions = _each(one)(observations, played.noise, played.actions, estimates.advantages)
+        # One that overflows would spoil the gradient even though it does not count.
+        return where_rows(estimates.counted, decisions, jax.tree.map(jnp.zeros_like, decisions))
 
     def _improved(
-        self, old: Learning, decisions: _Decision, happened: jax.Array, limit: jax.Array, cooling: jax.Array
+        self, old: Learning, decisions: _Decision, counted: jax.Array, limit: jax.Array, cooling: jax.Array
     ) -> tuple[PyTree, soap.State, jax.Array]:
         def loss(trained: PyTree, one: _Decision) -> tuple[jax.Array, jax.Array]:
             then = Choice(one.outputs, old.noise, one.legal)
@@ -156,16 +157,11 @@ class Clipped:
             return _less(trained[0], direction[0], rate), self.noise.limited(noise)
 
         start = (old.params, old.noise), old.optimizers[0]
-        trained, optimizer, kls = self._descend(self._soap, loss, moved, start, decisions, happened)
+        trained, optimizer, kls = self._descend(self._soap, loss, moved, start, decisions, counted)
         return trained, optimizer, kls[-1]
 
     def _fitted(
-        self,
-        layers: value.Layers,
-        optimizer: soap.State,
-        estimates: value.Estimates,
-        happened: jax.Array,
-        cooling: jax.Array,
+        self, layers: value.Layers, optimizer: soap.State, estimates: value.Estimates, cooling: jax.Array
     ) -> tuple[value.Layers, soap.State, jax.Array]:
         def loss(layers: value.Layers, one: value.Estimates) -> tuple[jax.Array, jax.Array]:
             return (error := ((value.network(layers, one.inputs) - one.targets) ** 2).mean()), error
@@ -174,7 +170,7 @@ class Clipped:
             return _less(layers, direction, self.settings.value_step_size * cooling)
 
         layers, optimizer, errors = self._descend(
-            soap.Soap(0), loss, moved, (layers, optimizer), estimates, happened
+            soap.Soap(0), loss, moved, (layers, optimizer), estimates, estimates.counted
         )
         return layers, optimizer, errors.mean()
 
@@ -185,11 +181,11 @@ class Clipped:
         moved: Callable[..., PyTree],
         start: tuple[PyTree, soap.State],
         rows: PyTree,
-        happened: jax.Array,
+        counted: jax.Array,
     ) -> tuple[PyTree, soap.State, jax.Array]:
         """A generation's gradient steps. `loss` gives a row's loss, and a figure whose means are returned."""
         count = self.settings.minibatches
-        batches = _minibatches((rows, happened), count)
+        batches = _minibatches((rows, counted), count)
 
         def step(now: tuple[PyTree, soap.State], number: jax.Array) -> tuple[PyTree, jax.Array]:
             gradient, figure = _mean_gradient(

@@ -27,6 +27,10 @@ _INPUT_CLIP = 5.0
 _FOLLOWING = 0.02
 # The far value takes long to learn, so its advantages count in full only from this generation on.
 _FAR_FROM = 500
+# A divergence is worth at most this many spreads less than the level.
+_DEEPEST = 5.0
+# This many deviations from the usual, a state has blown up already, and would swamp a gradient.
+_WILD = 100.0
 
 
 class Value(NamedTuple):
@@ -44,6 +48,7 @@ class Estimates(NamedTuple):
     inputs: jax.Array  # [worlds, decisions, inputs], normalized
     targets: jax.Array  # [worlds, decisions, discounts], for the network
     advantages: jax.Array  # [worlds, decisions], with a mean of 0 and a deviation of 1
+    counted: jax.Array  # [worlds, decisions] bool, whether to learn from it
 
 
 def init(key: jax.Array, inputs: int, hidden: Sequence[int]) -> Value:
@@ -77,27 +82,31 @@ def estimate(
     trace: float,
 ) -> tuple[Value, Estimates]:
     """The value with its scales moved, and what to learn. `seen` is [worlds, decisions + 1, inputs]."""
-    happened, is_first = played.happened, generation == 0
+    rows, counts = seen[:, :-1].reshape(-1, seen.shape[2]), played.happened.ravel().astype(jnp.int32)
+    statistics = normalizer.update(
+        value.statistics, normalizer.pool(Moments(counts, rows, jnp.zeros_like(rows)))
+    )
+    scaling = normalizer.scaling(statistics)
+    normalized, is_first = (seen - scaling.mean) * scaling.scale, generation == 0
+    inputs = jnp.clip(normalized, -_INPUT_CLIP, _INPUT_CLIP)
+    doomed = played.doomed & (jnp.abs(normalized[:, :-1]) < _WILD).all(2)
+    counted = played.happened | doomed
 
     def mean(x: jax.Array) -> jax.Array:
-        rows = jnp.where(happened.reshape(-1, 1), x.reshape(happened.size, -1), 0)
-        return sums.of_rows(rows) / jnp.maximum(happened.sum(dtype=jnp.float32), 1)
+        rows = jnp.where(counted.reshape(-1, 1), x.reshape(counted.size, -1), 0)
+        return sums.of_rows(rows) / jnp.maximum(counted.sum(dtype=jnp.float32), 1)
 
     def standardized(x: jax.Array) -> jax.Array:
         x = x - mean(x)
         return x * jax.lax.rsqrt(mean(x**2) + 1e-30)
 
-    rows, counts = seen[:, :-1].reshape(-1, seen.shape[2]), happened.ravel().astype(jnp.int32)
-    statistics = normalizer.update(
-        value.statistics, normalizer.pool(Moments(counts, rows, jnp.zeros_like(rows)))
-    )
-    scaling = normalizer.scaling(statistics)
-    inputs = jnp.clip((seen - scaling.mean) * scaling.scale, -_INPUT_CLIP, _INPUT_CLIP)
-
     # The first level is the value of getting the mean reward, and of ending at the mean rate, for good.
     level = jnp.where(is_first, mean(played.rewards) / (1 - discounts + mean(played.terminal)), value.level)
     values = value.spread * network(value.layers, inputs)
     gains = jax.vmap(advantages, (2, 0, None, 0, None), 2)(values, level, played, discounts, trace)
+    # Blowing up must never pay, so it is as bad as ending, or as getting the lowest reward for good.
+    worst = jnp.maximum(played.rewards.min(initial=0) / (1 - discounts) - level, -_DEEPEST * value.spread)
+    gains = jnp.where(doomed[..., None], worst - values[:, :-1], gains)
 
     targets, rate = (
         gains + values[:, :-1],
@@ -115,6 +124,7 @@ def estimate(
             inputs[:, :-1],
             (targets - shift) / spread,
             standardized(near + jnp.minimum(generation / _FAR_FROM, 1).astype(jnp.float32) * far),
+            counted,
         ),
     )
 

@@ -14,7 +14,7 @@ import onnxruntime
 import pytest
 from commands import TINY
 from jax.sharding import Mesh
-from toys import Cue, Point, Script
+from toys import Cue, Point, Script, State, fresh
 
 import jars
 from jars.cli import flags
@@ -130,7 +130,31 @@ def test_most_worlds_practise_the_start_and_only_whole_episodes_are_reported():
     assert infos.returns[-1].tolist() == [300] * 8
 
 
-def test_a_world_that_diverges_is_counted_and_left_out():
+class Throttle:
+    """Pays a constant and its speed, and blows up once that passes 1."""
+
+    action_size = 1
+
+    def __init__(self, constant):
+        self.constant = constant
+
+    def reset(self, key):
+        return fresh(jnp.zeros(1), jnp.float32(0))
+
+    def step(self, state, action):
+        speed = state.hidden + 0.05 * action[0]
+        return State(speed[None], jnp.where(speed > 1, jnp.nan, self.constant + speed), jnp.float32(0), speed)
+
+
+# Where rewards are negative, blowing up would pay if it merely ended the episode.
+@pytest.mark.parametrize("constant", [3, -3])
+def test_blowing_up_does_not_pay(constant):
+    search, state, infos = trained(Throttle(constant), 200, horizon=64)
+    assert 0 < infos.diverged[100:].sum() < infos.episodes[100:].sum() / 3
+    assert search.play(state.params, search.policy(state).scaling, KEY, 1).returns[0] > 64 * constant + 40
+
+
+def test_a_world_that_diverges_by_chance_is_counted_and_does_no_harm():
     def reward(t, draw, action):
         return jnp.where((draw < 0.2) & (t == 3), jnp.nan, action)
 
