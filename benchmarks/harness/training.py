@@ -29,8 +29,13 @@ class Trained(NamedTuple):
         return [line for line in self.lines if line.get("eval_return") is not None]
 
     def evaluate(self, *arguments: str) -> Result:
-        """What `jars eval --json` reports for the run's policy."""
-        return json.loads(subprocess.check_output([*_JARS, "eval", self.folder, "--json", *arguments]))
+        """What `jars eval --json` reports for the run's policy, or no return if every episode diverged."""
+        done = subprocess.run([*_JARS, "eval", self.folder, "--json", *arguments], capture_output=True, text=True)
+        if "every episode diverged" in done.stderr:
+            return {"returns": [None]}
+        if done.returncode:
+            raise SystemExit(done.stderr)
+        return json.loads(done.stdout)
 
 
 def settings(*arguments: str) -> Result:

@@ -23,7 +23,7 @@ THRESHOLDS = {
     "humanoid": (6000,),
 }
 # What the long presets aim at.
-TARGETS = {"hopper": 3900, "halfcheetah": 9000, "walker2d": 9000, "ant": 6000, "humanoid": 10_000}
+TARGETS = {"hopper": 3900, "halfcheetah": 11_000, "walker2d": 9000, "ant": 7000, "humanoid": 10_000}
 SUITES = ("paper", "variants", "presets", "ranks", "best")
 
 

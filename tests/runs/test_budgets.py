@@ -103,7 +103,7 @@ def test_the_step_size_follows_too(left, step_size):
         ("halfcheetah", None),
         ("go1", None),
         ("go1 --max-seconds 60", True),
-        ("halfcheetah-best --max-steps 1e7", True),
+        ("hopper-best --max-steps 1e7", True),
         ("lqr --final-step-size 0.01 --max-steps 1e7", True),
         ("halfcheetah --max-steps 1e7 --decay-iterations 50", False),
         (f"{Path(__file__).parents[1]}/promises/8200770/plain --resume --max-steps 1e7", False),

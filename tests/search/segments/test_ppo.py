@@ -217,7 +217,7 @@ def test_it_plays_no_pool(jars_command):
     assert "cannot play against a pool" in result.err
 
 
-@pytest.mark.parametrize("task", ["ant", "ant-best", "hopper-v1", "go1", "lqr"])
+@pytest.mark.parametrize("task", ["ant", "hopper-best", "hopper-v1", "go1", "lqr"])
 def test_its_preset_takes_the_place_of_the_tasks(task):
     config = flags.read([task, "--strategy", "PPO"]).config
     assert (config.policy, config.entrants, config.raw_units, config.normalize) == ("mlp", 1, False, True)
