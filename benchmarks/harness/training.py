@@ -30,7 +30,9 @@ class Trained(NamedTuple):
 
     def evaluate(self, *arguments: str) -> Result:
         """What `jars eval --json` reports for the run's policy, or no return if every episode diverged."""
-        done = subprocess.run([*_JARS, "eval", self.folder, "--json", *arguments], capture_output=True, text=True)
+        done = subprocess.run(
+            [*_JARS, "eval", self.folder, "--json", *arguments], capture_output=True, text=True
+        )
         if "every episode diverged" in done.stderr:
             return {"returns": [None]}
         if done.returncode:

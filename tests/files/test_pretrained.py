@@ -39,10 +39,10 @@ SPREAD = {
     "reacher": 6.2,
     "swimmer": 1.7,
     "walker2d": 43,
-    "ant-best": 250,
-    "halfcheetah-best": 43,
+    "ant-best": 122,
+    "halfcheetah-best": 143,
     "hopper-best": 9.5,
-    "humanoid-best": 37,
+    "humanoid-best": 31,
     "walker2d-best": 53,
 }
 
