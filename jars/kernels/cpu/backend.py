@@ -2,6 +2,7 @@
 
 import ctypes
 import marshal
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
@@ -27,8 +28,12 @@ def lower(context: Any, operands: Any, program: jaxprs.Program, batched: tuple[b
     """The custom call that runs `size` worlds of a program. Raises `UnsupportedError` if there is none."""
     # Only a large matrix is read otherwise when it is shared.
     large = (number for number, operand in enumerate(program.types) if products.is_large(operand))
-    name = _register(program, tuple(number for number in large if not batched[number]))
-    header = np.array([size, min(variables.cores("JARS_THREADS"), _MOST_THREADS), *batched], np.int32)
+    shared, processor = tuple(number for number in large if not batched[number]), supported_host()
+    name = register(
+        compiler.kernel_name(program, processor, ffi_version(), shared),
+        lambda: llvm_sources(program, processor, shared, min(variables.cores("JARS_THREADS"), _MOST_MODULES)),
+    )
+    header = header_for(size, batched)
     context = context.replace(
         avals_in=[jax.core.ShapedArray(header.shape, header.dtype), *map(_physical, context.avals_in)],
         avals_out=[_physical(aval) for aval in context.avals_out],
@@ -46,18 +51,23 @@ def llvm_sources(
     return [runtime(steps, layout, processor) + "\n" + first, *others]
 
 
-def _register(program: jaxprs.Program, shared: tuple[int, ...]) -> str:
-    """Compiles or fetches a program's kernel, and returns the name of its custom call."""
-    processor = target.host()
-    if not processor.is_supported:
+def header_for(size: int, batched: Sequence[bool]) -> np.ndarray:
+    """A kernel's first operand, which `runtime.ll` describes."""
+    return np.array([size, min(variables.cores("JARS_THREADS"), _MOST_THREADS), *batched], np.int32)
+
+
+def supported_host() -> target.Target:
+    """This processor, or an `UnsupportedError`."""
+    if not (processor := target.host()).is_supported:
         raise UnsupportedError(f"it has no back end for {processor.triple}")
-    name = compiler.kernel_name(program, processor, ffi_version(), shared)
+    return processor
+
+
+def register(name: str, sources: Callable[[], list[str]]) -> str:
+    """Compiles or fetches the kernel of this name, and makes it known to XLA. Returns the name."""
 
     def build() -> bytes:
-        sources = llvm_sources(
-            program, processor, shared, min(variables.cores("JARS_THREADS"), _MOST_MODULES)
-        )
-        return marshal.dumps(codegen.compile_objects(sources, *processor))
+        return marshal.dumps(codegen.compile_objects(sources(), *target.host()))
 
     with compiler.lock:
         if name not in _registered:

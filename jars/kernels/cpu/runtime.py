@@ -95,24 +95,33 @@ def ffi_version() -> tuple[int, int]:
 
 def runtime(program: Schedule, layout: Layout, target: Target) -> str:
     """The LLVM text that takes XLA's call, shares out worlds to threads, and moves them into lanes."""
-    buffers = len(program.operands) + len(program.results)
+    operands, results = len(program.operands), len(program.results)
+    parts = [
+        handler(target, operands, results, width=target.width, frame_bytes=layout.size, cost=program.cost),
+        _move("in", program.operands, 0, layout, target),
+        _move("out", program.results, operands, layout, target),
+    ]
+    return "\n".join(parts)
+
+
+def handler(target: Target, operands: int, results: int, *, width: int, frame_bytes: int, cost: int) -> str:
+    """All but `@program`, `@move_in` and `@move_out`. `cost` counts a call's vector operations."""
+    buffers = operands + results
     major, minor = ffi_version()
     sizes = {
         "MAJOR": major,
         "MINOR": minor,
-        "WIDTH": target.width,
-        "ALL_LANES": 2**target.width - 1,
+        "WIDTH": width,
+        "ALL_LANES": 2**width - 1,
         "BUFFERS": buffers,
         "JOB_BYTES": (40 + 16 * buffers) // 64 * 64 + 128,
-        "FRAME_BYTES": layout.size + 64,
-        "WORLDS_PER_THREAD": target.width * -(-_WORTH_A_THREAD // max(program.cost, 1)),
+        "FRAME_BYTES": frame_bytes + 64,
+        "WORLDS_PER_THREAD": width * -(-_WORTH_A_THREAD // max(cost, 1)),
     }
     parts = [
         string.Template(Path(__file__).with_suffix(".ll").read_text()).substitute(sizes),
         _X86_MODE if target.is_x86 else _ARM_MODE,
-        _list_buffers(len(program.operands), len(program.results)),
-        _move("in", program.operands, 0, layout, target),
-        _move("out", program.results, len(program.operands), layout, target),
+        _list_buffers(operands, results),
     ]
     return "\n".join(parts)
 

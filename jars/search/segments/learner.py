@@ -16,6 +16,7 @@ from jars._base.types import PyTree
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Scaling
 from jars.envs.environment import LARGEST_OBSERVATION
+from jars.kernels.steady import steady
 from jars.policies import BuiltIn
 from jars.search.base import Collected, SearchInfo
 from jars.search.segments import soap, value
@@ -29,8 +30,6 @@ _FIRST_RATE, _RATES = 1e-3, (1e-6, 1e-2)
 # The noise has few parameters, and each has far to go.
 _NOISE_HASTE = 3.0
 _NEW_BASES_EVERY = 10
-# XLA divides a longer sum among its threads, so that its last digits depend on how many there are.
-_BLOCK = 128
 
 
 class Learning(NamedTuple):
@@ -133,7 +132,7 @@ class Clipped:
             return _Decision(controller.normalized(scaling, observation), outputs, legal, taken, advantage)
 
         observations = jax.tree.map(lambda x: x[:, :-1], played.observations)
-        decisions = _each(one)(observations, played.noise, played.actions, estimates.advantages)
+        decisions = steady(_each(one))(observations, played.noise, played.actions, estimates.advantages)
         # One that overflows would spoil the gradient even though it does not count.
         return where_rows(estimates.counted, decisions, jax.tree.map(jnp.zeros_like, decisions))
 
@@ -187,6 +186,7 @@ class Clipped:
         count = self.settings.minibatches
         batches = _minibatches((rows, counted), count)
 
+        @steady
         def step(now: tuple[PyTree, soap.State], number: jax.Array) -> tuple[PyTree, jax.Array]:
             gradient, figure = _mean_gradient(
                 loss, now[0], *jax.tree.map(lambda x: x[number % count], batches)
@@ -208,19 +208,16 @@ class Clipped:
 
 
 def _minibatches(tree: PyTree, count: int) -> PyTree:
-    """From [worlds, decisions] to [count, blocks, rows], padded with zeros.
+    """From [worlds, decisions] to [count, rows], padded with zeros.
 
     Each takes a diagonal, and so has all the worlds and all parts of a segment, as shuffling would give it.
     """
     worlds, decisions = jax.tree.leaves(tree)[0].shape[:2]
     diagonals = np.add.outer(np.arange(worlds), np.arange(decisions)).ravel() % count
-    size = -(-len(diagonals) // count)
-    block = min(_BLOCK, size)
-    places = np.full((count, -(-size // block) * block), len(diagonals), np.int32)
+    places = np.full((count, -(-len(diagonals) // count)), len(diagonals), np.int32)
     for batch, rows in zip(places, np.array_split(np.argsort(diagonals, stable=True), count), strict=True):
         batch[: len(rows)] = rows
-    blocks = places.reshape(count, -1, block)
-    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).at[blocks].get(mode="fill", fill_value=0), tree)
+    return jax.tree.map(lambda x: x.reshape(-1, *x.shape[2:]).at[places].get(mode="fill", fill_value=0), tree)
 
 
 def _mean_gradient(
@@ -228,16 +225,11 @@ def _mean_gradient(
 ) -> tuple[PyTree, jax.Array]:
     """The gradient and the figure of a loss, as means over the rows that count."""
 
-    def of_a_block(trained: PyTree, rows: PyTree, counts: jax.Array) -> tuple[jax.Array, jax.Array]:
-        losses, figures = jax.vmap(loss, (None, 0))(trained, rows)
-        return jnp.where(counts, losses, 0).sum(), jnp.where(counts, figures, 0).sum()
+    def means(trained: PyTree) -> tuple[jax.Array, ...]:
+        count = jnp.maximum(counts.sum(dtype=jnp.float32), 1)
+        return tuple(jnp.where(counts, x, 0).sum() / count for x in jax.vmap(loss, (None, 0))(trained, rows))
 
-    def added(total: PyTree, block: PyTree) -> tuple[PyTree, None]:
-        return jax.tree.map(jnp.add, total, jax.grad(of_a_block, has_aux=True)(trained, *block)), None
-
-    zeros = jax.tree.map(jnp.zeros_like, trained), jnp.float32(0)
-    total = jax.lax.scan(added, zeros, (rows, counts))[0]
-    return jax.tree.map(lambda x: x / jnp.maximum(counts.sum(dtype=jnp.float32), 1), total)
+    return jax.grad(means, has_aux=True)(trained)
 
 
 def _less(tree: PyTree, direction: PyTree, rate: jax.Array) -> PyTree:

@@ -10,10 +10,12 @@ import jax
 import jax.numpy as jnp
 
 from jars._base.types import PyTree
+from jars.kernels.steady import steady
 
 _MOMENTUM, _MEMORY = 0.9, 0.99
 # More inputs are divided into blocks. That bounds the cost, and LAPACK then keeps to one thread.
 _WIDEST_BLOCK = 128
+_ITERATIONS = 2
 
 
 class _Leaf(NamedTuple):
@@ -83,15 +85,25 @@ class Soap(NamedTuple):
 
 
 def with_new_bases(state: State) -> State:
-    """It costs as much as many steps, and the bases change slowly, so call it now and then."""
+    """It costs as much as many steps, and the bases change slowly, so call it now and then.
+
+    As in the paper, it improves the old bases by orthogonal iteration. The last digits of LAPACK's own
+    eigenvectors depend on the number of threads.
+    """
 
     def leaf(old: _Leaf) -> _Leaf:
-        if old.covariance is None:
+        if old.covariance is None or old.basis is None:
             return old
         scaled = old.covariance / (jnp.trace(old.covariance, axis1=1, axis2=2)[:, None, None] + 1e-30)
-        # The eigenvalues come in order, so each of `squares` stays with about the same direction.
-        return old._replace(
-            basis=jnp.linalg.eigh(scaled + 1e-8 * jnp.eye(scaled.shape[1], dtype=scaled.dtype))[1]
-        )
+        scaled += 1e-8 * jnp.eye(scaled.shape[1], dtype=scaled.dtype)
+
+        def improved(_: int, now: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
+            stretched = scaled @ now[0]
+            order = jnp.argsort(-(now[0] * stretched).sum(1), axis=1)
+            basis = jnp.linalg.qr(jnp.take_along_axis(stretched, order[:, None], 2))[0]
+            return basis, jnp.take_along_axis(now[1], order[..., None], 1)
+
+        basis, squares = jax.lax.fori_loop(0, _ITERATIONS, steady(improved), (old.basis, old.squares))
+        return old._replace(basis=basis, squares=squares)
 
     return state._replace(leaves=[leaf(x) for x in state.leaves])

@@ -18,6 +18,7 @@ import jax.numpy as jnp
 from jars._base import sums
 from jars.acting import normalizer
 from jars.acting.normalizer import Moments, Statistics
+from jars.kernels.steady import steady
 from jars.search.segments.collector import Experience
 
 Layers = list[tuple[jax.Array, jax.Array]]  # weights [inputs, outputs] and a bias for each
@@ -102,7 +103,7 @@ def estimate(
 
     # The first level is the value of getting the mean reward, and of ending at the mean rate, for good.
     level = jnp.where(is_first, mean(played.rewards) / (1 - discounts + mean(played.terminal)), value.level)
-    values = value.spread * network(value.layers, inputs)
+    values = value.spread * steady(network)(value.layers, inputs)
     gains = jax.vmap(advantages, (2, 0, None, 0, None), 2)(values, level, played, discounts, trace)
     # Blowing up must never pay, so it is as bad as ending, or as getting the lowest reward for good.
     worst = jnp.maximum(played.rewards.min(initial=0) / (1 - discounts) - level, -_DEEPEST * value.spread)

@@ -45,7 +45,9 @@ def test_soap_is_adam_in_the_eigenbasis_of_each_block_of_inputs(inputs, axis):
             momentum, covariance = 0.9 * momentum + 0.1 * gradient, 0.99 * covariance + gradient @ gradient.T
             squares = 0.99 * squares + 0.01 * (basis.T @ gradient) ** 2
             step = basis @ (basis.T @ momentum / (1 - 0.9**t) / np.sqrt(squares / (1 - 0.99**t)))
-            basis = np.linalg.eigh(covariance)[1] if t == 2 else basis
+            for _ in range(2 if t == 2 else 0):
+                order = np.argsort(-np.diag(basis.T @ covariance @ basis))
+                basis, squares = np.linalg.qr(covariance @ basis[:, order])[0], squares[order]
         expected.append(step)
 
     optimizer, gradients = soap.Soap(axis), np.float32(gradients.swapaxes(1, 1 + axis))
@@ -54,6 +56,17 @@ def test_soap_is_adam_in_the_eigenbasis_of_each_block_of_inputs(inputs, axis):
         step, state = jax.jit(optimizer.direction)(gradient, state)
         state = soap.with_new_bases(state) if t == 2 else state
     np.testing.assert_allclose(step.swapaxes(0, axis), np.vstack(expected), atol=2e-3)
+
+
+def test_soaps_basis_becomes_the_eigenvectors():
+    random = np.random.default_rng(2)
+    gradient = np.linalg.qr(random.normal(size=(6, 6)))[0] * 0.5 ** np.arange(6)
+    optimizer = soap.Soap(0)
+    state = optimizer.direction(np.float32(gradient), optimizer.init(np.float32(gradient)))[1]
+    for _ in range(6):
+        state = jax.jit(soap.with_new_bases)(state)
+    exact = np.linalg.eigh(gradient @ gradient.T)[1][:, ::-1]
+    np.testing.assert_allclose(np.abs(exact.T @ state.leaves[0].basis[0]), np.eye(6), atol=1e-3)
 
 
 def test_gaussian_noise_has_the_normal_density_and_its_divergence():
