@@ -1,14 +1,13 @@
 task: g1
-strategy: ars
-iterations: 600
-max_seconds: 1500
-training_episode_seconds: 3
-eval_every: 25
-num_directions: 64
-optimizer: adam
-step_size: 0.015
-final_step_size: 0.0015
-noise_std: 0.06
-final_noise_std: 0.03
-starts: paired
-normalize: false
+strategy: ppo
+policy: mlp
+policy_options: {hidden: [64, 64], activation: swish}
+observation_clip: 5
+iterations: none
+max_seconds: 1000
+fit_to_budget: true
+step_size: 0.04
+final_step_size: 0.004
+noise_std: 0.3
+eval_every: 400
+eval_episodes: 64

@@ -1,15 +1,13 @@
 task: go1
-strategy: ars
-iterations: 1000
-max_seconds: 240
-training_episode_seconds: 4
-eval_every: 50
-eval_episodes: 128
-num_directions: 128
-optimizer: adam
-step_size: 0.015
-final_step_size: 0.001
-noise_std: 0.06
-final_noise_std: 0.02
-starts: paired
-normalize: false
+strategy: ppo
+policy: mlp
+policy_options: {hidden: [64, 64], activation: swish}
+observation_clip: 5
+iterations: none
+max_seconds: 200
+fit_to_budget: true
+step_size: 0.04
+final_step_size: 0.004
+noise_std: 0.3
+eval_every: 200
+eval_episodes: 64

@@ -2,7 +2,7 @@
 
 import dataclasses
 import numbers
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
 import jax
@@ -15,6 +15,8 @@ from jars.errors import JarsError, check_count, check_number
 from jars.spaces.maps import EnvSpaces
 
 DEFAULT_HORIZON = 1000
+# Outcomes whose names begin so are parts of the reward. They are logged, and not printed.
+TERM = "term_"
 
 # A reward or an undeclared observation beyond this marks a world as diverged. MuJoCo draws the same line.
 ABSURD = 1e10
@@ -54,6 +56,8 @@ class Simulation(NamedTuple):
         None  # gives the model for MuJoCo's own renderer, where that is preferred
     )
     summary: tuple[str, ...] = ()  # lines that say what jars chose for this robot
+    troubles: Mapping[str, Callable[[], "Environment"]] = {}  # a walker on MuJoCo C, under each trouble
+    joystick: tuple[float, ...] = ()  # the limits of a walker's `data.state.joystick`
 
 
 class Host(NamedTuple):

@@ -51,13 +51,15 @@ def check(model: mujoco.MjModel, ranges: Ranges) -> None:
         if name not in QUANTITIES:
             raise unknown("quantity to randomize", name, QUANTITIES)
         try:
-            low, high = map(float, bounds)
+            # jars' own tasks may give an array of bounds, with one for each body.
+            low, high = (x if isinstance(x, np.ndarray) else np.array(float(x)) for x in bounds)
         except (TypeError, ValueError):
-            low = high = math.nan
+            low = high = np.array(math.nan)
+        is_a_range = np.all(np.isfinite(low) & np.isfinite(high) & (low <= high))
         if name == "centre_of_mass":
-            if not -math.inf < low <= high < math.inf:
+            if not is_a_range:
                 raise JarsError(f"randomize {name} takes two offsets in metres, low <= high, not {bounds!r}")
-        elif not 0 < low <= high < math.inf:
+        elif not (is_a_range and low.min() > 0):
             raise JarsError(f"randomize {name} takes two factors with 0 < low <= high, not {bounds!r}")
         if not np.any(scaled.get(name, 1)):
             raise JarsError(f"randomize {name} would change nothing, for this model has none to vary")

@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable, Iterator
 
 from jars._base.text import plain
+from jars.envs.environment import TERM
 from jars.files import logs
 from jars.files.checkpoint import Line, Progress
 from jars.files.scores import Evaluation
@@ -38,7 +39,7 @@ def words(limits: Limits, start: Line, progress: Progress) -> str:
 
 def outcomes(line: Line) -> str:
     """Those of an evaluated line. Among several, those that are 0 go without saying."""
-    shown = [name for name in logs.outcome_names(line) if name in line]
+    shown = [name for name in logs.outcome_names(line) if name in line and not name.startswith(TERM)]
     return "".join(f"  {name} {figure(line[name])}" for name in shown if line[name] or len(shown) == 1)
 
 

@@ -108,7 +108,7 @@ def _presets() -> Path:
 def preset(task: str, strategy: str | None = None) -> Source:
     """The settings that were tuned for a task and a strategy, if there are any.
 
-    `NAME_STRATEGY.yaml` comes first, and `general/STRATEGY.yaml` next. Of `NAME.yaml`, another strategy keeps
+    `NAME.yaml` comes first if it is for that strategy, then `NAME_STRATEGY.yaml`, then `general/STRATEGY.yaml`. Of `NAME.yaml`, another strategy keeps
     all but the strategy's own settings.
     """
     folder = _presets()
@@ -119,6 +119,8 @@ def preset(task: str, strategy: str | None = None) -> Source:
     stems = [*(f"{name}_{strategy}" for name in own), f"general/{strategy}", *own]
     path = next((files[letters(stem)] for stem in stems if letters(stem) in files), None)
     source = from_file(path) if path else Source()
+    if strategy and (usual := preset(task)).settings.get("strategy") == strategy:
+        return usual
     if task in names.PAPER_TASKS:
         source.settings.pop("target_return", None)
     return dataclasses.replace(source, is_preset=True)

@@ -8,10 +8,12 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import quoteattr
 
 import mujoco
 
 from jars.envs import foreign
+from jars.envs.robot import urdf
 from jars.errors import JarsError
 
 # MuJoCo has one warning handler for the process. In whatever order threads leave `quiet`, the last puts back
@@ -49,47 +51,67 @@ def load(source: Any) -> mujoco.MjModel:
         )
     is_text = isinstance(source, str) and re.search(r"<(mujoco|robot)\b", source)
     is_file = not is_text and not isinstance(source, mujoco.MjSpec)
-    if is_file and not os.path.isfile(source := os.path.expanduser(source)):
-        raise JarsError(f"there is no model file {source}")
+    with reading(os.fspath(source) if is_file else None):
+        if isinstance(source, mujoco.MjSpec):
+            return source.copy().compile()
+        return (_from_file if is_file else _from_text)(os.path.expanduser(source))
+
+
+@contextlib.contextmanager
+def reading(path: str | None) -> Iterator[None]:
+    """Turns MuJoCo's complaints about a model into one line."""
+    if path is not None and not os.path.isfile(path := os.path.expanduser(path)):
+        raise JarsError(f"there is no model file {path}")
     try:
         # A spec gives its notices as Python's warnings.
         with foreign.hushed(), quiet():
-            if isinstance(source, mujoco.MjSpec):
-                return source.copy().compile()
-            return (_from_file if is_file else _from_text)(os.fspath(source))
+            yield
+    except JarsError:
+        raise
     except (ValueError, mujoco.FatalError) as error:
         cause = " ".join(str(error).split())
-        raise JarsError(f"MuJoCo cannot load {source if is_file else 'the model'}: {cause}") from None
+        raise JarsError(f"MuJoCo cannot load {path or 'the model'}: {cause}") from None
+
+
+def spec_of(path: str) -> tuple[mujoco.MjSpec, bool]:
+    """The spec of an MJCF or URDF file with any ending, and whether it is URDF."""
+    path = os.path.abspath(os.path.expanduser(path))
+    is_urdf = urdf.is_urdf(text := _text_of(path))
+    if path.endswith(".xml") and not is_urdf:
+        return mujoco.MjSpec.from_file(path), False
+    # `from_file` would go by the name's ending.
+    spec = mujoco.MjSpec.from_string(
+        urdf.with_paths(text, Path(path))
+        if is_urdf
+        else f"<mujoco><include file={quoteattr(path)}/></mujoco>"
+    )
+    spec.modelfiledir = os.path.dirname(path)
+    return spec, is_urdf
+
+
+def add_motors(spec: mujoco.MjSpec) -> mujoco.MjSpec:
+    """Gives each hinge and slide a motor, whose action of 1 is the joint's effort, or else a torque of 1."""
+    for number, joint in enumerate(spec.joints):
+        if joint.type in (mujoco.mjtJoint.mjJNT_HINGE, mujoco.mjtJoint.mjJNT_SLIDE):
+            joint.name = joint.name or f"joint {number}"
+            motor = spec.add_actuator(name=joint.name, target=joint.name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
+            motor.gear[0], motor.ctrlrange = joint.actfrcrange[1] or 1.0, [-1, 1]
+    return spec
+
+
+def _text_of(path: str) -> str:
+    return Path(path).read_text("utf-8-sig", errors="replace")
 
 
 def _from_file(path: str) -> mujoco.MjModel:
     if path.lower().endswith(".mjb"):
         return mujoco.MjModel.from_binary_path(path)
-    if _is_urdf(text := Path(path).read_text("utf-8-sig", errors="replace")):
-        # `from_file` would go by the name's ending.
-        spec = mujoco.MjSpec.from_string(text)
-        spec.modelfiledir = os.path.dirname(os.path.abspath(path))
-        return _with_motors(spec)
+    if urdf.is_urdf(_text_of(path)):
+        return add_motors(spec_of(path)[0]).compile()
     return mujoco.MjModel.from_xml_path(path)
 
 
 def _from_text(text: str) -> mujoco.MjModel:
-    if _is_urdf(text):
-        return _with_motors(mujoco.MjSpec.from_string(text))
+    if urdf.is_urdf(text):
+        return add_motors(mujoco.MjSpec.from_string(text)).compile()
     return mujoco.MjModel.from_xml_string(text)
-
-
-def _is_urdf(text: str) -> bool:
-    first = re.search(r"<(\w+)", re.sub(r"<!--.*?-->", "", text, flags=re.DOTALL))
-    return first is not None and first[1] == "robot"
-
-
-def _with_motors(spec: mujoco.MjSpec) -> mujoco.MjModel:
-    """URDF has no actuators. Each hinge and slide gets a motor, whose action of 1 is the joint's effort."""
-    model = spec.compile()
-    for number in range(model.njnt):
-        if model.jnt_type[number] in (int(mujoco.mjtJoint.mjJNT_HINGE), int(mujoco.mjtJoint.mjJNT_SLIDE)):
-            name, effort = model.joint(number).name, model.jnt_actfrcrange[number, 1]
-            motor = spec.add_actuator(name=name, target=name, trntype=mujoco.mjtTrn.mjTRN_JOINT)
-            motor.gear[0], motor.ctrlrange = effort or 1.0, [-1, 1]
-    return spec.compile()

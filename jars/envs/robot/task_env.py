@@ -86,6 +86,8 @@ class TaskEnv:
         lanes: bool = True,
         randomize: Ranges | None = None,
         simplify: str | Sequence[str] = (),
+        quietly: Sequence[str] = (),
+        feet: np.ndarray | None = None,
         first_ctrl: np.ndarray | None = None,
     ) -> None:
         self.task, self.backend = task, physics
@@ -112,7 +114,8 @@ class TaskEnv:
         self._ranges = dict(randomize or {})
         randomization.check(model, self._ranges)
         if physics == "native":
-            self._model = randomization.at_its_stiffest(simplification.read(model, simplify), self._ranges)
+            simplified = simplification.read(model, simplify, quietly=quietly, feet=feet)
+            self._model = randomization.at_its_stiffest(simplified, self._ranges)
             self._engine = engines.native(self._model, task.frame_skip)
         elif physics == "mujoco":
             self._host = engines.Host(model)

@@ -1,32 +1,23 @@
-"""Finds a legged robot's base, its legs, and a pose to stand in."""
+"""Finds a pose for a legged robot to stand in, and which way it faces."""
 
-from collections.abc import Sequence
+import copy
+import re
 from typing import NamedTuple
 
 import mujoco
 import numpy as np
 
-from jars.errors import JarsError, unknown
+from jars.envs.walking import legs as limbs
+from jars.envs.walking import linkage
+from jars.envs.walking.legs import Leg, keep_in_range, reach_for, sole
+from jars.envs.walking.options import Options
+from jars.errors import JarsError
 from jars.physics.model import stance
 
-# A leg with this many joints can turn its foot as well as place it.
-_WITH_ANKLE = 5
 # By what share of its length a straight leg is shortened, with two legs and with more.
 _CROUCH = 0.06, 0.25
-
-
-class Leg(NamedTuple):
-    """A foot, and the driven joints that move it alone."""
-
-    geoms: np.ndarray
-    body: int
-    sole: np.ndarray  # [3], the middle of the foot's underside, in the body's frame
-    joints: np.ndarray
-
-    @property
-    def freedom(self) -> int:
-        """In how many ways its foot is moved: three translations, and with an ankle three turns."""
-        return 6 if len(self.joints) >= _WITH_ANKLE else 3
+# Where the tip of a sprawled leg goes, as shares of its length: outwards and down.
+_SPRAWL = 0.62, 0.42
 
 
 class Anatomy(NamedTuple):
@@ -39,161 +30,131 @@ class Anatomy(NamedTuple):
     heading: np.ndarray  # [3, 3], whose columns are forward, left and up in the world
     length: float  # from the hips down to the soles
     pose_name: str
+    degrees: float  # from the base's x axis to forward
+
+    @property
+    def joints(self) -> np.ndarray:
+        """Those of all the legs."""
+        return np.concatenate([leg.joints for leg in self.legs])
+
+    def standing(self, model: mujoco.MjModel) -> mujoco.MjData:
+        """The model placed in this pose."""
+        data = mujoco.MjData(model)
+        data.qpos = self.qpos
+        mujoco.mj_kinematics(model, data)
+        mujoco.mj_comPos(model, data)
+        return data
 
 
-def find(
-    model: mujoco.MjModel, base: str | None, feet: Sequence[str] | None, keyframe: str | None, heading: float
-) -> Anatomy:
-    """Reads a model, but for what the arguments choose. `heading` is in degrees from the base's x axis."""
-    root = _base(model, base)
-    key = stance.keyframe(model) if keyframe is None else stance.key_number(model, keyframe)
+def find(model: mujoco.MjModel, options: Options) -> Anatomy:
+    """Reads a model, but for what the options choose.
+
+    The pattern controller knows only upright legs whose joints each have an actuator.
+    """
+    is_plain = options.controller == "pattern"
+    root = limbs.base_of(model, options.base)
+    key = stance.keyframe(model) if is_plain else _keyframe(model)
+    key = key if options.keyframe is None else stance.key_number(model, options.keyframe)
+    name = f"keyframe {model.key(key).name or key}" if key >= 0 else "the model's own"
     data = stance.pose(model, key)
+    driven = set(limbs.driven_joints(model)) if is_plain else linkage.driven(model, data.qpos)
     written = data.qpos.copy()
-    _keep_in_range(model, data, np.arange(model.njnt))
+    keep_in_range(model, data, np.arange(model.njnt))
     # The zeros of a model's own pose often lie outside a joint's range.
     outside = (np.abs(written - data.qpos)[model.jnt_qposadr] > 1e-3) & (key < 0)
     data.qpos[model.jnt_qposadr[outside]] = model.jnt_range[outside].mean(1)
     mujoco.mj_kinematics(model, data)
-    geoms = _named_geoms(model, root, feet) if feet else _lowest(model, data, root)
-    legs = _legs(model, data, root, geoms)
-    name = f"keyframe {model.key(key).name or key}" if key >= 0 else "the model's own"
+    is_moved, flat = outside.any(), () if is_plain else limbs.sprawled(model, data, root, driven)
+    if not is_plain:
+        model = _with_ranges_of_servos(model)
+        is_moved |= _well_within_range(model, data)
+    for leg in flat:
+        _set_down(model, data, leg)
+
+    geoms = stance.feet(model, data, limbs.own_geoms(model, root))
+    geoms = np.concatenate([leg.geoms for leg in flat]) if flat else geoms
+    geoms = limbs.named_geoms(model, root, options.feet) if options.feet else geoms
+    legs = limbs.with_feet(model, data, geoms, driven)
     facing = data.xmat[root].reshape(3, 3)[:, 0]
-    angle = np.radians(heading) + (np.arctan2(facing[1], facing[0]) if abs(facing[2]) < 0.9 else 0)
-    axes = np.array([[np.cos(angle), -np.sin(angle), 0], [np.sin(angle), np.cos(angle), 0], [0, 0, 1]])
-    is_straight = any(_is_straight(model, data, leg) for leg in legs)
-    if is_straight or outside.any():
+    angle = np.arctan2(facing[1], facing[0]) if abs(facing[2]) < 0.9 else 0
+    degrees = options.heading
+    if degrees is None:
+        degrees = 0.0 if is_plain else _heading(data, legs, _turned(angle))
+    axes = _turned(angle + np.radians(degrees))
+    is_straight = not flat and any(_is_straight(model, data, leg) for leg in legs)
+    if is_straight or is_moved:
         _crouch(model, data, root, legs, axes[:, 0], _CROUCH[len(legs) > 2] * is_straight)
         # A round foot has rolled onto another sole.
-        _balance(model, data, root, legs := _legs(model, data, root, geoms))
-        name += ", with bent knees"
+        _balance(model, data, root, legs := limbs.with_feet(model, data, geoms, driven))
+    name += ", with bent knees" * bool(is_straight or is_moved or flat)
+    if not is_plain:
+        linkage.close(model, data, np.concatenate([leg.joints for leg in legs]))
     _put_down(model, data, root)
-    reach = [np.linalg.norm(data.xanchor[leg.joints[0]] - sole(data, leg)) for leg in legs]
-    return Anatomy(root, legs, data.qpos.copy(), data.ctrl.copy(), axes, float(np.mean(reach)), name)
+    reach = float(np.mean([np.linalg.norm(data.xanchor[leg.joints[0]] - sole(data, leg)) for leg in legs]))
+    return Anatomy(root, legs, data.qpos.copy(), data.ctrl.copy(), axes, reach, name, degrees)
 
 
-def sole(data: mujoco.MjData, leg: Leg) -> np.ndarray:
-    """Where a leg's sole is."""
-    return data.xpos[leg.body] + data.xmat[leg.body].reshape(3, 3) @ leg.sole
+def _keyframe(model: mujoco.MjModel) -> int:
+    """A robot that was attached to a scene has a prefix on its keyframes' names."""
+    words = [re.split(r"[/_:.-]", model.key(number).name.lower())[-1] for number in range(model.nkey)]
+    usual = stance.keyframe(model)
+    if usual < 0 or model.key(usual).name.lower() in stance.STANDING:
+        return usual
+    return next((words.index(name) for name in stance.STANDING if name in words), usual)
 
 
-def jacobian(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg, length: float = 1.0) -> np.ndarray:
-    """How a sole moves, in units of `length`, and turns with each joint of its leg. [6, joints]"""
-    mujoco.mj_comPos(model, data)
-    both = np.zeros((2, 3, model.nv))
-    mujoco.mj_jac(model, data, *both, sole(data, leg), leg.body)
-    both[0] /= length
-    return both.reshape(6, -1)[:, model.jnt_dofadr[leg.joints]]
+def _turned(angle: float) -> np.ndarray:
+    return np.array([[np.cos(angle), -np.sin(angle), 0], [np.sin(angle), np.cos(angle), 0], [0, 0, 1]])
 
 
-def damped_inverse(matrix: np.ndarray, damping: float = 0.03) -> np.ndarray:
-    """A pseudo-inverse that stays small along what a leg can hardly do."""
-    return matrix.T @ np.linalg.inv(matrix @ matrix.T + damping**2 * np.eye(len(matrix)))
-
-
-def reach_for(
-    model: mujoco.MjModel, data: mujoco.MjData, leg: Leg, target: np.ndarray, turned: np.ndarray
-) -> float:
-    """Bends a leg until its sole is at `target`, with the quaternion `turned`. Returns the miss."""
-    length, turn = float(np.linalg.norm(data.xanchor[leg.joints[0]] - target)), np.zeros(3)
-    # A leg of two joints cannot move its foot straight up, and the height matters most.
-    weights = np.array([0.15, 0.15, 1]) if len(leg.joints) < 3 else np.ones(leg.freedom)
-    for _ in range(60):
-        mujoco.mju_subQuat(turn, turned, data.xquat[leg.body])
-        miss = np.append((target - sole(data, leg)) / length, data.xmat[leg.body].reshape(3, 3) @ turn)
-        miss = weights * miss[: leg.freedom]
-        step = damped_inverse(weights[:, None] * jacobian(model, data, leg, length)[: leg.freedom]) @ miss
-        data.qpos[model.jnt_qposadr[leg.joints]] += step / max(1, np.abs(step).max() / 0.2)
-        _keep_in_range(model, data, leg.joints)
-    return float(np.linalg.norm(miss))
-
-
-def driven_joints(model: mujoco.MjModel) -> np.ndarray:
-    """For each actuator, the hinge or slide that it drives, or -1."""
-    target = model.actuator_trnid[:, 0]
-    on_joint = model.actuator_trntype <= int(mujoco.mjtTrn.mjTRN_JOINTINPARENT)
-    plain = np.flatnonzero(model.jnt_type >= int(mujoco.mjtJoint.mjJNT_SLIDE))
-    return np.where(on_joint & np.isin(target, plain), target, -1)
-
-
-def _no_legged_robot(why: str) -> JarsError:
-    return JarsError(
-        f"this is no legged robot that jars can teach to walk: {why}. For other tasks, write a jars.Task"
-    )
-
-
-def _base(model: mujoco.MjModel, name: str | None) -> int:
-    free = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
-    if not free.size:
-        raise _no_legged_robot("no body has a free joint")
-    if name is not None:
-        names = [model.body(body).name for body in free]
-        if name not in names:
-            raise unknown("base (a body with a free joint)", name, filter(None, names))
-        return int(free[names.index(name)])
-    joints = driven_joints(model)
-    counts = np.bincount(model.body_rootid[model.jnt_bodyid[joints[joints >= 0]]], minlength=model.nbody)[
-        free
-    ]
-    if not counts.any():
-        raise _no_legged_robot("no actuator drives a joint of a body that is free to move")
-    return int(free[counts.argmax()])
-
-
-def _own_geoms(model: mujoco.MjModel, base: int) -> np.ndarray:
-    return np.flatnonzero(stance.solid(model) & (model.body_rootid[model.geom_bodyid] == base))
-
-
-def _lowest(model: mujoco.MjModel, data: mujoco.MjData, base: int) -> np.ndarray:
-    return stance.feet(model, data, _own_geoms(model, base))
-
-
-def _named_geoms(model: mujoco.MjModel, base: int, names: Sequence[str]) -> np.ndarray:
-    known: dict[str, list[int]] = {}
-    for geom in _own_geoms(model, base):
-        for name in {model.geom(geom).name, model.body(model.geom_bodyid[geom]).name} - {""}:
-            known.setdefault(name, []).append(geom)
-    for name in set(names) - known.keys():
-        raise unknown("foot (a geom that collides, or its body)", name, sorted(known))
-    return np.unique(np.concatenate([known[name] for name in names]))
-
-
-def _legs(model: mujoco.MjModel, data: mujoco.MjData, base: int, geoms: np.ndarray) -> tuple[Leg, ...]:
-    driven = set(driven_joints(model))
-
-    def chain(body: int) -> frozenset[int]:
-        own = driven.intersection(np.flatnonzero(model.jnt_bodyid == body))
-        return frozenset(own) | chain(model.body_parentid[body]) if body != base else frozenset()
-
-    chains = {geom: joints for geom in geoms if (joints := chain(model.geom_bodyid[geom]))}
-    # A heel belongs to the leg of its toe.
-    longest = [x for x in dict.fromkeys(chains.values()) if not any(x < other for other in chains.values())]
-    legs = []
-    for joints in longest:
-        own = joints.difference(*(other for other in longest if other != joints))
-        parts = np.array([geom for geom, x in chains.items() if x <= joints and x & own])
-        body = int(model.geom_bodyid[parts].max())
-        points = np.concatenate([stance.underside(model, data, geom) for geom in parts])
-        points = points[
-            points[:, 2] < points[:, 2].min() + 0.02 * (data.xpos[base, 2] - points[:, 2].min()) + 1e-4
-        ]
-        middle = np.append((points.min(0) + points.max(0))[:2] / 2, points[:, 2].min())
-        legs.append(
-            Leg(parts, body, (middle - data.xpos[body]) @ data.xmat[body].reshape(3, 3), np.sort([*own]))
+def _heading(data: mujoco.MjData, legs: tuple[Leg, ...], axes: np.ndarray) -> float:
+    """A biped's hips are side by side, and its toes point ahead. Other robots are longer than wide."""
+    hips = np.array([data.xanchor[leg.joints[0]] for leg in legs]) @ axes[:, :2]
+    sizes, directions = np.linalg.eigh(np.cov(hips.T))
+    if len(legs) == 2:
+        ahead = directions[:, 0]
+        toes = np.mean([sole(data, leg) - data.xanchor[leg.joints[-1]] for leg in legs], 0) @ axes
+        has_toes = legs[0].freedom == 6 and abs(toes[:2] @ ahead) > 0.05 * np.linalg.norm(toes)
+        ahead = ahead * np.sign(toes[:2] @ ahead if has_toes else ahead @ [1, 0.5])
+    else:
+        ahead = (
+            directions[:, 1] * np.sign(directions[:, 1] @ [1, 0.5]) if sizes[1] > 1.3 * sizes[0] else [1, 0]
         )
-    if len(legs) < 2 or min(len(leg.joints) for leg in legs) < 2:
-        lowest = f"its lowest parts ({stance.named(model, geoms)}) are" if len(geoms) else "it has"
-        raise _no_legged_robot(
-            f"{lowest} not the feet of two or more legs, with two or more driven joints each "
-            "(the task options feet and keyframe choose others)"
-        )
-    return tuple(legs)
+    return float(5 * np.round(np.degrees(np.arctan2(ahead[1], ahead[0])) / 5)) + 0.0
 
 
-def _keep_in_range(model: mujoco.MjModel, data: mujoco.MjData, joints: np.ndarray) -> None:
-    joints = joints[model.jnt_limited[joints] & (model.jnt_type[joints] >= int(mujoco.mjtJoint.mjJNT_SLIDE))]
-    places = model.jnt_qposadr[joints]
-    data.qpos[places] = np.clip(data.qpos[places], *model.jnt_range[joints].T)
+def _with_ranges_of_servos(model: mujoco.MjModel) -> mujoco.MjModel:
+    """A copy in which no joint can go where its position servo cannot send it."""
+    model = copy.copy(model)
+    for actuator, joint in enumerate(limbs.driven_joints(model)):
+        gain, (offset, stiffness) = model.actuator_gainprm[actuator, 0], model.actuator_biasprm[actuator, :2]
+        if joint >= 0 and stiffness < 0 and model.actuator_ctrllimited[actuator]:
+            forces = gain * model.actuator_ctrlrange[actuator] + offset
+            own = np.sort(forces / (-stiffness * model.actuator_gear[actuator, 0]))
+            model.jnt_range[joint] = (
+                np.clip(own, *model.jnt_range[joint]) if model.jnt_limited[joint] else own
+            )
+            model.jnt_limited[joint] = True
+    return model
+
+
+def _well_within_range(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
+    """Brings each joint that is outside its range back with room to move. Returns whether any was."""
+    before = data.qpos[model.jnt_qposadr]
+    keep_in_range(model, data, np.arange(model.njnt))
+    outside = np.abs(before - data.qpos[model.jnt_qposadr]) > 0.02
+    places = model.jnt_qposadr[outside]
+    data.qpos[places] += 0.35 * (model.jnt_range[outside].mean(1) - data.qpos[places])
     mujoco.mj_kinematics(model, data)
+    return bool(outside.any())
+
+
+def _set_down(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg) -> None:
+    """Bends a sprawled leg as an insect's is, with its knee up."""
+    hip = data.xanchor[leg.joints[0]].copy()
+    out = (sole(data, leg) - hip) * [1, 1, 0]
+    target = hip + _SPRAWL[0] * out - [0, 0, _SPRAWL[1] * np.linalg.norm(out)]
+    _bend(model, data, leg, target, np.array([0, 0, 1]) / np.linalg.norm(out), np.random.default_rng(0))
 
 
 def _is_straight(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg) -> bool:
@@ -216,27 +177,35 @@ def _crouch(
 ) -> None:
     """Shortens every leg by a share of its length, with the middle of the feet under the centre of mass."""
     mujoco.mj_comPos(model, data)
-    soles, turns = np.array([sole(data, leg) for leg in legs]), data.xquat[[leg.body for leg in legs]].copy()
+    soles = np.array([sole(data, leg) for leg in legs])
     reach = np.mean(
         [np.linalg.norm(data.xanchor[leg.joints[0]] - at) for leg, at in zip(legs, soles, strict=True)]
     )
     soles[:, 2] += share * reach
     random = np.random.default_rng(0)
-    for leg, target, turn in zip(legs, soles + _to_balance(data, base, soles), turns, strict=True):
-        places, tries = model.jnt_qposadr[leg.joints], []
-        straight = data.qpos[places].copy()
-        # A straight knee could bend either way. Where its range allows both, it goes forward.
-        for nudge in random.normal(0, 0.3, (12, len(places))):
-            data.qpos[places] = straight + nudge
-            _keep_in_range(model, data, leg.joints)
-            miss = reach_for(model, data, leg, target, turn)
-            bend, forward = (
-                np.abs(data.qpos[places] - straight).sum(),
-                (data.xanchor[leg.joints] @ ahead).sum(),
-            )
-            tries.append((100 * miss + 0.1 * bend - forward / reach, data.qpos[places].copy()))
-        data.qpos[places] = min(tries, key=lambda x: x[0])[1]
-        mujoco.mj_kinematics(model, data)
+    for leg, target in zip(legs, soles + _to_balance(data, base, soles), strict=True):
+        _bend(model, data, leg, target, ahead / reach, random)
+
+
+def _bend(
+    model: mujoco.MjModel,
+    data: mujoco.MjData,
+    leg: Leg,
+    target: np.ndarray,
+    towards: np.ndarray,
+    random: np.random.Generator,
+) -> None:
+    """A straight knee could bend either way. Where its range allows both, it goes `towards` this."""
+    places, turn, tries = model.jnt_qposadr[leg.joints], data.xquat[leg.body].copy(), []
+    straight = data.qpos[places].copy()
+    for nudge in random.normal(0, 0.3, (12, len(places))):
+        data.qpos[places] = straight + nudge
+        keep_in_range(model, data, leg.joints)
+        miss, bend = reach_for(model, data, leg, target, turn), np.abs(data.qpos[places] - straight).sum()
+        fit = (data.xanchor[leg.joints] @ towards).sum()
+        tries.append((100 * miss + 0.1 * bend - fit, data.qpos[places].copy()))
+    data.qpos[places] = min(tries, key=lambda x: x[0])[1]
+    mujoco.mj_kinematics(model, data)
 
 
 def _balance(model: mujoco.MjModel, data: mujoco.MjData, base: int, legs: tuple[Leg, ...]) -> None:

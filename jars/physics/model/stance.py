@@ -10,7 +10,7 @@ from jars.errors import JarsError, among
 from jars.physics.model import support
 
 # The names that Menagerie and Playground give a standing keyframe, best first.
-_STANDING = ("home", "knees_bent", "stand", "standing", "default", "init")
+STANDING = ("home", "knees_bent", "stand", "standing", "default", "init")
 # A geom is a foot if it reaches this near the lowest one, as a share of the robot's height.
 _NEAR = 0.025
 
@@ -18,7 +18,7 @@ _NEAR = 0.025
 def keyframe(model: mujoco.MjModel) -> int:
     """The keyframe with a standing name, else the first, else -1 for the model's own pose."""
     names = [model.key(number).name.lower() for number in range(model.nkey)]
-    return next((names.index(name) for name in _STANDING if name in names), 0 if names else -1)
+    return next((names.index(name) for name in STANDING if name in names), 0 if names else -1)
 
 
 def key_number(model: mujoco.MjModel, name: str) -> int:

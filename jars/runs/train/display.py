@@ -13,6 +13,7 @@ import numpy as np
 
 from jars import names
 from jars._base.terminal import say
+from jars.envs.environment import TERM
 from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
 from jars.files.scores import Evaluation
@@ -45,7 +46,9 @@ def world(task: str, physics: str | None) -> str:
 def scored(result: dict[str, Any]) -> str:
     """An evaluation's result in words."""
     outcomes = "".join(
-        f"; {name} {figure(value)}" for name, value in result.items() if name not in evaluation.KEYS
+        f"; {name} {figure(value)}"
+        for name, value in result.items()
+        if name not in evaluation.KEYS and not name.startswith(TERM)
     )
     episodes = f"over {len(result['returns'])} episodes{outcomes}"
     if result["diverged"]:

@@ -1,0 +1,114 @@
+"""From a robot's file, as its maker has it, to a scene in which the robot can walk."""
+
+from typing import NamedTuple
+
+import mujoco
+import numpy as np
+
+from jars.envs.robot import models
+from jars.envs.walking.options import Options
+from jars.errors import JarsError
+from jars.physics.model import stance
+
+# URDF says nothing of how to simulate. The rotors' inertia is this share of mass times size squared.
+_TIMESTEP, _ARMATURE = 0.004, 5e-4
+
+
+class Scene(NamedTuple):
+    """A model that can still be edited, and lines that say what jars has added to it."""
+
+    source: mujoco.MjSpec | mujoco.MjModel
+    notes: tuple[str, ...] = ()
+
+
+def read(path: str, options: Options) -> Scene:
+    """Frees a welded base, and adds motors and a floor where the file has none."""
+    if path.lower().endswith(".mjb"):
+        return Scene(models.load(path))
+    with models.reading(path):
+        spec, is_urdf = models.spec_of(path)
+        added = [*_freed(spec, is_urdf)]
+        if is_urdf and options.controller == "network":
+            added += _made_ready(spec)
+        if not spec.actuators:
+            models.add_motors(spec)
+            # Where the file gives no effort, the motor has no limit.
+            for motor in spec.actuators:
+                motor.ctrlrange *= bool(spec.joint(motor.target).actfrcrange[1])
+            added.append("a torque motor on each joint")
+        model = spec.copy().compile()
+    if not (stance.solid(model) & ~stance.moves(model)[model.geom_bodyid]).any():
+        # Whatever the default class says, every shape that collides at all meets it.
+        floor = spec.worldbody.add_geom(
+            type=mujoco.mjtGeom.mjGEOM_PLANE, size=[0, 0, 0.05], condim=3, group=0
+        )
+        floor.contype = floor.conaffinity = 2**31 - 1
+        added.append("a level floor")
+    return Scene(spec, (f"Added:     {'; '.join(added)}",) * bool(added))
+
+
+def editable(scene: Scene, why: str) -> mujoco.MjSpec:
+    """A copy of the scene's spec."""
+    if not isinstance(scene.source, mujoco.MjSpec):
+        raise JarsError(f"{why} needs the robot's MJCF or URDF file, and not a compiled model")
+    return scene.source.copy()
+
+
+def keep_apart(spec: mujoco.MjSpec) -> None:
+    """No part that moves collides with another any more."""
+    model = models.load(spec)
+    moving = {model.geom(x).name for x in np.flatnonzero(stance.moves(model)[model.geom_bodyid])}
+    for pair in list(spec.pairs):
+        if {pair.geomname1, pair.geomname2} <= moving:
+            spec.delete(pair)
+    for geom in spec.geoms:
+        if geom.contype or geom.conaffinity:
+            geom.contype, geom.conaffinity = (1, 0) if _moves(geom.parent) else (0, 1)
+
+
+def _moves(body: mujoco.MjsBody | None) -> bool:
+    return body is not None and (bool(body.joints) or _moves(body.parent))
+
+
+def _freed(spec: mujoco.MjSpec, is_urdf: bool) -> list[str]:
+    """The base is the body that carries the most joints. An equality may weld it to the world, too."""
+    free = [joint.parent.name for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
+    for tie in spec.equalities:
+        ends = {tie.name1, tie.name2} - {"", "world"}
+        if tie.type == mujoco.mjtEq.mjEQ_WELD and tie.active and len(ends) == 1 and ends <= set(free):
+            spec.delete(tie)
+            return [f"freedom for {ends.pop()}, which was welded to the world"]
+    bodies = sorted(spec.worldbody.bodies, key=lambda body: -len(body.find_all("joint")))
+    if free or not bodies or bodies[0].joints:
+        return []
+    # A root link of URDF may be a mere name, which leaves a body with no mass.
+    spec.compiler.fusestatic |= is_urdf
+    before = _joints_before(spec, bodies[0])
+    bodies[0].add_freejoint()
+    for key in spec.keys:
+        if len(key.qpos):
+            key.qpos = np.insert(key.qpos, before, [*bodies[0].pos, 1, 0, 0, 0])
+        key.qvel = []
+    return [f"a free joint for {bodies[0].name or 'the base'}"]
+
+
+def _joints_before(spec: mujoco.MjSpec, base: mujoco.MjsBody) -> int:
+    """How many entries of `qpos` belong to the bodies ahead of this one."""
+    earlier = spec.worldbody.bodies[: spec.worldbody.bodies.index(base)]
+    joints = [joint for body in earlier for joint in body.find_all("joint")]
+    return sum(4 if joint.type == mujoco.mjtJoint.mjJNT_BALL else 1 for joint in joints)
+
+
+def _made_ready(spec: mujoco.MjSpec) -> list[str]:
+    """As in the simulators that URDF is written for, the robot's parts do not collide with each other."""
+    spec.option.timestep, spec.option.integrator = _TIMESTEP, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
+    spec.compiler.balanceinertia, spec.compiler.boundmass, spec.compiler.boundinertia = True, 1e-4, 1e-9
+    keep_apart(spec)
+    model = spec.copy().compile()
+    data = stance.pose(model)
+    size = np.ptp(data.xanchor, axis=0).max() if model.njnt else 0
+    armature = float(f"{_ARMATURE * model.body_mass.sum() * size**2:.2g}")
+    for joint in spec.joints:
+        if joint.type == mujoco.mjtJoint.mjJNT_HINGE:
+            joint.armature = joint.armature or armature
+    return [f"an armature of {armature:g} kg m^2", "no collisions between its parts"]
