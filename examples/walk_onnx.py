@@ -3,8 +3,8 @@
     jars export pretrained:go1 go1.onnx
     python examples/walk_onnx.py go1.onnx [--scene scene.xml] [--command 0.8 0 0.3]
 
-With no scene it takes the Go1 of the `playground` package. On a real robot, `sense` reads the IMU and a state
-estimator, and the targets go to the motors.
+With no scene it takes the Go1 of the `playground` package. On a real robot, `sense` reads the IMU and the
+encoders, and the targets go to the motors.
 """
 
 import argparse
@@ -19,88 +19,111 @@ import onnxruntime
 
 
 class Controller:
-    """From the base's motion and a joystick to the actuators' targets."""
+    """From the robot's senses and a joystick to the target angle of each joint."""
 
     def __init__(self, path: str) -> None:
         self.policy = onnxruntime.InferenceSession(path)
         metadata = self.policy.get_modelmeta().custom_metadata_map
-        if "wiring" not in metadata:
-            raise SystemExit(f"{path} has no wiring: its task was not one of jars' walking tasks, unchanged")
-        wiring, self.repeat = json.loads(metadata["wiring"]), int(metadata.get("action_repeat", 1))
-        self.gait = SimpleNamespace(**{name: np.array(value) for name, value in wiring.items()})
-        self.phase, self.command, self.steps = np.pi / 2, np.zeros(3), 0
+        if "joints" not in (wiring := json.loads(metadata.get("wiring", "{}"))):
+            raise SystemExit(f"{path} is not from one of jars' walking tasks, with its usual controller")
+        self.repeat, self.parts = int(metadata["action_repeat"]), [name for name, _ in wiring["observation"]]
+        self.wiring = SimpleNamespace(**{name: np.array(value) for name, value in wiring.items()})
+        self.reset()
 
-    def __call__(self, motion: np.ndarray, joystick: np.ndarray) -> np.ndarray:
-        gait, sin, cos = self.gait, np.sin(self.phase), np.cos(self.phase)
-        error = gait.scales * (motion - [*self.command[:2], 0, 0, 0, self.command[2], 0, 0])
-        wish = [*self.command / np.where(gait.limits > 0, gait.limits, 1), 1]
-        observation = np.append(
-            np.outer([*error, *wish], [1, sin, cos]), np.outer(wish, [2 * sin * cos, cos**2 - sin**2])
-        )
+    def reset(self) -> None:
+        self.command, self.stepping, self.phase, self.steps = np.zeros(3), 0.0, 0.0, 0
+        self.actions = np.zeros((2, len(self.wiring.joints)))
+
+    def __call__(self, senses: dict[str, np.ndarray], joystick: np.ndarray) -> np.ndarray:
+        own, sin, cos = self.wiring, np.sin(self.phase), np.cos(self.phase)
+        parts = senses | {
+            "command": self.command,
+            "clock": self.stepping * np.array([1, sin, cos]),
+            "angles": senses["angles"] - own.pose,
+            "last_action": self.actions[0],
+            "action_before": self.actions[1],
+        }
+        observation, action = np.concatenate([parts[name] for name in self.parts]), self.actions[0]
         if self.steps % self.repeat == 0:
-            self.action = self.policy.run(["action"], {"observation": np.float32([observation])})[0][0]
-        self.steps += 1
+            action = self.policy.run(["action"], {"observation": np.float32([observation])})[0][0]
 
-        sweep = gait.side * np.where(gait.side * sin > 0, -cos, 1 - 2 * abs(self.phase / np.pi - 1))
-        targets = (
-            gait.pose
-            + gait.lift * np.maximum(gait.side * sin, 0) ** 2
-            + gait.load * np.clip(0.5 - gait.side * sin, 0, 1)
-            + gait.stride @ self.command * sweep
-            + gait.actions @ (self.action + gait.reflexes @ observation)
-        )
-        self.command += np.clip(joystick - self.command, -gait.easing, gait.easing)
-        self.phase = (self.phase + 2 * np.pi * gait.frequency * gait.seconds_a_step) % (2 * np.pi)
-        return targets
+        sweep = own.side * np.where(own.side * sin > 0, -cos, 1 - 2 * abs(self.phase / np.pi - 1))
+        steps = own.lift * np.maximum(own.side * sin, 0) ** 2 + own.stride @ self.command * sweep
+        share = np.clip(0.5 - self.stepping * own.side * sin, 0, 1)
+        targets = own.pose + own.hold + own.load * share + self.stepping * steps + own.reach * action
 
-
-def sense(model: mujoco.MjModel, data: mujoco.MjData, gait: SimpleNamespace) -> np.ndarray:
-    """The base's velocity, its angular velocity, and x and y of the world's up, in its own axes."""
-    joint, rotation = data.joint(model.body_jntadr[gait.base]), np.zeros(9)
-    mujoco.mju_quat2Mat(rotation, joint.qpos[3:])
-    axes = rotation.reshape(3, 3) @ gait.axes
-    return np.concatenate([joint.qvel[:3] @ axes, joint.qvel[3:] @ gait.axes, axes[2, :2]])
+        cycles = own.frequency * own.seconds_a_step
+        is_pushed = np.any(np.abs(joystick) > own.dead_band)
+        self.command = self.command + np.clip(joystick - self.command, -own.easing, own.easing)
+        self.stepping = np.clip(self.stepping + (2 * cycles if is_pushed else -cycles), 0, 1)
+        self.phase = (self.phase + 2 * np.pi * cycles) % (2 * np.pi)
+        self.actions, self.steps = np.array([action, self.actions[0]]), self.steps + 1
+        return np.clip(targets, *own.ranges.T)
 
 
-def go1() -> mujoco.MjModel:
+def sense(model: mujoco.MjModel, data: mujoco.MjData, wiring: SimpleNamespace) -> dict[str, np.ndarray]:
+    """Only a policy that was trained with `velocity_estimate` reads the velocity."""
+    base, rotation = data.joint(model.body_jntadr[wiring.base]), np.zeros(9)
+    mujoco.mju_quat2Mat(rotation, base.qpos[3:])
+    axes, gyro = rotation.reshape(3, 3) @ wiring.axes, base.qvel[3:] @ wiring.axes
+    return {
+        "gyro": gyro,
+        "gravity": -axes[2],
+        "angles": data.qpos[model.jnt_qposadr[wiring.joint_numbers]],
+        "speeds": data.qvel[model.jnt_dofadr[wiring.joint_numbers]],
+        "velocity": base.qvel[:3] @ axes + np.cross(gyro, wiring.centre @ wiring.axes),
+    }
+
+
+def of_playground(name: str) -> mujoco.MjSpec:
     package = Path(importlib.util.find_spec("mujoco_playground").origin).parent
     spec = mujoco.MjSpec.from_file(
-        str(package / "_src/locomotion/go1/xmls/scene_mjx_feetonly_flat_terrain.xml")
+        str(package / f"_src/locomotion/{name}/xmls/scene_mjx_feetonly_flat_terrain.xml")
     )
     # The meshes are only for show, and are not in the package.
     for part in [geom for geom in spec.geoms if geom.meshname] + list(spec.meshes):
         spec.delete(part)
-    return spec.compile()
+    return spec
+
+
+def set_up(model: mujoco.MjModel, wiring: SimpleNamespace) -> mujoco.MjData:
+    """The robot in its standing pose. Where the file has torque motors, their drivers close the loop."""
+    for number, kp, kd, *limits in wiring.loops:
+        i = int(number)
+        model.actuator_gear[i, 0], model.actuator_gainprm[i, 0], model.actuator_forcerange[i] = 1, kp, limits
+        model.actuator_biastype[i] = mujoco.mjtBias.mjBIAS_AFFINE
+        model.actuator_biasprm[i, :3] = 0, -kp, -kd
+        model.actuator_ctrllimited[i], model.actuator_forcelimited[i] = False, True
+    model.opt.iterations, model.opt.ls_iterations = wiring.iterations
+    data = mujoco.MjData(model)
+    data.qpos, data.ctrl = wiring.qpos, wiring.ctrl_offset + wiring.ctrl_matrix @ wiring.pose
+    data.act = data.ctrl[model.actuator_actnum > 0]
+    return data
 
 
 def main(argv: list[str] | None = None) -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("policy")
-    parser.add_argument("--scene")
+    parser.add_argument("--scene", help="an MJCF file, or the .mjb that `jars export` writes")
     parser.add_argument("--command", nargs=3, type=float, default=[0.8, 0, 0], help="m/s, m/s and rad/s")
     arguments = parser.parse_args(argv)
-    model = mujoco.MjModel.from_xml_path(arguments.scene) if arguments.scene else go1()
+    if (scene := arguments.scene) and scene.endswith(".mjb"):
+        model = mujoco.MjModel.from_binary_path(scene)
+    else:
+        model = mujoco.MjModel.from_xml_path(scene) if scene else of_playground("go1").compile()
     controller = Controller(arguments.policy)
-    gait = controller.gait
-    # Where the file has torque motors, their drivers close the loop.
-    for number, kp, kd, *limits in gait.loops:
-        i = int(number)
-        model.actuator_gear[i, 0], model.actuator_gainprm[i, 0], model.actuator_forcerange[i] = 1, kp, limits
-        model.actuator_biastype[i], model.actuator_biasprm[i, :3] = (
-            mujoco.mjtBias.mjBIAS_AFFINE,
-            [0, -kp, -kd],
-        )
-        model.actuator_ctrllimited[i], model.actuator_forcelimited[i] = False, True
-    data, motions = mujoco.MjData(model), []
-    data.qpos, data.act = gait.qpos, gait.pose[model.actuator_actnum > 0]
-    model.opt.iterations, model.opt.ls_iterations = gait.iterations
+    wiring, motions = controller.wiring, []
+    if model.nq != len(wiring.qpos):
+        parser.error("this is not the model that the policy was trained on: give that as --scene")
+    data = set_up(model, wiring)
     while data.time < 10:
-        motions.append(sense(model, data, gait))
-        data.ctrl = controller(motions[-1], arguments.command)
-        mujoco.mj_step(model, data, nstep=round(gait.seconds_a_step / model.opt.timestep))
-    if data.joint(model.body_jntadr[gait.base]).qvel[2] < -50:
+        senses = sense(model, data, wiring)
+        motions.append([*senses["velocity"][:2], senses["gyro"][2]])
+        data.ctrl = wiring.ctrl_offset + wiring.ctrl_matrix @ controller(senses, arguments.command)
+        mujoco.mj_step(model, data, nstep=round(wiring.seconds_a_step / model.opt.timestep))
+    if data.joint(model.body_jntadr[wiring.base]).qvel[2] < -50:
         parser.error("the robot falls for ever: give a scene with a floor")
-    forward, left, _, _, _, turning, _, _ = np.mean(motions[len(motions) // 5 :], axis=0)
+    forward, left, turning = np.mean(motions[len(motions) // 5 :], axis=0)
     print(f"forward {forward:.2f} m/s, left {left:.2f} m/s, turning {turning:.2f} rad/s")
 
 

@@ -8,12 +8,13 @@ from jars import names
 from jars.cli.command import command
 from jars.errors import JarsError, unknown
 
-_COMMANDS = ("train", "eval", "compare", "export", "check")
+_COMMANDS = ("train", "eval", "play", "compare", "export", "check")
 _USAGE = """\
 usage: jars VERB [arguments]
 
   train    train a policy, as in: jars train halfcheetah
   eval     score a saved policy, or film it
+  play     show a saved policy live, and steer a walking robot
   compare  sum up seeds and settings, as a table and a figure
   export   write a policy in another format
   check    hold a model's physics against MuJoCo C

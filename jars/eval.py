@@ -8,14 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from jars import names
 from jars._base import declared
-from jars._base.terminal import say, warn
+from jars._base.terminal import say
+from jars.cli import trial_flags
 from jars.cli.command import Parser, command, flag_type
 from jars.games.versus import is_game
 from jars.runs.evaluate import evaluation, match
 from jars.runs.train.display import scored, world
-from jars.settings import sources, yaml_text
 from jars.settings.opponents import RANDOM
 
 
@@ -40,14 +39,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _result(arguments: argparse.Namespace) -> dict[str, Any]:
-    policy = Path(arguments.policy)
-    options, flag = None, "--task-options"
-    if arguments.task_options is not None:
-        typed = [("task_options", yaml_text.value(arguments.task_options, flag), flag)]
-        options = sources.from_entries(typed).settings["task_options"]
-    trial = evaluation.prepare(policy, arguments.task, arguments.physics, arguments.horizon, options)
-    if trial.model_change:
-        warn(trial.model_change)
+    policy, trial = Path(arguments.policy), trial_flags.trial(arguments)
     with contextlib.closing(trial.env):
         if arguments.video:
             evaluation.film(trial, Path(arguments.video), arguments.seed)
@@ -60,18 +52,9 @@ def _parser() -> Parser:
     parser = Parser(
         prog="jars eval", description="Scores a saved policy: unperturbed, with unshifted rewards."
     )
+    trial_flags.add_to(parser)
     add, count = parser.add_argument, flag_type(declared.COUNT)
-    add("policy", metavar="RUN_DIR|POLICY_FILE", help="also pretrained:TASK, or a file of the ARS authors")
-    add("--task", "--env-name", metavar="NAME", help="default: the one that it was trained on")
-    add("--physics", metavar="NAME", help=f"{', '.join(names.PHYSICS)} (default: as in training)")
-    add(
-        "--task-options",
-        metavar="YAML",
-        help="such as '{command: [1, 0, 0]}' for a walking robot",
-    )
     add("--episodes", "--num-rollouts", type=count, default=32, metavar="N", help="default: 32")
-    add("--horizon", type=count, metavar="N", help="most steps in an episode (default: as in training)")
-    add("--seed", type=flag_type(declared.SEED), default=0, metavar="N", help="default: 0")
     add(
         "--opponent",
         metavar="NAME",

@@ -1,4 +1,4 @@
-"""`python -m jars.export`: writes a trained policy as ONNX or in the ARS authors' format."""
+"""`python -m jars.export`: writes a trained policy as ONNX, as C, or in the ARS authors' format."""
 
 import sys
 from collections.abc import Sequence
@@ -15,7 +15,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         prog="python -m jars.export", description="Writes a trained policy for use without jars or JAX."
     )
     parser.add_argument("policy", metavar="RUN_DIR|POLICY_FILE")
-    parser.add_argument("out", metavar="FILE", help="NAME.onnx, or NAME.npz for the ARS authors' format")
+    parser.add_argument(
+        "out",
+        metavar="FILE",
+        help="NAME.onnx, NAME.c, NAME.npz for the ARS authors' format, or NAME.mjb for a walker's model",
+    )
     parser.add_argument("--overwrite", action="store_true", help="replace FILE if it exists")
     arguments = parser.read(argv)
     export.export(arguments.policy, arguments.out, overwrite=arguments.overwrite)

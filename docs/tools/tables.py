@@ -23,7 +23,7 @@ from jars.settings.config import ALIASES, GROUP_OF, SETTINGS
 PAGES = [
     Path(__file__).parents[1] / "reference" / f"{name}.md" for name in ("settings", "commands", "strategies")
 ]
-COMMANDS = ("train", "eval", "compare", "export", "check")
+COMMANDS = ("train", "eval", "play", "compare", "export", "check")
 
 
 def parser_of(command: str) -> argparse.ArgumentParser:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from jars import names
 from jars._base import declared
 from jars.cli import cluster_flags
 from jars.cli.command import Parser, flag_type
@@ -54,6 +55,9 @@ def request(arguments: argparse.Namespace, group: ProcessGroup) -> Request:
         typed.append(sources.from_file(path))
     elif source and (best := pretrained.best_of(source)):
         typed.append(sources.long_preset(best))
+    elif source and any(key == "task" and names.runs_code(names.task_name(x)) for key, x, _ in entries):
+        # As when the task is a built-in one that the user has changed in Python.
+        typed.append(sources.preset(names.task_name(source)))
     elif source:
         entries.insert(0, ("task", source, "TASK"))
     typed.append(sources.from_entries(entries))

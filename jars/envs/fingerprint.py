@@ -55,11 +55,16 @@ def model_hash(env: Environment) -> str | None:
     """The hash of the whole compiled MuJoCo model, where the environment has one."""
     if not _is_model(model := env.simulation.model):
         return None
+    return hashlib.sha256(as_bytes(model)).hexdigest()
+
+
+def as_bytes(model: Any) -> bytes:
+    """The content of a compiled model's .mjb file."""
     import mujoco
 
     content = np.zeros(mujoco.mj_sizeModel(model), np.uint8)
     mujoco.mj_saveModel(model, None, content)
-    return hashlib.sha256(content.tobytes()).hexdigest()
+    return content.tobytes()
 
 
 def change(old: Fingerprint | None, new: Fingerprint | None) -> str | None:
@@ -79,7 +84,8 @@ def rewiring(old: dict[str, Any] | None, new: dict[str, Any] | None) -> str | No
     """A sentence on how a walking robot's observations and actions have changed meaning, if they have."""
 
     def is_same(a: Any, b: Any) -> bool:
-        return np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-3, 1e-3)
+        is_text = np.asarray(a).dtype.kind == "U"
+        return a == b if is_text else np.shape(a) == np.shape(b) and np.allclose(a, b, 1e-3, 1e-3)
 
     changed = (
         [name for name in old if not is_same(old[name], new.get(name, old[name]))] if old and new else []

@@ -3,9 +3,13 @@
 import os
 from pathlib import Path
 
+from jars import names
 from jars.acting.actor import Actor
+from jars.envs import fingerprint
 from jars.errors import JarsError
-from jars.files import archive, export_ars, export_onnx, folder, policy_file, pretrained
+from jars.files import archive, export_ars, export_c, export_onnx, folder, policy_file, pretrained
+
+_FOR_OTHER_PROGRAMS = {".onnx": export_onnx.encode, ".c": export_c.encode}
 
 
 def save(path: str | os.PathLike[str], policy: Actor) -> None:
@@ -13,7 +17,7 @@ def save(path: str | os.PathLike[str], policy: Actor) -> None:
 
     Args:
         path: the file, which `jars.load`, `jars eval` and `jars export` read. A name that ends in .onnx
-            gets ONNX instead, for other programs.
+            or .c gets ONNX or C instead, for other programs.
         policy: such as `result.policy`, `search.policy(state)` or what `jars.load` gave.
     """
     check_policy(policy)
@@ -26,8 +30,8 @@ def save(path: str | os.PathLike[str], policy: Actor) -> None:
         path.parent.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise archive.cannot_write(path, error) from None
-    if path.suffix.lower() == ".onnx":
-        archive.replace_file(path, export_onnx.encode(policy))
+    if encode := _FOR_OTHER_PROGRAMS.get(path.suffix.lower()):
+        archive.replace_file(path, encode(policy))
     else:
         policy_file.save(path, policy)
 
@@ -43,15 +47,31 @@ def check_policy(policy: object) -> None:
 def export(source: str | os.PathLike[str], out: str | os.PathLike[str], *, overwrite: bool) -> None:
     """Writes `out` in the format that its name ends in, or refuses a policy that this cannot hold."""
     source, out = pretrained.locate(source), Path(out).expanduser()
-    if out.suffix.lower() not in (".onnx", ".npz"):
-        raise JarsError(f"an export's name ends in .onnx or .npz (the ARS authors' format), unlike {out}")
+    if not (
+        encode := (_FOR_OTHER_PROGRAMS | {".npz": export_ars.encode, ".mjb": _model}).get(out.suffix.lower())
+    ):
+        raise JarsError(
+            "an export's name ends in .onnx, .c, .npz (the ARS authors' format) or .mjb (the task's model), "
+            f"unlike {out}"
+        )
     actor = policy_file.load(source)
     if out.exists() and out.samefile(source / policy_file.FILE_NAME if source.is_dir() else source):
         raise JarsError(f"{out} is the policy itself; export it under another name")
     _check_spares_runs(out)
     if out.exists() and not overwrite:
         raise JarsError(f"{out} exists; choose another name, or pass --overwrite to replace it")
-    archive.replace_file(out, (export_onnx if out.suffix.lower() == ".onnx" else export_ars).encode(actor))
+    archive.replace_file(out, encode(actor))
+
+
+def _model(actor: Actor) -> bytes:
+    """The compiled model of the policy's task, with all that jars has added to the user's file."""
+    task, options = actor.origin.task or "", actor.origin.task_options or {}
+    if not names.walks(task):
+        raise JarsError("only a walking robot's model is exported, since no other is changed by jars")
+    env = names.make_with(task, options, physics="mujoco")
+    if change := fingerprint.change(actor.origin.model, fingerprint.of(env)):
+        raise JarsError(change)
+    return fingerprint.as_bytes(env.simulation.model)
 
 
 def _check_spares_runs(path: Path) -> None:

@@ -86,7 +86,7 @@ def encode(actor: Actor) -> bytes:
     graph, controller, actions = _Graph(), actor.controller, actor.controller.actions
     own = controller.env_spaces or EnvSpaces.of(actions)
     joined = graph("Concat", *(_field(graph, field, own) for field in controller.layout), axis=1)
-    features, (first, closed) = Value(joined, (controller.num_features,)), _from_features(actor)
+    features, (first, closed) = Value(joined, (controller.num_features,)), from_features(actor)
     state = Value(graph.input("state", np.float32, first.shape), first.shape) if first.size else first
     try:
         memory, outputs = network.trace(
@@ -117,7 +117,7 @@ def encode(actor: Actor) -> bytes:
     return graph.encode(metadata | {name: value for name, value in extras.items() if value})
 
 
-def _from_features(actor: Actor) -> tuple[np.ndarray, Any]:
+def from_features(actor: Actor) -> tuple[np.ndarray, Any]:
     """The first memory, and the jaxpr from a memory and raw features to the next and unrounded actions."""
     features = np.zeros(actor.controller.num_features, np.float32)
     flat = dataclasses.replace(actor.controller, layout=spaces.layout_of(features))

@@ -38,7 +38,13 @@ def is_first_config(keys: Collection[str]) -> bool:
 def first_config(settings: Mapping[str, Any]) -> dict[str, Any]:
     """The settings that repeat a run of the first version."""
     then = {"raw_units": True, "fit_to_budget": False}
-    return {**then, **settings, "physics": _physics(settings["task"], settings["physics"])}
+    physics = _physics(settings["task"], settings["physics"])
+    return {
+        **then,
+        **settings,
+        "physics": physics,
+        **_walking(settings["task"], settings.get("task_options")),
+    }
 
 
 def policy(header: Header) -> Header:
@@ -47,6 +53,7 @@ def policy(header: Header) -> Header:
         return header
     task = header["task"]
     today = _completed(header) | {"physics": _physics(task, header["physics"])}
+    today |= _walking(task, today["task_options"])
     if "network" in header:
         today["clip"] = header["network"]["clip"]
     # Version 1 records no mask, but every game of Pgx has one.
@@ -86,6 +93,11 @@ def _completed(header: Header) -> Header:
     """Beside the hashes of a model's fields, version 2 has one of the whole."""
     model = {name: x for name, x in (header.get("model") or {}).items() if name != "model_sha256"}
     return _LEFT_OUT | header | {"model": model or None}
+
+
+def _walking(task: str | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
+    """Up to version 2, every walking robot had the pattern controller."""
+    return {"task_options": {**(options or {}), "controller": "pattern"}} if names.walks(task or "") else {}
 
 
 def _physics(task: str | None, stored: str | None) -> str | None:

@@ -61,7 +61,7 @@ def record(
     model = source.simulation.model
     if not isinstance(model, mujoco.MjModel) or not model.geom_bodyid.any():
         return None
-    world = _JaxWorld(source)
+    world = JaxWorld(source)
     pose = _pose_reader(model, world.example)
     if pose is None:
         return None
@@ -87,7 +87,9 @@ def play(
         yield (total := total + reward), episode.is_over
 
 
-class _JaxWorld:
+class JaxWorld:
+    """A `World` for an environment in JAX, whose latest `state` can be read and changed."""
+
     mask = None
 
     def __init__(self, env: Environment) -> None:
@@ -97,17 +99,20 @@ class _JaxWorld:
         self.example = self._reset.eval_shape(jax.random.PRNGKey(0))
 
     def reset(self, seed: int) -> PyTree:
+        """See `World`."""
         state = self._reset(jax.random.PRNGKey(seed))
         # With its weak types left as they are, the first state would cost a second compilation of the step.
         self.state = jax.tree.map(lambda x: jax.device_put(np.asarray(x)) if x.weak_type else x, state)
         return jax.device_get(state.obs)
 
     def step(self, action: np.ndarray) -> tuple[PyTree, float, bool]:
+        """See `World`."""
         self.state = self._step(self.state, action)
         observation, reward, done = jax.device_get((self.state.obs, self.state.reward, self.state.done))
         return observation, reward.item(), bool(done.item())
 
     def is_absurd(self, observation: PyTree) -> bool:
+        """See `World`."""
         return not all(np.isfinite(x).all() for x in jax.tree.leaves(observation))
 
 

@@ -17,7 +17,7 @@ import numpy as np
 from jars._base.text import printable
 from jars.acting.actor import Actor
 from jars.envs import checker
-from jars.envs.environment import Environment
+from jars.envs.environment import TERM, Environment
 from jars.files import archive, logs
 from jars.viz import motion, scenes
 from jars.viz.charts import Series, chart
@@ -42,6 +42,7 @@ def write_report(
     metrics: Sequence[Mapping[str, Any]],
     env: Environment | None,
     actor: Actor | None,
+    troubles: Mapping[str, Mapping[str, Any]] | None = None,
     fresh_return: float | None = None,
     best_return: float | None = None,
 ) -> None:
@@ -57,8 +58,10 @@ def write_report(
         subtitle=_escape(" · ".join(str(part) for part in method if part)),
         figures=_figures(columns, fresh_return, best_return),
         player="" if env is None or actor is None else _player(config, env, actor),
-        charts="".join(_outcome_chart(name, columns) for name in outcomes)
-        + _charts(columns, _entrants(metrics)),
+        troubles=_troubles(troubles) if troubles else "",
+        charts="".join(_outcome_chart(name, columns) for name in outcomes if not name.startswith(TERM))
+        + _charts(columns, _entrants(metrics))
+        + "".join(_outcome_chart(name, columns) for name in outcomes if name.startswith(TERM)),
         config="".join(
             f"<div><dt>{_escape(key)}</dt><dd>{_escape(value)}</dd></div>" for key, value in config.items()
         ),
@@ -87,6 +90,21 @@ def _figures(columns: Columns, fresh_return: float | None, best_return: float | 
         f"<div><b>{value:{',.0f' if abs(value) >= 100 else '.3g'}}</b>{label}</div>"
         for label, value in figures.items()
         if not math.isnan(value)
+    )
+
+
+def _troubles(results: Mapping[str, Mapping[str, Any]]) -> str:
+    forms = {"fell": ".0%", "speed_error": ".3f", "turn_error": ".3f"}
+
+    def row(words: str, result: Mapping[str, Any]) -> str:
+        cells = ("diverged" if result.get(x) is None else format(result[x], forms[x]) for x in forms)
+        return f"<tr><td>{_escape(words)}</td>{''.join(f'<td>{cell}</td>' for cell in cells)}</tr>"
+
+    episodes = max(len(result.get("returns", ())) for result in results.values())
+    return (
+        "<section><h2>Under trouble</h2><table><tr><th>Trouble</th><th>Falls</th><th>Speed error, m/s</th>"
+        f"<th>Turn error, rad/s</th></tr>{''.join(map(row, results, results.values()))}</table>"
+        f'<p class="note">Each row has {episodes} episodes on MuJoCo C.</p></section>'
     )
 
 

@@ -80,6 +80,8 @@ class Task:
         action_size: the length of an action for `control`. Default: the number of actuators.
         action_delay: by how many steps a control comes late, or a range that each episode draws from.
         push: `data -> a change in qvel`, before each step.
+        mocap: `data -> the places of the mocap bodies`, of shape [nmocap, 3], or with quaternions [nmocap, 7].
+            It moves them at the start and after each step.
         outcomes: `last data -> {name: number}`, which evaluations report.
         privileged: `data -> more observations`, which the value of `ppo_search` sees and no policy does.
         frame_skip: physics steps in one step of the task.
@@ -109,6 +111,7 @@ class Task:
     action_size: int | None = None
     action_delay: int | tuple[int, int] = 0
     push: Callable[[Data], jax.Array] | None = None
+    mocap: Callable[[Data], jax.Array] | None = None
     outcomes: Callable[[Data], dict[str, jax.Array]] | None = None
     privileged: Callable[[Data], PyTree] | None = None
 

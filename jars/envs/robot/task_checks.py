@@ -54,6 +54,16 @@ def check(
         if getattr(task, name) and (shape := getattr(trace(name, *examples), "shape", None)) != (length,):
             found = "no array" if shape is None else f"shape {shape}"
             raise JarsError(f"the task's {name} gives {found}, and this model takes shape ({length},)")
+    if task.mocap:
+        if not model.nmocap or task.travel:
+            raise JarsError('a task with mocap(data) needs a <body mocap="true"> in its model, and no travel')
+        if (shape := getattr(trace("mocap", data), "shape", None)) not in (
+            (model.nmocap, 3),
+            (model.nmocap, 7),
+        ):
+            raise JarsError(
+                f"the task's mocap gives shape {shape}, and this model takes ({model.nmocap}, 3 or 7)"
+            )
     if task.outcomes:
         checker.check_outcomes("the task's outcomes(data)", trace("outcomes", data))
     if task.privileged:

@@ -18,7 +18,7 @@ from jars.envs.robot.travel import Travel
 from jars.errors import JarsError
 from jars.kernels import one_lane
 from jars.physics import randomize as randomization
-from jars.physics import remainders
+from jars.physics import remainders, spatial
 from jars.physics.data import Data
 from jars.physics.model import naming, stance
 from jars.physics.model import simplify as simplification
@@ -28,7 +28,7 @@ _OWN_STREAM, _NEXT_EPISODE = 0x7A5C, 0x7A5D
 _FIRST = ("first_pipeline_state", "first_obs")
 _USES = (
     *("observation", "initial_state", "delay", "control", "push", "done", "outcomes"),
-    *("next_state", "next_state, after", "reward", "reward, after", "privileged"),
+    *("next_state", "next_state, after", "reward", "reward, after", "privileged", "mocap"),
 )
 
 
@@ -223,6 +223,7 @@ class TaskEnv:
         )
         if self.task.initial_state:
             world = self._with_state(world, self.task.initial_state(_seen(world, "initial_state")))
+        world = self._with_mocap(world)
         least, most = self.task.delays()
         if most:
             idle = self._control(world, jnp.zeros(self.action_size)) if self.task.control else data.ctrl
@@ -249,6 +250,7 @@ class TaskEnv:
         if task.next_state:
             state = task.next_state(_seen(before, "next_state"), action, _seen(after, "next_state, after"))
             after = self._with_state(after, state)
+        after = self._with_mocap(after)
         reward = task.reward(_seen(before, "reward"), action, _seen(after, "reward, after"))
         return after, _scalar(reward), _scalar(task.done(_seen(after, "done")))
 
@@ -267,6 +269,23 @@ class TaskEnv:
         # A loop's carry keeps its types, and a plain Python number has none.
         typed = jax.tree.map(lambda like, x: jnp.asarray(x, like.dtype), self._state_types, state)
         return world._replace(state=typed)
+
+    def _with_mocap(self, world: World) -> World:
+        """The bodies' own frames move at once, so that a picture shows them there. Contacts follow a step later."""
+        if not self.task.mocap:
+            return world
+        data, places = world.data, jnp.float32(self.task.mocap(_seen(world, "mocap")))
+        bodies = np.flatnonzero(self.mj_model.body_mocapid >= 0)
+        turns = places[:, 3:] if places.shape[1] == 7 else data.mocap_quat
+        turns /= jnp.linalg.norm(turns, axis=1, keepdims=True)
+        data = data._replace(
+            mocap_pos=places[:, :3],
+            mocap_quat=turns,
+            xpos=data.xpos.at[bodies].set(places[:, :3]),
+            xquat=data.xquat.at[bodies].set(turns),
+            xmat=data.xmat.at[bodies].set(jax.vmap(spatial.quaternion_matrix)(turns)),
+        )
+        return world._replace(data=data)
 
     def _read(self, name: str, state: State) -> PyTree:
         return getattr(self.task, name)(_seen(state.pipeline_state, name))

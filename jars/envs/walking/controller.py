@@ -17,6 +17,7 @@ from jars.envs.walking.steps import Pace, tidy
 
 # The joystick is at rest while each command is within this share of its limit.
 _DEAD_BAND = 0.02
+X = lambda n, d: float(__import__("os").environ.get("X" + n, d))
 # JSON has no infinity.
 _NO_LIMIT = 1e9
 
@@ -66,7 +67,7 @@ class Controller(NamedTuple):
     def next_memory(self, old: Memory, action: jax.Array, joystick: jax.Array) -> Memory:
         """After a step with this action."""
         cycles = self.frequency * self.seconds_a_step
-        is_pushed = (jnp.abs(joystick) > self.dead_band).any()
+        is_pushed = (jnp.abs(joystick) - self.dead_band).max() > 0
         phase = old.phase + 2 * np.pi * cycles
         return Memory(
             old.command + jnp.clip(joystick - old.command, -self.easing, self.easing),
@@ -147,7 +148,9 @@ def design(model: mujoco.MjModel, robot: Anatomy, pace: Pace) -> tuple[Controlle
     # A soft servo needs a larger offset to give the same torque.
     unit = np.where(model.jnt_type[numbers] == mujoco.mjtJoint.mjJNT_SLIDE, robot.length / 2, 1)
     weight = -model.opt.gravity[2] * model.body_subtreemass[robot.base] / len(robot.legs)
-    reach = unit * (0.4 + np.minimum(weight * robot.length / (unit**2 * np.diag(stiffness)), 0.4))
+    reach = (
+        X("REACH", 1) * unit * (0.4 + np.minimum(weight * robot.length / (unit**2 * np.diag(stiffness)), 0.4))
+    )
     ranges = np.where(model.jnt_limited[numbers, None], model.jnt_range[numbers], [-_NO_LIMIT, _NO_LIMIT])
     for actuator in np.flatnonzero(model.actuator_ctrllimited & (np.count_nonzero(matrix, axis=1) == 1)):
         joint = np.abs(matrix[actuator]).argmax()
@@ -165,7 +168,7 @@ def design(model: mujoco.MjModel, robot: Anatomy, pace: Pace) -> tuple[Controlle
         tidy(pose),
         *(tidy(np.linalg.pinv(stiffness) @ torques) for torques in (hanging, carrying)),
         tidy(np.sign(np.abs(following) @ plain.side[leading])),
-        *(tidy(following @ x[leading]) for x in (plain.lift, plain.stride)),
+        *(tidy(X("PAT", 1) * following @ x[leading]) for x in (plain.lift, plain.stride)),
         *map(tidy, (reach, ranges, standing - matrix @ pose, matrix)),
     )
     return controller, joints

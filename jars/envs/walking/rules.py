@@ -116,7 +116,8 @@ class Rules(Body):
 
     def reward(self, before: Data, action: jax.Array, after: Data) -> jax.Array:
         """From 0 to 1, so that falling never pays."""
-        return jnp.exp(-self._costs(before, action, after).sum())
+        a = controller.X('ALIVE', 0.5)
+        return a + (1 - a) * jnp.exp(-self._costs(before, action, after).sum())
 
     def outcomes(self, data: Data) -> dict[str, jax.Array]:
         """With the mean of each weighted term."""

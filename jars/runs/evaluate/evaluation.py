@@ -1,5 +1,6 @@
 """Runs a saved policy on a task."""
 
+import contextlib
 import functools
 import math
 import os
@@ -31,6 +32,8 @@ from jars.settings.config import Config
 # What every result has. The environment's outcomes come beside these.
 KEYS = ("task", "physics", "mean_return", "std_return", "diverged", "returns")
 
+TROUBLED_EPISODES = 16
+
 # Past this, unrolling a policy into a kernel takes longer than the episodes of an evaluation do.
 _LARGE_POLICY_BYTES = 4 * 8192
 _BATCH_BYTES = 2**28
@@ -56,13 +59,21 @@ def prepare(
     physics: str | None,
     horizon: int | None,
     task_options: dict[str, Any] | None = None,
+    *,
+    randomize: dict[str, Any] | None = None,
+    calm: bool = False,
 ) -> Trial:
-    """What is not given comes from the file, as far as the task is the one that it was trained on."""
+    """What is not given comes from the file, as far as the task is the one that it was trained on.
+
+    If it is `calm`, a walking robot has only the troubles that are given.
+    """
     path = path.expanduser()
     actor = policy_file.load(path)
-    return _trial(
-        actor, path, names.task_name(task or _recorded_task(path, actor)), physics, horizon, task_options
-    )
+    task = names.task_name(task or _recorded_task(path, actor))
+    if calm and names.walks(task):
+        none = dict.fromkeys(("push", "noise", "action_delay", "payload", "variation"))
+        task_options = {**none, "troubles": 0, **resolve.task_options(task, task_options or {})}
+    return _trial(actor, path, task, physics, horizon, task_options, randomize)
 
 
 def _trial(
@@ -72,6 +83,7 @@ def _trial(
     physics: str | None,
     horizon: int | None,
     task_options: dict[str, Any] | None,
+    randomize: dict[str, Any] | None = None,
 ) -> Trial:
     saved, is_given = actor.origin, task_options is not None
     task_options = resolve.task_options(task, task_options or {})
@@ -88,7 +100,9 @@ def _trial(
     # The other physics run the model as it was written.
     simplify = saved.simplify if same_task and physics == "native" else ()
     try:
-        env = names.make_with(task, {**(options or {}), **task_options}, physics=physics, simplify=simplify)
+        env = names.make_with(
+            task, {**(options or {}), **task_options}, physics=physics, simplify=simplify, randomize=randomize
+        )
     except JarsError as error:
         if is_alike or not options:
             raise
@@ -165,6 +179,17 @@ def on_mujoco(config: Config, env: Environment, actor: Actor) -> dict[str, Any] 
     except JarsError as error:
         warn(f"there is no score on MuJoCo C: {error}")
         return None
+
+
+def under_troubles(env: Environment, actor: Actor, seed: int) -> dict[str, dict[str, Any]]:
+    """A walking robot's results on MuJoCo C under each of its troubles, by a few words for each."""
+    results = {}
+    for words, make in env.simulation.troubles.items() if len(env.simulation.troubles) > 2 else ():
+        trial = Trial(actor, make(), words, "mujoco", env.horizon, actor.origin.action_repeat)
+        with contextlib.suppress(JarsError):
+            results[words] = {}
+            results[words] = score(trial, TROUBLED_EPISODES, seed)
+    return results
 
 
 def summary(trial: Trial, scores: Scores) -> dict[str, Any]:

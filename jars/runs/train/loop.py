@@ -234,6 +234,9 @@ def _report(
         metrics=list(map(logs.counted, logs.read(files.path / folder.METRICS))),
         env=None if in_haste else job.env,
         actor=actor,
+        troubles={}
+        if in_haste or not progress.best
+        else evaluation.under_troubles(job.env, actor, job.config.seed),
         fresh_return=fresh.score if fresh else None,
         best_return=progress.best.evaluation.score if progress.best else None,
     )
