@@ -1,13 +1,14 @@
 task: g1
 strategy: ppo
 policy: mlp
-policy_options: {hidden: [64, 64], activation: swish}
+policy_options: {hidden: [128, 64], activation: swish}
 observation_clip: 5
 iterations: none
 max_seconds: 1000
 fit_to_budget: true
 step_size: 0.04
-final_step_size: 0.004
+final_step_size: 0.002
 noise_std: 0.3
-eval_every: 400
+strategy_options: {discount: 0.95, far_discount: 0.99}
+eval_every: 200
 eval_episodes: 64

@@ -47,7 +47,10 @@ class Controller:
         if self.steps % self.repeat == 0:
             action = self.policy.run(["action"], {"observation": np.float32([observation])})[0][0]
 
-        sweep = own.side * np.where(own.side * sin > 0, -cos, 1 - 2 * abs(self.phase / np.pi - 1))
+        ahead = (self.phase + own.lead) % (2 * np.pi)
+        sweep = own.side * np.where(
+            own.side * np.sin(ahead) > 0, -np.cos(ahead), 1 - 2 * abs(ahead / np.pi - 1)
+        )
         steps = own.lift * np.maximum(own.side * sin, 0) ** 2 + own.stride @ self.command * sweep
         share = np.clip(0.5 - self.stepping * own.side * sin, 0, 1)
         targets = own.pose + own.hold + own.load * share + self.stepping * steps + own.reach * action

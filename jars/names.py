@@ -248,7 +248,7 @@ def _adopted(found: Any, name: str | None, options: dict[str, Any]) -> Environme
 
 def task_name(typed: str) -> str:
     """The usual spelling of what `typed` means. A user's file gets its full path. Nothing is imported."""
-    if typed.strip().lower().endswith(_MODEL_FILES):
+    if typed.strip().lower().endswith(_MODEL_FILES) or _is_a_file_of_another_kind(typed.strip()):
         return os.path.abspath(os.path.expanduser(typed.strip()))
     if ":" in typed:
         return _qualified_name(typed.strip())
@@ -272,6 +272,15 @@ def task_name(typed: str) -> str:
     raise error
 
 
+def _is_a_file_of_another_kind(typed: str) -> bool:
+    """A model's file may have any ending. One with none must be typed with its folder, unlike a task's name."""
+    name = os.path.basename(typed)
+    is_a_path = (
+        ("." in name or name != typed) and ":" not in name and not name.lower().endswith((".py", ".npz"))
+    )
+    return is_a_path and os.path.isfile(os.path.expanduser(typed))
+
+
 def walks(task: str) -> bool:
     """Whether the task is that of a legged robot that follows a joystick."""
     return task in WALKERS or family(task) == "scene"
@@ -279,7 +288,7 @@ def walks(task: str) -> bool:
 
 def family(task: str) -> str:
     """The suite of "gym:ID" and the like, "scene" for a model file, "bitflip", or else the task."""
-    if task.lower().endswith(_MODEL_FILES):
+    if task.lower().endswith(_MODEL_FILES) or (os.path.isabs(task) and ":" not in os.path.basename(task)):
         return "scene"
     return "bitflip" if re.fullmatch(r"bitflip-\d+", task) else task.partition(":")[0]
 

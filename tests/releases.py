@@ -30,6 +30,7 @@ RUNS = {
     "pgpe": "lqr --horizon 10 --strategy pgpe",
     "hindsight": "bitflip-4 --policy-options {hidden:[6]} "
     "--strategy-options {updates:2,batch_size:8,buffer_episodes:24,critic_hidden:[4]}",
+    "walker": "go1 --horizon 10 --task-options {push:1,noise:1,converge:true,action_delay:[0,1]}",
     "pool": "pgx:tic_tac_toe --policy linear --entrants 1 --episodes 2 --opponent pool "
     "--opponent-options {pool_size:3,pool_every:2}",
 }

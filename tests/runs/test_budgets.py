@@ -101,8 +101,7 @@ def test_the_step_size_follows_too(left, step_size):
     ("arguments", "expected"),
     [
         ("halfcheetah", None),
-        ("go1", None),
-        ("go1 --max-seconds 60", True),
+        ("halfcheetah --max-seconds 60", True),
         ("hopper-best --max-steps 1e7", True),
         ("lqr --final-step-size 0.01 --max-steps 1e7", True),
         ("halfcheetah --max-steps 1e7 --decay-iterations 50", False),

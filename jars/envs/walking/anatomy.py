@@ -53,23 +53,24 @@ def find(model: mujoco.MjModel, options: Options) -> Anatomy:
     """
     is_plain = options.controller == "pattern"
     root = limbs.base_of(model, options.base)
+    model = model if is_plain else _with_ranges_of_servos(model)
     key = stance.keyframe(model) if is_plain else _keyframe(model)
     key = key if options.keyframe is None else stance.key_number(model, options.keyframe)
     name = f"keyframe {model.key(key).name or key}" if key >= 0 else "the model's own"
     data = stance.pose(model, key)
-    driven = set(limbs.driven_joints(model)) if is_plain else linkage.driven(model, data.qpos)
-    written = data.qpos.copy()
+    written, driven = data.qpos.copy(), set(limbs.driven_joints(model))
     keep_in_range(model, data, np.arange(model.njnt))
     # The zeros of a model's own pose often lie outside a joint's range.
     outside = (np.abs(written - data.qpos)[model.jnt_qposadr] > 1e-3) & (key < 0)
     data.qpos[model.jnt_qposadr[outside]] = model.jnt_range[outside].mean(1)
-    mujoco.mj_kinematics(model, data)
-    is_moved, flat = outside.any(), () if is_plain else limbs.sprawled(model, data, root, driven)
+    flat: tuple[Leg, ...] = ()
     if not is_plain:
-        model = _with_ranges_of_servos(model)
-        is_moved |= _well_within_range(model, data)
-    for leg in flat:
-        _set_down(model, data, leg)
+        # The feet are found where they were drawn, and the legs then bend within their ranges.
+        data.qpos, driven = written, linkage.driven(model, written)
+        mujoco.mj_kinematics(model, data)
+        for leg in (flat := limbs.sprawled(model, data, root, driven)):
+            _set_down(model, data, leg)
+    mujoco.mj_kinematics(model, data)
 
     geoms = stance.feet(model, data, limbs.own_geoms(model, root))
     geoms = np.concatenate([leg.geoms for leg in flat]) if flat else geoms
@@ -81,26 +82,43 @@ def find(model: mujoco.MjModel, options: Options) -> Anatomy:
     if degrees is None:
         degrees = 0.0 if is_plain else _heading(data, legs, _turned(angle))
     axes = _turned(angle + np.radians(degrees))
-    is_straight = not flat and any(_is_straight(model, data, leg) for leg in legs)
-    if is_straight or is_moved:
-        _crouch(model, data, root, legs, axes[:, 0], _CROUCH[len(legs) > 2] * is_straight)
-        # A round foot has rolled onto another sole.
-        _balance(model, data, root, legs := limbs.with_feet(model, data, geoms, driven))
-    name += ", with bent knees" * bool(is_straight or is_moved or flat)
+
+    (unlimited := copy.copy(model)).jnt_limited = False
+    # A straight leg is too near its full length, or a joint's limit, to push the body up.
+    room = 0.008 if is_plain or len(legs) == 2 else 0.04
+    is_straight = not (
+        flat or all(_reaches(model if is_plain else unlimited, data, leg, -room) for leg in legs)
+    )
+    if is_bent := is_straight or outside.any():
+        start, share = data.qpos.copy(), _CROUCH[len(legs) > 2] * is_straight
+        # Joints with narrow ranges must keep some room to lift the foot.
+        for part in (1,) if is_plain else (1, 0.5, 0.25, 0.12):
+            data.qpos = start
+            mujoco.mj_kinematics(model, data)
+            _crouch(model, data, root, legs, axes[:, 0], part * share)
+            # A round foot has rolled onto another sole.
+            _balance(model, data, root, bent := limbs.with_feet(model, data, geoms, driven))
+            if all(_reaches(model, data, leg, share / 3) for leg in bent):
+                break
+        legs = bent
     if not is_plain:
+        keep_in_range(model, data, np.arange(model.njnt))
         linkage.close(model, data, np.concatenate([leg.joints for leg in legs]))
     _put_down(model, data, root)
     reach = float(np.mean([np.linalg.norm(data.xanchor[leg.joints[0]] - sole(data, leg)) for leg in legs]))
+    name += ", with bent knees" * bool(is_bent or flat)
     return Anatomy(root, legs, data.qpos.copy(), data.ctrl.copy(), axes, reach, name, degrees)
 
 
 def _keyframe(model: mujoco.MjModel) -> int:
-    """A robot that was attached to a scene has a prefix on its keyframes' names."""
+    """One with a standing name, after any prefix. One that lies well outside the joints' ranges is no use."""
     words = [re.split(r"[/_:.-]", model.key(number).name.lower())[-1] for number in range(model.nkey)]
-    usual = stance.keyframe(model)
-    if usual < 0 or model.key(usual).name.lower() in stance.STANDING:
-        return usual
-    return next((words.index(name) for name in stance.STANDING if name in words), usual)
+    if (key := stance.keyframe(model)) >= 0 and model.key(key).name.lower() not in stance.STANDING:
+        key = next((words.index(name) for name in stance.STANDING if name in words), key)
+    data = stance.pose(model, key)
+    written = data.qpos.copy()
+    keep_in_range(model, data, np.arange(model.njnt))
+    return key if np.abs(written - data.qpos).max(initial=0) < 0.2 else -1
 
 
 def _turned(angle: float) -> np.ndarray:
@@ -138,17 +156,6 @@ def _with_ranges_of_servos(model: mujoco.MjModel) -> mujoco.MjModel:
     return model
 
 
-def _well_within_range(model: mujoco.MjModel, data: mujoco.MjData) -> bool:
-    """Brings each joint that is outside its range back with room to move. Returns whether any was."""
-    before = data.qpos[model.jnt_qposadr]
-    keep_in_range(model, data, np.arange(model.njnt))
-    outside = np.abs(before - data.qpos[model.jnt_qposadr]) > 0.02
-    places = model.jnt_qposadr[outside]
-    data.qpos[places] += 0.35 * (model.jnt_range[outside].mean(1) - data.qpos[places])
-    mujoco.mj_kinematics(model, data)
-    return bool(outside.any())
-
-
 def _set_down(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg) -> None:
     """Bends a sprawled leg as an insect's is, with its knee up."""
     hip = data.xanchor[leg.joints[0]].copy()
@@ -157,14 +164,14 @@ def _set_down(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg) -> None:
     _bend(model, data, leg, target, np.array([0, 0, 1]) / np.linalg.norm(out), np.random.default_rng(0))
 
 
-def _is_straight(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg) -> bool:
-    """Whether the leg is too near its full length, or a joint's limit, to push the body up."""
+def _reaches(model: mujoco.MjModel, data: mujoco.MjData, leg: Leg, share: float) -> bool:
+    """Whether the foot can rise by about this share of its leg's length."""
     trial, here = mujoco.MjData(model), sole(data, leg)
     trial.qpos = data.qpos
     mujoco.mj_kinematics(model, trial)
-    down = [0, 0, 0.008 * np.linalg.norm(data.xanchor[leg.joints[0]] - here)]
-    reach_for(model, trial, leg, here - down, data.xquat[leg.body])
-    return here[2] - sole(trial, leg)[2] < 0.8 * down[2]
+    up = share * np.linalg.norm(data.xanchor[leg.joints[0]] - here)
+    reach_for(model, trial, leg, np.add(here, [0, 0, up]), data.xquat[leg.body])
+    return bool((sole(trial, leg)[2] - here[2]) * up >= 0.8 * up**2)
 
 
 def _crouch(

@@ -13,8 +13,8 @@ from jars.envs.walking.steps import Pace
 from jars.physics import spatial
 from jars.physics.data import Data
 
-# The mean times between moves of the joystick, and between pushes.
-SECONDS_A_COMMAND, _SECONDS_A_PUSH = 10.0, 3.0
+# The mean times between moves of the joystick, and between pushes under each controller.
+SECONDS_A_COMMAND, _SECONDS_A_PUSH = 10.0, {"network": 2.0, "pattern": 3.0}
 
 
 class Body:
@@ -49,7 +49,8 @@ class Body:
     def push(self, data: Data) -> jax.Array:
         """Now and then, a kick along the ground."""
         chance, x, y = jax.random.uniform(data.key, (3,), jnp.float32)
-        kick = (chance < self._pace.seconds_a_step / _SECONDS_A_PUSH) * (2 * jnp.array([x, y]) - 1)
+        share = self._pace.seconds_a_step / _SECONDS_A_PUSH[self._options.controller]
+        kick = (chance < share) * (2 * jnp.array([x, y]) - 1)
         return jnp.zeros_like(data.qvel).at[self._dof : self._dof + 2].set((self._options.push or 0) * kick)
 
     def done(self, data: Data) -> jax.Array:

@@ -79,11 +79,12 @@ def of_the_drive(model: mujoco.MjModel, robot: Anatomy, controller: Controller, 
             "its simulation blows up as it stands: give its joints an armature, or lower the timestep or the "
             "task option kp"
         )
-    sags = np.abs(data.qpos[model.jnt_qposadr[joints.numbers]] - controller.pose) / controller.reach
-    if sags.max() > 0.75:
+    sags = np.abs(data.qpos[model.jnt_qposadr[joints.numbers]] - controller.pose)
+    # A servo may hold the pose only because its target lies absurdly far off.
+    if (sags := np.maximum(sags, np.abs(controller.load) / 4)).max() > 0.45:
         raise JarsError(
-            f"it cannot hold its standing pose, for {names[sags.argmax()]} gives way: raise the gain of its "
-            "servo or the task option kp, or give it a keyframe within its ranges"
+            f"it cannot hold its standing pose, for {names[sags.argmax()]} gives way: stiffen its "
+            "servo, or give the task option actuators: motor, with which jars chooses the gains"
         )
 
 

@@ -17,7 +17,7 @@ from jars.envs.walking.steps import Pace, tidy
 
 # The joystick is at rest while each command is within this share of its limit.
 _DEAD_BAND = 0.02
-X = lambda n, d: float(__import__("os").environ.get("X" + n, d))
+_SECONDS_OF_LEAD = 0.035
 # JSON has no infinity.
 _NO_LIMIT = 1e9
 
@@ -46,6 +46,7 @@ class Controller(NamedTuple):
 
     seconds_a_step: float
     frequency: float
+    lead: float  # in radians, by which the sweep is ahead of the lift, since a whole leg follows more slowly
     limits: np.ndarray  # [3]
     easing: np.ndarray  # [3]
     dead_band: np.ndarray  # [3]
@@ -68,11 +69,10 @@ class Controller(NamedTuple):
         """After a step with this action."""
         cycles = self.frequency * self.seconds_a_step
         is_pushed = (jnp.abs(joystick) - self.dead_band).max() > 0
-        phase = old.phase + 2 * np.pi * cycles
         return Memory(
             old.command + jnp.clip(joystick - old.command, -self.easing, self.easing),
             jnp.clip(old.stepping + jnp.where(is_pushed, 2 * cycles, -cycles), 0, 1),
-            phase - 2 * np.pi * jnp.floor(phase / (2 * np.pi)),
+            _wrapped(old.phase + 2 * np.pi * cycles),
             jnp.stack([action, old.actions[0]]),
         )
 
@@ -94,7 +94,7 @@ class Controller(NamedTuple):
         """The angle that each joint's servo is to aim at."""
         stepping, phase = memory.stepping, memory.phase
         moves = self.lift * steps.raised(self.side, phase)
-        moves += (self.stride @ memory.command) * steps.swept(self.side, phase)
+        moves += (self.stride @ memory.command) * steps.swept(self.side, _wrapped(phase + self.lead))
         share = jnp.clip(0.5 - stepping * self.side * jnp.sin(phase), 0, 1)
         targets = self.pose + self.hold + self.load * share + stepping * moves + self.reach * action
         return jnp.clip(targets, *self.ranges.T)
@@ -148,9 +148,9 @@ def design(model: mujoco.MjModel, robot: Anatomy, pace: Pace) -> tuple[Controlle
     # A soft servo needs a larger offset to give the same torque.
     unit = np.where(model.jnt_type[numbers] == mujoco.mjtJoint.mjJNT_SLIDE, robot.length / 2, 1)
     weight = -model.opt.gravity[2] * model.body_subtreemass[robot.base] / len(robot.legs)
-    reach = (
-        X("REACH", 1) * unit * (0.4 + np.minimum(weight * robot.length / (unit**2 * np.diag(stiffness)), 0.4))
-    )
+    reach = unit * (0.4 + np.minimum(weight * robot.length / (unit**2 * np.diag(stiffness)), 0.4))
+    # Smaller moves topple a biped.
+    reach *= 0.6 if len(robot.legs) == 2 else 1
     ranges = np.where(model.jnt_limited[numbers, None], model.jnt_range[numbers], [-_NO_LIMIT, _NO_LIMIT])
     for actuator in np.flatnonzero(model.actuator_ctrllimited & (np.count_nonzero(matrix, axis=1) == 1)):
         joint = np.abs(matrix[actuator]).argmax()
@@ -162,13 +162,18 @@ def design(model: mujoco.MjModel, robot: Anatomy, pace: Pace) -> tuple[Controlle
     controller = Controller(
         pace.seconds_a_step,
         pace.frequency,
+        round(_SECONDS_OF_LEAD * 2 * np.pi * pace.frequency, 3),
         tidy(pace.limits),
         pace.easing,
         tidy(_DEAD_BAND * pace.limits),
         tidy(pose),
         *(tidy(np.linalg.pinv(stiffness) @ torques) for torques in (hanging, carrying)),
         tidy(np.sign(np.abs(following) @ plain.side[leading])),
-        *(tidy(X("PAT", 1) * following @ x[leading]) for x in (plain.lift, plain.stride)),
+        *(tidy(following @ x[leading]) for x in (plain.lift, plain.stride)),
         *map(tidy, (reach, ranges, standing - matrix @ pose, matrix)),
     )
     return controller, joints
+
+
+def _wrapped(phase: jax.Array) -> jax.Array:
+    return phase - 2 * np.pi * jnp.floor(phase / (2 * np.pi))

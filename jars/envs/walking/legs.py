@@ -157,15 +157,15 @@ def keep_in_range(model: mujoco.MjModel, data: mujoco.MjData, joints: np.ndarray
 
 
 def sprawled(model: mujoco.MjModel, data: mujoco.MjData, base: int, driven: set[int]) -> tuple[Leg, ...]:
-    """The limbs that stick straight out sideways, if four or more do. The sole of each is its tip."""
+    """The limbs that stick straight out sideways, near the ground, if four or more do. The sole of each is its tip."""
     geoms = own_geoms(model, base)
     chains = [chain(model, model.geom_bodyid[geom], driven) for geom in geoms]
-    found = []
+    found, lowest = [], min((stance.underside(model, data, x)[:, 2].min() for x in geoms), default=0)
     for joints in dict.fromkeys(x for x in chains if len(x) > 1 and not any(x < other for other in chains)):
         hip, own = data.xanchor[min(joints)], geoms[[x == joints for x in chains]]
         ends = [(geom, point) for geom in own for point in stance.underside(model, data, geom)]
         geom, tip = max(ends, key=lambda x: np.linalg.norm(x[1] - hip))
-        if abs(tip[2] - hip[2]) < 0.3 * np.linalg.norm(tip - hip):
+        if max(abs(tip[2] - hip[2]), (hip[2] - lowest) / 2) < 0.3 * np.linalg.norm(tip - hip):
             body = int(model.geom_bodyid[geom])
             place = (tip - data.xpos[body]) @ data.xmat[body].reshape(3, 3)
             found.append(Leg(np.array([geom]), body, place, np.sort([*joints])))

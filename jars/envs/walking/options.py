@@ -9,7 +9,7 @@ from jars.envs.options import choice, not_negative, number, option, positive, sw
 from jars.envs.robot.task import delay_range
 from jars.errors import among
 
-# The reward is exp(-sum of weight * term). `Rules.terms` has the terms.
+# The reward is 1 / (1 + sum of weight * term). `Rules.terms` has the terms.
 WEIGHTS = {
     **{"speed": 4.0, "turn": 4.0, "feet": 4.0, "slip": 1.0, "track": 2.0, "soles": 1.0},
     **{"height": 1.5, "tilt": 5.0, "bounce": 2.0, "rocking": 1.0},

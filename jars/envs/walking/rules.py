@@ -116,8 +116,7 @@ class Rules(Body):
 
     def reward(self, before: Data, action: jax.Array, after: Data) -> jax.Array:
         """From 0 to 1, so that falling never pays."""
-        a = controller.X('ALIVE', 0.5)
-        return a + (1 - a) * jnp.exp(-self._costs(before, action, after).sum())
+        return 1 / (1 + self._costs(before, action, after).sum())
 
     def outcomes(self, data: Data) -> dict[str, jax.Array]:
         """With the mean of each weighted term."""
@@ -133,6 +132,7 @@ class Rules(Body):
         wanted = pace.height * memory.stepping * steps.raised(self._sides, phase)
         sliding = jnp.sqrt(((soles - self._places(before)[:-1])[:, :2] ** 2).sum(1)) / pace.seconds_a_step
         level = jnp.sum(after.xmat[self._feet] * self._level[:, None], axis=2) @ axes
+        stirring = jnp.abs(after.qvel[self._speeds]).mean() * length / speed
         return {
             "speed": speed_error / speed,
             "turn": turn_error * length / speed,
@@ -147,7 +147,7 @@ class Rules(Body):
             "action": jnp.mean(action**2),
             "jerk": jnp.mean((action - memory.actions[0]) ** 2),
             "torque": jnp.mean((after.qfrc_actuator[self._speeds] / self._torque) ** 2) / 10,
-            "rest": (1 - memory.stepping) * jnp.abs(after.qvel[self._speeds]).mean() * length / speed,
+            "rest": (1 - memory.stepping) * (stirring + jnp.minimum(feet / (0.1 * pace.height), 1).mean()),
         }
 
     def _costs(self, before: Data, action: jax.Array, after: Data) -> jax.Array:

@@ -10,8 +10,8 @@ from jars.envs.walking.options import Options
 from jars.errors import JarsError
 from jars.physics.model import stance
 
-# URDF says nothing of how to simulate. The rotors' inertia is this share of mass times size squared.
-_TIMESTEP, _ARMATURE = 0.004, 5e-4
+# URDF says nothing of how to simulate. The rotors' inertia is this share of mass times width squared.
+_TIMESTEP, _ARMATURE = 0.004, 3e-3
 
 
 class Scene(NamedTuple):
@@ -56,7 +56,7 @@ def editable(scene: Scene, why: str) -> mujoco.MjSpec:
 
 def keep_apart(spec: mujoco.MjSpec) -> None:
     """No part that moves collides with another any more."""
-    model = models.load(spec)
+    model = spec.copy().compile()
     moving = {model.geom(x).name for x in np.flatnonzero(stance.moves(model)[model.geom_bodyid])}
     for pair in list(spec.pairs):
         if {pair.geomname1, pair.geomname2} <= moving:
@@ -103,12 +103,36 @@ def _made_ready(spec: mujoco.MjSpec) -> list[str]:
     """As in the simulators that URDF is written for, the robot's parts do not collide with each other."""
     spec.option.timestep, spec.option.integrator = _TIMESTEP, mujoco.mjtIntegrator.mjINT_IMPLICITFAST
     spec.compiler.balanceinertia, spec.compiler.boundmass, spec.compiler.boundinertia = True, 1e-4, 1e-9
+    for body in spec.bodies:
+        # Links that stand for sensors often have made-up inertias.
+        xx, yy, zz, xy, xz, yz = body.fullinertia
+        if np.isfinite(xx) and np.linalg.eigvalsh([[xx, xy, xz], [xy, yy, yz], [xz, yz, zz]])[0] < 1e-12:
+            body.fullinertia = [*np.maximum([xx, yy, zz], 1e-9), 0, 0, 0]
+    left_out = _without_unknown_meshes(spec)
     keep_apart(spec)
     model = spec.copy().compile()
     data = stance.pose(model)
-    size = np.ptp(data.xanchor, axis=0).max() if model.njnt else 0
+    size = np.median(np.ptp(data.xanchor, axis=0)) if model.njnt else 0
     armature = float(f"{_ARMATURE * model.body_mass.sum() * size**2:.2g}")
     for joint in spec.joints:
         if joint.type == mujoco.mjtJoint.mjJNT_HINGE:
             joint.armature = joint.armature or armature
-    return [f"an armature of {armature:g} kg m^2", "no collisions between its parts"]
+    return [f"an armature of {armature:g} kg m^2", "no collisions between its parts", *left_out]
+
+
+def _without_unknown_meshes(spec: mujoco.MjSpec) -> list[str]:
+    """MuJoCo reads no Collada. A robot walks as well without such a shape, unless that is its foot."""
+    unknown = {mesh.name: mesh.file for mesh in spec.meshes if mesh.file.lower().endswith(".dae")}
+    geoms = [x for x in spec.geoms if x.meshname in unknown]
+    for geom in geoms:
+        link = geom.parent
+        while not link.joints and link.parent is not None:
+            link = link.parent
+        is_last = len(link.find_all("joint")) == len(link.joints)
+        if is_last and not any(x.contype and x.meshname not in unknown for x in link.find_all("geom")):
+            raise JarsError(
+                f"MuJoCo cannot read {unknown[geom.meshname]}: save it as STL or OBJ, and name that file"
+            )
+    for part in (*geoms, *(mesh for mesh in spec.meshes if mesh.name in unknown)):
+        spec.delete(part)
+    return [f"no collisions for {len(geoms)} Collada meshes, which MuJoCo cannot read"] * bool(geoms)

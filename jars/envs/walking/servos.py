@@ -56,7 +56,7 @@ def fit(model: mujoco.MjModel, robot: Anatomy, options: Options) -> Servos:
         limits = _limits(model, index, bool(is_motor[index]))
         gains = -bias[index, 1:] * gear[index] ** 2
         if is_motor[index] or kind == "motor":
-            gains = _gains(model, robot, index, np.abs(moments[index] / gear[index]).max(), limits, kp)
+            gains = _gains(model, robot, index, np.abs(moments[index] / gear[index]).max(), limits, options)
         _close_loop(model, index, gains[0] if kp is None else kp, gains[1] if kd is None else kd, limits)
     return Servos(np.where(usable, joints, -1), offset, scale, looped)
 
@@ -102,7 +102,7 @@ def _close_loop(model: mujoco.MjModel, index: int, kp: float, kd: float, limits:
 
 
 def _gains(
-    model: mujoco.MjModel, robot: Anatomy, index: int, lever: float, limits: np.ndarray, kp: float | None
+    model: mujoco.MjModel, robot: Anatomy, index: int, lever: float, limits: np.ndarray, options: Options
 ) -> np.ndarray:
     """As stiff as the robot's weight calls for, as far as the motor and the time step allow."""
     target, step = model.actuator_trnid[index, 0], model.opt.timestep
@@ -111,6 +111,10 @@ def _gains(
     else:
         inertia, lever = 1 / model.dof_invweight0[model.jnt_dofadr[target]], 1
     torque = model.body_subtreemass[robot.base] * np.linalg.norm(model.opt.gravity) * robot.length
-    if kp is None:
+    if (kp := options.kp) is None:
         kp = min(1.5 * torque / lever**2, 3 * np.abs(limits).min() / lever, 0.25 * inertia / step**2)
-    return np.array([kp, min(max(1.4 * np.sqrt(kp * inertia), 0.025 * kp), 0.5 * inertia / step)])
+    kd = max(1.4 * np.sqrt(kp * inertia), 0.025 * kp)
+    is_implicit = (
+        model.opt.integrator >= int(mujoco.mjtIntegrator.mjINT_IMPLICIT) and options.controller == "network"
+    )
+    return np.array([kp, kd if is_implicit else min(kd, 0.5 * inertia / step)])

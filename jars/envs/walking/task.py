@@ -40,7 +40,11 @@ class _Style(NamedTuple):
     time_to_speed: float
 
 
-_ON_TWO_LEGS, _ON_MORE = _Style((0.2, 0.08, 0.12), 0.5, 0.1, 2.5), _Style((0.5, 0.25, 0.17), 0.46, 0.25, 1.8)
+# On two legs, and on more. Quick, low steps recover better from a push.
+_STYLES = {
+    "network": (_Style((0.2, 0.08, 0.12), 0.5, 0.1, 2.5), _Style((0.5, 0.25, 0.17), 0.53, 0.2, 1.8)),
+    "pattern": (_Style((0.2, 0.08, 0.12), 0.5, 0.1, 2.5), _Style((0.5, 0.25, 0.17), 0.46, 0.25, 1.8)),
+}
 
 
 @dataclasses.dataclass(frozen=True, kw_only=True)
@@ -114,7 +118,8 @@ def joystick(found: scene.Scene, options: Options, *, usual_push: float | None =
     if not has_network and (options.weights or options.velocity_estimate):
         raise JarsError("the pattern controller takes neither weights nor velocity_estimate")
     if not options.self_collision:
-        scene.keep_apart(spec := scene.editable(found, "self_collision"))
+        with models.reading(None):
+            scene.keep_apart(spec := scene.editable(found, "self_collision"))
         found = found._replace(source=spec)
     model = models.load(found.source)
     if model.opt.gravity[2] >= 0:
@@ -152,13 +157,13 @@ def lay_ground(spec: mujoco.MjSpec, robot: Anatomy, options: Options, limits: An
 
 
 def _pace(model: mujoco.MjModel, robot: Anatomy, options: Options) -> Pace:
-    gravity, style = -model.opt.gravity[2], _ON_MORE if len(robot.legs) > 2 else _ON_TWO_LEGS
+    gravity, style = -model.opt.gravity[2], _STYLES[options.controller][len(robot.legs) > 2]
     speed, rate = np.sqrt(gravity * robot.length), np.sqrt(gravity / robot.length)
     seconds = max(round(1 / options.control_rate / model.opt.timestep), 1) * model.opt.timestep
     frequency = round(style.frequency * rate, 2)
     if options.controller == "network":
         # Real servos follow no more than a few cycles a second, and a cycle needs several steps.
-        frequency = min(frequency, 3.0, round(1 / seconds / 8, 2))
+        frequency = min(frequency, 3.2, round(1 / seconds / 8, 2))
     return Pace(
         seconds,
         options.frequency or frequency,

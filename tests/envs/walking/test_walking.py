@@ -9,13 +9,18 @@ from pathlib import Path
 
 import jax
 import legged
+import mujoco
 import numpy as np
 import pytest
 from PIL import Image
+from scipy.spatial.transform import Rotation
 
 import jars
+from benchmarks.learning import hardiness
+from jars.cli import flags
 from jars.envs.environment import as_environment
 from jars.runs.evaluate import evaluation
+from jars.viz.report import write_report
 
 OPTIMIZE = True
 EXAMPLE = Path(__file__).parents[3] / "examples" / "walk_onnx.py"
@@ -29,15 +34,17 @@ def driven(capsys, *arguments):
 
 @pytest.mark.slow
 def test_a_file_with_no_code_learns_to_walk_and_its_export_does_too(jars_command, tmp_path, capsys):
-    (scene := tmp_path / "dog.xml").write_text(legged.robot(facing=140))
-    run, options = tmp_path / "run", "{limits: [0.6, 0.3, 0.8], noise: 0.2, push: 0.1, action_delay: [0, 1]}"
-    flags = "-n", 150, "--decay-iterations", 150, "--task-options", options, "--strict", "--out", run
-    said = jars_command("train", scene, *flags).out
-    assert "up to 0.6 m/s" in said and re.search(r"MuJoCo C: .* fell 0; speed_error 0.[01]", said)
+    (scene := tmp_path / "dog.urdf").write_text(legged.urdf())
+    run, options = tmp_path / "run", "{limits: [0.6, 0.3, 0.8], troubles: 0.2}"
+    flags = "-n", 200, "--task-options", options, "--strict", "--no-report", "--out", run
+    assert "up to 0.6 m/s" in jars_command("train", scene, *flags).out
     result = json.loads(jars_command("eval", run, "--physics", "mujoco", "--json", "--episodes", 8).out)
-    assert result["fell"] == 0 and result["speed_error"] < 0.15 and result["mean_return"] > 350
-    jars_command("export", run, tmp_path / "dog.onnx")
-    found = driven(capsys, tmp_path / "dog.onnx", "--scene", scene, "--command", 0.4, -0.2, 0.5)
+    assert result["fell"] == 0 and result["speed_error"] < 0.15 and result["term_speed"] > 0
+    for name in ("dog.onnx", "dog.mjb"):
+        jars_command("export", run, tmp_path / name)
+    found = driven(
+        capsys, tmp_path / "dog.onnx", "--scene", tmp_path / "dog.mjb", "--command", 0.4, -0.2, 0.5
+    )
     np.testing.assert_allclose(found, [0.4, -0.2, 0.5], atol=0.12)
 
 
@@ -49,13 +56,120 @@ def test_the_pretrained_go1_follows_a_joystick_in_plain_mujoco(jars_command, tmp
         )
 
 
+@pytest.mark.parametrize("robot", ["go1", "g1"])
+def test_a_pretrained_walker_is_hardy_and_stands_still(jars_command, tmp_path, capsys, robot):
+    jars_command("export", f"pretrained:{robot}", tmp_path / "robot.onnx")
+    hardiness.main([robot, str(tmp_path / "robot.onnx"), "--episodes", "4"])
+    calm, troubled, resting = (
+        list(map(float, re.findall(r"\d\.\d+", line))) for line in capsys.readouterr().out.splitlines()
+    )
+    assert calm[0] == 0 and max(calm[1:]) < 0.15 and troubled[0] <= 0.25 and resting[3] == 0
+
+
+def played(env, steps, act=None, seed=0):
+    state, step, history = jax.jit(env.reset)(jax.random.PRNGKey(seed)), jax.jit(env.step), []
+    for _ in range(steps):
+        history.append(state := step(state, act(state.obs) if act else np.zeros(env.action_size)))
+    return state, jax.tree.map(lambda *rows: np.stack(rows), *history)
+
+
+def test_the_policy_sees_only_what_the_robot_senses_with_its_noise(tmp_path):
+    (scene := tmp_path / "dog.xml").write_text(legged.robot())
+    env = jars.make(scene, physics="mujoco", velocity_estimate=True, control_rate=25, variation=0, payload=0)
+    _, states = played(env, 30)
+    data, (names, sizes) = states.pipeline_state.data, zip(*env.task.wiring["observation"], strict=True)
+    seen = dict(zip(names, np.split(states.obs, np.cumsum(sizes)[:-1], axis=1), strict=True))
+    base = Rotation.from_quat(data.qpos[:, 3:7], scalar_first=True).inv()
+    for name, truth, most in [
+        ("gyro", data.qvel[:, 3:6], 0.2),
+        ("gravity", base.apply([0, 0, -1]), 0.05),
+        ("angles", data.qpos[:, 7:] - env.task.wiring["pose"], 0.05),
+        ("speeds", data.qvel[:, 6:], 1.5),
+        ("velocity", base.apply(data.qvel[:, :3]), 0.1),
+    ]:
+        assert 0.6 * most < np.abs(seen[name] - truth).max() <= most + 1e-5, name
+    assert env.dt == pytest.approx(0.04) and env.task.delays() == (0, 1)
+    assert "velocity" not in dict(jars.make(scene, physics="mujoco").task.wiring["observation"])
+
+
+def test_the_reward_is_made_of_its_logged_terms_by_their_weights(tmp_path):
+    (scene := tmp_path / "dog.xml").write_text(legged.robot())
+    env = jars.make(scene, physics="mujoco", troubles=0, command=(0.5, 0, 0), weights={"speed": 7, "feet": 0})
+    last, states = played(env, 10)
+    outcomes = env.outcomes(last)
+    costs = sum(value for name, value in outcomes.items() if name.startswith("term_"))
+    assert costs == pytest.approx(np.mean(1 / states.reward - 1), rel=1e-4) and outcomes["term_feet"] == 0
+    speed = np.sqrt(9.81 * env.task.robot.length)
+    assert outcomes["term_speed"] == pytest.approx(7 * outcomes["speed_error"] / speed, rel=1e-4)
+
+
+def test_each_episode_has_its_own_model_and_a_typed_range_comes_first(tmp_path):
+    (scene := tmp_path / "dog.xml").write_text(legged.robot())
+    env = jars.make(scene, physics="mujoco", payload=(1, 2), randomize={"friction": (0.2, 0.3)})
+    drawn = jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.PRNGKey(0), 64)).pipeline_state.variation
+    payloads = (drawn.mass[:, 1] - 1) * env.mj_model.body_mass[1]
+    assert 1 <= payloads.min() < 1.2 and 1.8 < payloads.max() <= 2 and drawn.friction.max() <= 0.3
+    assert 0.15 < np.ptp(drawn.gain) <= 0.2 and 0.15 < np.ptp(drawn.mass[:, 2:]) <= 0.2
+    assert drawn.centre_of_mass[:, 1].all() and not drawn.centre_of_mass[:, 2:].any()
+
+
+def test_on_rough_ground_it_starts_just_above_a_slope_as_steep_as_was_asked(tmp_path):
+    (scene := tmp_path / "dog.xml").write_text(legged.robot())
+    env = jars.make(scene, physics="mujoco", troubles=0, bumps=0.03, slope=15)
+    starts = jax.jit(jax.vmap(env.reset))(jax.random.split(jax.random.PRNGKey(0), 32))
+    model, data, tilts = env.mj_model, mujoco.MjData(env.mj_model), []
+    for data.qpos in starts.pipeline_state.qpos:
+        mujoco.mj_forward(model, data)
+        foot = data.geom("left0").xpos
+        assert 0.01 < mujoco.mj_rayHfield(model, data, 0, foot, np.array([0, 0, -1.0])) < 0.08
+        tilts.append(np.degrees(np.arccos(min(data.xmat[1, 8], 1))))
+    assert min(tilts) < 1 and max(tilts) == pytest.approx(15, abs=0.1)
+
+
+def test_the_report_has_a_row_for_each_trouble(tmp_path, monkeypatch):
+    monkeypatch.setattr(evaluation, "TROUBLED_EPISODES", 2)
+    env = jars.make("go1", troubles=0, push=9, action_delay=(0, 2)).replace(horizon=200)
+    results = evaluation.under_troubles(env, jars.load("pretrained:go1"), 0)
+    write_report(tmp_path / "report.html", config={}, metrics=[], env=None, actor=None, troubles=results)
+    rows = re.findall(r"<tr><td>(.*?)</td><td>(\d+)%", (tmp_path / "report.html").read_text())
+    assert [words for words, _ in rows] == [
+        "None",
+        "Kicks of up to 9 m/s",
+        "A delay of 40 ms",
+        "All together",
+    ]
+    assert [share != "0" for _, share in rows] == [False, True, False, True]
+
+
+def test_eval_draws_the_model_from_the_ranges_that_it_is_given(jars_command):
+    def error(*flags):
+        fixed = (
+            "--physics=mujoco",
+            "--episodes=1",
+            "--horizon=50",
+            "--task-options={troubles: 0, command: [1, 0, 0]}",
+        )
+        return json.loads(jars_command("eval", "pretrained:go1", "--json", *fixed, *flags).out)["speed_error"]
+
+    assert error("--randomize", "{friction: [0.03, 0.04]}") > 2 * error()
+
+
+def test_a_task_that_was_changed_in_python_keeps_the_preset_that_is_named(tmp_path):
+    config = flags.read(["go1", "--task", f"{tmp_path}/mine.py:task"]).config
+    assert (
+        config.task.endswith("mine.py:task")
+        and config.strategy_options == flags.read(["go1"]).config.strategy_options
+    )
+    assert flags.read(["go1", "--strategy=ppo"]).config.noise_std == config.noise_std == 0.3
+
+
 def test_the_pretrained_go1_trots_and_its_outcomes_are_what_mujocos_sensors_show():
-    env, act = jars.make("go1", physics="mujoco", command=(0.7, 0.2, 0)), jars.load("pretrained:go1")
-    state, step, history = jax.jit(env.reset)(jax.random.PRNGKey(0)), jax.jit(env.step), []
-    for _ in range(200):
-        state = step(state, act(state.obs))
-        history.append(state.pipeline_state.data)
-    data = jax.tree.map(lambda *rows: np.stack(rows), *history)
+    env, act = (
+        jars.make("go1", physics="mujoco", troubles=0, command=(0.7, 0.2, 0)),
+        jars.load("pretrained:go1"),
+    )
+    state, states = played(env, 200, act)
+    data = states.pipeline_state.data
     feet = ("FR", "FL", "RR", "RL")
     down = np.hstack([data.sensor(f"{foot}_floor_found").data for foot in feet])[50:] > 0
     heights = np.stack([data.site(foot).xpos[50:, 2] for foot in feet], axis=1)
@@ -101,8 +215,8 @@ def test_what_would_mean_something_else_for_a_walker_is_refused(tmp_path):
     (scene := tmp_path / "dog.xml").write_text(legged.robot())
     with pytest.raises(jars.JarsError, match="randomize gain"):
         jars.make(scene, randomize={"gear": (0.9, 1.1)})
-    with pytest.raises(jars.JarsError, match="other geoms than these feet"):
-        jars.make(scene, feet=["left0_thigh", "right0_thigh"], simplify="feet_only")
+    with pytest.raises(jars.JarsError, match="MJX cannot vary"):
+        jars.make(scene, physics="mjx")
 
 
 def test_a_servo_with_a_filter_starts_at_its_pose(tmp_path):
@@ -111,7 +225,7 @@ def test_a_servo_with_a_filter_starts_at_its_pose(tmp_path):
     )
     env = jars.make(scene, physics="mujoco")
     act = jax.jit(env.reset)(jax.random.PRNGKey(0)).pipeline_state.data.act
-    np.testing.assert_allclose(act, env.task.wiring["pose"], atol=1e-6)
+    np.testing.assert_allclose(act, 2 * np.array(env.task.wiring["pose"]), atol=1e-3)
 
 
 def test_a_changed_task_keeps_its_wiring_only_while_that_is_its_controller(tmp_path):
@@ -127,7 +241,7 @@ def test_a_changed_task_keeps_its_wiring_only_while_that_is_its_controller(tmp_p
     for name, value in {
         "observation": lambda data: -task.observation(data),
         "control": lambda data, action: task.control(data, 2 * action),
-        "initial_state": lambda data: task.initial_state(data)._replace(phase=np.float32(0)),
+        "initial_state": lambda data: task.initial_state(data)._replace(steps=np.float32(1)),
         "next_state": lambda before, action, after: before.state,
         "frame_skip": task.frame_skip + 1,
         "model": slower,

@@ -224,11 +224,9 @@ def test_its_preset_takes_the_place_of_the_tasks(task):
 
 
 def test_a_start_that_was_not_normalized_stays_so():
-    for task, expected in ("go1", False), ("hopper", True):
-        assert (
-            flags.read([task, "--strategy=ppo", f"--init-from=pretrained:{task}"]).config.normalize
-            is expected
-        )
+    walker = Path(__file__).parents[2] / "promises" / "994bd48" / "walker"
+    for task, start, expected in ("go1", walker, False), ("hopper", "pretrained:hopper", True):
+        assert flags.read([task, "--strategy=ppo", f"--init-from={start}"]).config.normalize is expected
 
 
 CHANGING = """

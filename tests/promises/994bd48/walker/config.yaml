@@ -1,0 +1,52 @@
+task: go1
+physics: native
+task_options:
+  action_delay: [0, 1]
+  converge: true
+  noise: 1
+  push: 1
+horizon: 10
+training_episode_seconds: null
+reward_shift: 0.0
+scale_rewards: false
+reward_discount: 0.99
+reward_clip: 10.0
+episodes: 1
+starts: paired
+action_repeat: 1
+randomize: {}
+simplify: []
+opponent: null
+opponent_options: {}
+strategy: ars
+num_directions: 4
+population_size: null
+num_top: null
+step_size: 0.015
+noise_std: 0.06
+rank: null
+final_step_size: 0.001
+final_noise_std: 0.02
+decay_iterations: 1000
+optimizer: adam
+optimizer_options: {b1: 0.9, b2: 0.999, eps: 1.0e-08, eps_root: 0.0, nesterov: false}
+strategy_options: {}
+entrants: 1
+turn_iterations: 100
+side_by_side: false
+policy: linear
+policy_options: {bias: false, clip: true}
+normalize: false
+observation_clip: null
+init_from: null
+seed: 5
+iterations: 4
+max_steps: null
+max_seconds: null
+target_return: null
+eval_every: 2
+eval_episodes: 4
+checkpoint_seconds: 2.0
+tensorboard: false
+report: false
+strict: false
