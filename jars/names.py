@@ -273,7 +273,7 @@ def task_name(typed: str) -> str:
 
 
 def _is_a_file_of_another_kind(typed: str) -> bool:
-    """A model's file may have any ending. One with none must be typed with its folder, unlike a task's name."""
+    """A model's file may have any ending. With none it needs its folder, or it is a task's name."""
     name = os.path.basename(typed)
     is_a_path = (
         ("." in name or name != typed) and ":" not in name and not name.lower().endswith((".py", ".npz"))

@@ -43,12 +43,14 @@ def with_cranks():
     """A crank at each hip moves the shin through a rod, by less than its own angle."""
     text, ties = robot(), ""
     for leg in re.findall(r'"(\w+)_thigh"', text):
-        crank = f"""<body><joint name="{leg}_crank"/><geom fromto="0 0 0 -.05 0 -.05" size=".008" contype="0"/>
+        crank = f"""<body><joint name="{leg}_crank"/>
+          <geom fromto="0 0 0 -.05 0 -.05" size=".008" contype="0"/>
           <body name="{leg}_rod" pos="-.05 0 -.05"><joint armature="0" damping="0"/>
           <geom fromto="0 0 0 0 0 -.19" size=".006" contype="0"/></body></body>"""
         text = text.replace(f'<body name="{leg}_shin"', f'{crank}<body name="{leg}_shin"')
         text = text.replace(f'joint="{leg}_knee"', f'joint="{leg}_crank"')
-        ties += f'<connect body1="{leg}_rod" body2="{leg}_shin" anchor="0 0 -.19" solref=".01 1" solimp=".99 .999 .001"/>'
+        ties += f'<connect body1="{leg}_rod" body2="{leg}_shin" anchor="0 0 -.19" '
+        ties += 'solref=".01 1" solimp=".99 .999 .001"/>'
     return text.replace("<actuator>", f"<equality>{ties}</equality><actuator>")
 
 
@@ -83,11 +85,13 @@ def urdf(trunk='<box size=".4 .14 .08"/>'):
             for axes in ("xx", "yy", "zz", "xy", "xz", "yz")
         )
         solid = f'<collision><origin xyz="0 0 {z}"/><geometry>{shape}</geometry></collision>' * bool(shape)
-        return f'<link name="{name}"><inertial><mass value="{mass}"/><inertia {inertia}/></inertial>{solid}</link>'
+        inertial = f'<inertial><mass value="{mass}"/><inertia {inertia}/></inertial>'
+        return f'<link name="{name}">{inertial}{solid}</link>'
 
     def joint(parent, child, place, axis, low, high):
         return f"""<joint name="{child}" type="revolute"><parent link="{parent}"/><child link="{child}"/>
-          <origin xyz="{place}"/><axis xyz="{axis}"/><limit lower="{low}" upper="{high}" effort="20" velocity="9"/></joint>"""
+          <origin xyz="{place}"/><axis xyz="{axis}"/>
+          <limit lower="{low}" upper="{high}" effort="20" velocity="9"/></joint>"""
 
     parts = ['<link name="root"/>', link("trunk", 4, trunk)]
     parts.append('<joint name="fixed" type="fixed"><parent link="root"/><child link="trunk"/></joint>')

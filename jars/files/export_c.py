@@ -128,7 +128,7 @@ def _action(controller: Controller, outputs: jax.Array, mask: jax.Array, own: En
             outputs = jnp.where(mask > 0.5, jnp.maximum(outputs, np.finfo(np.float32).min), -np.inf)
         parts = jnp.split(outputs, np.cumsum(space.choices)[:-1])
         best = [jnp.where(x < x.max(), np.inf, np.arange(len(x), dtype=np.float32)).min() for x in parts]
-        return jnp.stack(best) + np.float32(own.start or 0)
+        return jnp.stack(best) + np.asarray(own.start or 0, np.float32)
     if controller.output_map.rounds:
         # Halves go to the even neighbour.
         up = jnp.floor(outputs + 0.5)
@@ -168,7 +168,7 @@ def _walker(wiring: dict[str, Any], state: int, functions: list[str], constants:
     # It loads MuJoCo, which other policies do without.
     from jars.envs.walking import controller
 
-    own = controller.Controller(*(np.float32(wiring[name]) for name in controller.Controller._fields))
+    own = controller.Controller.of(wiring)
     (first, unravel), joints = ravel_pytree(own.first_memory()), len(wiring["joints"])
     senses = dict(
         zip(

@@ -95,7 +95,7 @@ def _completed(header: Header) -> Header:
     return _LEFT_OUT | header | {"model": model or None}
 
 
-def _walking(task: str | None, options: Mapping[str, Any] | None) -> dict[str, Any]:
+def _walking(task: str | None, options: Any) -> dict[str, Any]:
     """Up to version 2, every walking robot had the pattern controller."""
     return {"task_options": {**(options or {}), "controller": "pattern"}} if names.walks(task or "") else {}
 

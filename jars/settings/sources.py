@@ -108,8 +108,8 @@ def _presets() -> Path:
 def preset(task: str, strategy: str | None = None) -> Source:
     """The settings that were tuned for a task and a strategy, if there are any.
 
-    `NAME.yaml` comes first if it is for that strategy, then `NAME_STRATEGY.yaml`, then `general/STRATEGY.yaml`. Of `NAME.yaml`, another strategy keeps
-    all but the strategy's own settings.
+    `NAME.yaml` comes first if it is for that strategy, then `NAME_STRATEGY.yaml`, and then
+    `general/STRATEGY.yaml`. Of `NAME.yaml`, another strategy keeps all but the strategy's own settings.
     """
     folder = _presets()
     files = {

@@ -66,11 +66,15 @@ def show(
 ) -> None:
     """One episode after another, until the window is closed or so many seconds have been simulated."""
     env = env.simulation.on_mujoco() if env.simulation.on_mujoco else env
-    model, world = env.simulation.model, None if env.host else motion.JaxWorld(env)
-    if world is None or not isinstance(model, mujoco.MjModel) or not hasattr(_world(world.example), "data"):
+    model = env.simulation.model
+    if env.host or not isinstance(model, mujoco.MjModel) or not _has_mujocos_state(env):
         raise JarsError(
             "jars play shows jars' own MuJoCo tasks and Playground's: film others with jars eval --video"
         )
+    # MuJoCo would end the process.
+    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
+        raise JarsError("jars play needs a screen, and there is none here: film it with jars eval --video")
+    world = motion.JaxWorld(env)
     dt, keyboard = float(env.simulation.dt or model.opt.timestep), Keyboard(env.simulation.joystick)
     is_steered, last = bool(env.simulation.joystick), np.zeros(3)
     shown = env.simulation.look() if env.simulation.look else model
@@ -102,9 +106,6 @@ def show(
 
 @contextlib.contextmanager
 def _window(model: mujoco.MjModel, data: mujoco.MjData, keyboard: Keyboard) -> Iterator[Any]:
-    """With no screen, MuJoCo would end the process."""
-    if sys.platform == "linux" and not (os.environ.get("DISPLAY") or os.environ.get("WAYLAND_DISPLAY")):
-        raise JarsError("jars play needs a screen, and there is none here: film it with jars eval --video")
     from mujoco import viewer
 
     before = set(threading.enumerate())
@@ -126,6 +127,10 @@ def _window(model: mujoco.MjModel, data: mujoco.MjData, keyboard: Keyboard) -> I
         # Python would crash on its way out if the viewer were still drawing.
         for thread in set(threading.enumerate()) - before:
             thread.join(2)
+
+
+def _has_mujocos_state(env: Environment) -> bool:
+    return hasattr(_world(jax.eval_shape(lambda: env.reset(jax.random.PRNGKey(0)))), "data")
 
 
 def _world(state: Any) -> Any:

@@ -80,8 +80,8 @@ class Task:
         action_size: the length of an action for `control`. Default: the number of actuators.
         action_delay: by how many steps a control comes late, or a range that each episode draws from.
         push: `data -> a change in qvel`, before each step.
-        mocap: `data -> the places of the mocap bodies`, of shape [nmocap, 3], or with quaternions [nmocap, 7].
-            It moves them at the start and after each step.
+        mocap: `data -> the places of the mocap bodies`, of shape [nmocap, 3], or [nmocap, 7] with
+            quaternions. It moves them at the start and after each step.
         outcomes: `last data -> {name: number}`, which evaluations report.
         privileged: `data -> more observations`, which the value of `ppo_search` sees and no policy does.
         frame_skip: physics steps in one step of the task.

@@ -271,7 +271,7 @@ class TaskEnv:
         return world._replace(state=typed)
 
     def _with_mocap(self, world: World) -> World:
-        """The bodies' own frames move at once, so that a picture shows them there. Contacts follow a step later."""
+        """The bodies' own frames move at once. What is attached to them follows in the next step."""
         if not self.task.mocap:
             return world
         data, places = world.data, jnp.float32(self.task.mocap(_seen(world, "mocap")))

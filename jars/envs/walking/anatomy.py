@@ -134,10 +134,10 @@ def _heading(data: mujoco.MjData, legs: tuple[Leg, ...], axes: np.ndarray) -> fl
         toes = np.mean([sole(data, leg) - data.xanchor[leg.joints[-1]] for leg in legs], 0) @ axes
         has_toes = legs[0].freedom == 6 and abs(toes[:2] @ ahead) > 0.05 * np.linalg.norm(toes)
         ahead = ahead * np.sign(toes[:2] @ ahead if has_toes else ahead @ [1, 0.5])
+    elif sizes[1] > 1.3 * sizes[0]:
+        ahead = directions[:, 1] * np.sign(directions[:, 1] @ [1, 0.5])
     else:
-        ahead = (
-            directions[:, 1] * np.sign(directions[:, 1] @ [1, 0.5]) if sizes[1] > 1.3 * sizes[0] else [1, 0]
-        )
+        return 0.0
     return float(5 * np.round(np.degrees(np.arctan2(ahead[1], ahead[0])) / 5)) + 0.0
 
 

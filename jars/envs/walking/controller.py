@@ -61,6 +61,11 @@ class Controller(NamedTuple):
     ctrl_offset: np.ndarray  # [nu]; MuJoCo's `ctrl` is `ctrl_offset + ctrl_matrix @ targets`
     ctrl_matrix: np.ndarray  # [nu, joints]
 
+    @classmethod
+    def of(cls, wiring: dict[str, Any]) -> "Controller":
+        """From the constants that a policy's file keeps."""
+        return cls._make(np.asarray(wiring[name], np.float32) for name in cls._fields)
+
     def first_memory(self) -> Memory:
         """At rest."""
         return Memory(jnp.zeros(3), jnp.float32(0), jnp.float32(0), jnp.zeros((2, len(self.pose))))
@@ -167,10 +172,15 @@ def design(model: mujoco.MjModel, robot: Anatomy, pace: Pace) -> tuple[Controlle
         pace.easing,
         tidy(_DEAD_BAND * pace.limits),
         tidy(pose),
-        *(tidy(np.linalg.pinv(stiffness) @ torques) for torques in (hanging, carrying)),
-        tidy(np.sign(np.abs(following) @ plain.side[leading])),
-        *(tidy(following @ x[leading]) for x in (plain.lift, plain.stride)),
-        *map(tidy, (reach, ranges, standing - matrix @ pose, matrix)),
+        hold=tidy(np.linalg.pinv(stiffness) @ hanging),
+        load=tidy(np.linalg.pinv(stiffness) @ carrying),
+        side=tidy(np.sign(np.abs(following) @ plain.side[leading])),
+        lift=tidy(following @ plain.lift[leading]),
+        stride=tidy(following @ plain.stride[leading]),
+        reach=tidy(reach),
+        ranges=tidy(ranges),
+        ctrl_offset=tidy(standing - matrix @ pose),
+        ctrl_matrix=tidy(matrix),
     )
     return controller, joints
 

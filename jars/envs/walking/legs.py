@@ -143,7 +143,7 @@ def with_feet(
         lowest = f"its lowest parts ({stance.named(model, geoms)}) are" if len(geoms) else "it has"
         raise _no_legged_robot(
             f"{lowest} not the feet of two or more legs, with two or more driven joints each "
-            "(turn it upright, or let the task options feet and keyframe choose others)"
+            "(turn it upright, or give the task option feet or keyframe)"
         )
     return tuple(legs)
 

@@ -76,6 +76,7 @@ def one_by_one(options: Options, seconds: float) -> dict[str, Options]:
         "Other masses, friction and gains": {"variation": options.variation},
     }
     rows = {words: change for words, change in worst.items() if any(change.values())}
-    rows = {"None": {}, **rows, "All together": {k: x for change in rows.values() for k, x in change.items()}}
+    together = {name: size for change in rows.values() for name, size in change.items()}
+    rows = {"None": {}, **rows} | ({"All together": together} if len(rows) > 1 else {}) if rows else {}
     calm = dataclasses.replace(options, push=0, noise=0, action_delay=0, payload=(0, 0), variation=0)
     return {words: dataclasses.replace(calm, **change) for words, change in rows.items()}

@@ -1,6 +1,5 @@
 """Runs a saved policy on a task."""
 
-import contextlib
 import functools
 import math
 import os
@@ -183,12 +182,13 @@ def on_mujoco(config: Config, env: Environment, actor: Actor) -> dict[str, Any] 
 
 def under_troubles(env: Environment, actor: Actor, seed: int) -> dict[str, dict[str, Any]]:
     """A walking robot's results on MuJoCo C under each of its troubles, by a few words for each."""
-    results = {}
-    for words, make in env.simulation.troubles.items() if len(env.simulation.troubles) > 2 else ():
+    results: dict[str, dict[str, Any]] = {}
+    for words, make in env.simulation.troubles.items():
         trial = Trial(actor, make(), words, "mujoco", env.horizon, actor.origin.action_repeat)
-        with contextlib.suppress(JarsError):
-            results[words] = {}
+        try:
             results[words] = score(trial, TROUBLED_EPISODES, seed)
+        except JarsError:  # every episode diverged
+            results[words] = {}
     return results
 
 

@@ -35,7 +35,7 @@ def placed(task):
 
 def stepped(task, seconds):
     """How far MuJoCo carries the robot along its axes with no policy, at half of its top speed."""
-    own = controller.Controller(*(np.float32(task.wiring[x]) for x in controller.Controller._fields))
+    own = controller.Controller.of(task.wiring)
     data, memory, idle = placed(task), own.first_memory(), np.zeros(task.action_size, np.float32)
     start, axes = data.subtree_com[task.robot.base].copy(), task.robot.heading
     joystick = own.limits * [0.5, 0, 0]
