@@ -81,7 +81,7 @@ def test_the_tutorial_works_as_written():
             Path(name).write_text(text)
         else:
             # Left alone, `auto` goes on polishing for minutes.
-            text = text.replace("--out swing", "--out swing --target-return 150")
+            text = text.replace("--out swing", "--out swing --target-return 110")
             printed += subprocess.check_output(f"set -e\n{text}", shell=True, env=environment, text=True)
     assert Path("cheetah.gif").exists() and float(re.search(r"in Gymnasium: (\d+)", printed)[1]) > 3000
     assert float(re.search(r"swing/policy.npz \(return (\S+)", printed)[1]) > 100

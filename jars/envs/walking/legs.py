@@ -157,7 +157,7 @@ def keep_in_range(model: mujoco.MjModel, data: mujoco.MjData, joints: np.ndarray
 
 
 def sprawled(model: mujoco.MjModel, data: mujoco.MjData, base: int, driven: set[int]) -> tuple[Leg, ...]:
-    """The limbs that stick straight out sideways, near the ground, if four or more do. The sole of each is its tip."""
+    """The limbs that lie flat near the ground, if four or more do. The sole of each is its tip."""
     geoms = own_geoms(model, base)
     chains = [chain(model, model.geom_bodyid[geom], driven) for geom in geoms]
     found, lowest = [], min((stance.underside(model, data, x)[:, 2].min() for x in geoms), default=0)

@@ -127,7 +127,7 @@ def _trial(
 
 
 @failures.explained()
-def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
+def score(trial: Trial, episodes: int, seed: int, **compiler_options: Any) -> dict[str, Any]:
     """The result as strict JSON's types. An episode that diverged has the return None."""
     controller = trial.actor.controller
     is_shared = memory.size_of(trial.actor.params) > _LARGE_POLICY_BYTES and not trial.env.host
@@ -135,7 +135,7 @@ def score(trial: Trial, episodes: int, seed: int) -> dict[str, Any]:
     size = batch_size(controller, episodes, is_shared=is_shared)
 
     # The policy is an argument, so that every policy of a task shares one cached kernel.
-    @jax.jit
+    @functools.partial(jax.jit, compiler_options=compiler_options or None)
     def play(params: Any, scaling: Any, key: jax.Array) -> Scores:
         return scores_of(run, Behaviour(params, scaling), key, size, trial.horizon)
 
@@ -186,7 +186,8 @@ def under_troubles(env: Environment, actor: Actor, seed: int) -> dict[str, dict[
     for words, make in env.simulation.troubles.items():
         trial = Trial(actor, make(), words, "mujoco", env.horizon, actor.origin.action_repeat)
         try:
-            results[words] = score(trial, TROUBLED_EPISODES, seed)
+            # MuJoCo does the work, so optimizing the rest would take longer than it saves.
+            results[words] = score(trial, TROUBLED_EPISODES, seed, xla_backend_optimization_level=0)
         except JarsError:  # every episode diverged
             results[words] = {}
     return results
