@@ -94,7 +94,7 @@ def _as_the_program() -> Iterator[None]:
     xla_cache.enable()
     hardware.prepare()
     # JAX logs an error in a callback, and then raises it too. `failures` hears of it before this filter.
-    logging.getLogger(jax_private.CALLBACK_LOGGER).addFilter(lambda record: False)
+    (logger := logging.getLogger(jax_private.CALLBACK_LOGGER)).addFilter(silence := lambda record: False)
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *place: Any) -> None:
@@ -106,3 +106,4 @@ def _as_the_program() -> Iterator[None]:
             yield
     finally:
         warnings.showwarning = usual
+        logger.removeFilter(silence)
