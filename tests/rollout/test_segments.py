@@ -101,7 +101,9 @@ def test_a_slow_blow_up_is_measured_from_the_episodes_start():
     ("task", "options"),
     [
         ("hopper", {"randomize": {"mass": (0.8, 1.2)}}),
-        pytest.param("go1", {"action_delay": (0, 2), "push": 1, "noise": 1}, marks=pytest.mark.slow),
+        pytest.param(
+            "go1", {"troubles": 0, "action_delay": (0, 2), "push": 1, "noise": 1}, marks=pytest.mark.slow
+        ),
     ],
 )
 def test_a_robot_carries_only_what_a_step_reads_and_loses_no_bit(task, options):
