@@ -12,7 +12,9 @@ from jars.envs.walking.steps import Pace
 from jars.physics.constraint import capped
 from jars.physics.model import stance
 
-SIMPLIFIED = "Physics:   only the feet collide, with plain friction; MuJoCo C scores the whole model"
+SIMPLIFIED = (
+    "Physics:   only each leg's last link collides, with plain friction; MuJoCo C scores the whole model"
+)
 
 
 def lines(

@@ -107,9 +107,9 @@ class Walk(Task):
         own, lowest = [leg.geoms for leg in self.robot.legs], stance.feet(model, stance.pose(model))
         if self.options.controller == "pattern" and all(np.isin(x, lowest).any() for x in own):
             return lowest
-        # A heel or a toe may stand clear of the ground, and still touch it in a step.
-        is_flat = np.isin(model.geom_bodyid, [leg.body for leg in self.robot.legs if leg.freedom == 6])
-        return np.union1d(np.concatenate(own), np.flatnonzero(is_flat & stance.solid(model)))
+        # A policy would learn to put a heel or a shin through the ground.
+        is_low = np.isin(model.geom_bodyid, [leg.body for leg in self.robot.legs])
+        return np.union1d(np.concatenate(own), np.flatnonzero(is_low & stance.solid(model)))
 
 
 def joystick(found: scene.Scene, options: Options, *, usual_push: float | None = None) -> Walk:

@@ -258,3 +258,9 @@ def test_a_wrapper_is_not_taken_for_the_task_inside():
     assert env.simulation.on_mujoco and env.made_from.wiring
     wrapped = as_environment(Wrapper())
     assert wrapped.simulation.on_mujoco is wrapped.made_from.wiring is None and wrapped.simulation.shortfalls
+
+
+def test_a_shin_meets_the_ground_in_the_simplified_model_too(tmp_path):
+    (scene := tmp_path / "dog.xml").write_text(legged.robot().replace(' contype="0"', ""))
+    task = jars.make(scene, physics="mujoco").task
+    assert np.bincount(task.model.geom_bodyid[task._feet(task.model)])[3::2].tolist() == [2] * 4
