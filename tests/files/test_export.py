@@ -166,7 +166,7 @@ def test_the_ars_format_refuses_what_it_cannot_hold(tmp_path, capsys, policy, op
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        ("run out.txt", "ends in .onnx or .npz"),
+        ("run out.txt", "ends in .onnx, .c, .npz"),
         ("nowhere out.npz", "cannot read nowhere"),
         ("run missing/out.npz", "cannot write"),
         ("run used.npz", "--overwrite"),

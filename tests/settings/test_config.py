@@ -66,8 +66,10 @@ def test_every_shipped_config_is_valid_and_names_its_strategy():
         else:
             assert factories.strategy(config).population_size > 1
         if path.parent == root / "configs" and path.stem == written["task"]:
-            # Only a budget that the user gives moves the decays.
-            assert read(written["task"]) == dataclasses.replace(config, fit_to_budget=None)
+            # Unless the preset says so, only a budget that the user gives moves the decays.
+            assert read(written["task"]) == dataclasses.replace(
+                config, fit_to_budget=written.get("fit_to_budget")
+            )
 
 
 @pytest.mark.parametrize(

@@ -56,14 +56,16 @@ def test_the_pretrained_go1_follows_a_joystick_in_plain_mujoco(jars_command, tmp
         )
 
 
-@pytest.mark.parametrize("robot", ["go1", "g1"])
-def test_a_pretrained_walker_is_hardy_and_stands_still(jars_command, tmp_path, capsys, robot):
+@pytest.mark.parametrize(("robot", "recorded"), [("go1", [0.065, 0.076]), ("g1", [0.090, 0.145])])
+def test_a_pretrained_walker_is_hardy_and_stands_still(jars_command, tmp_path, capsys, robot, recorded):
+    """The recorded errors are means of 100 episodes, and these of 4."""
     jars_command("export", f"pretrained:{robot}", tmp_path / "robot.onnx")
     hardiness.main([robot, str(tmp_path / "robot.onnx"), "--episodes", "4"])
     calm, troubled, resting = (
         list(map(float, re.findall(r"\d\.\d+", line))) for line in capsys.readouterr().out.splitlines()
     )
-    assert calm[0] == 0 and max(calm[1:]) < 0.15 and troubled[0] <= 0.25 and resting[3] == 0
+    np.testing.assert_allclose(calm[1:], recorded, rtol=0.35)
+    assert calm[0] == 0 and troubled[0] <= 0.25 and resting[3] == 0
 
 
 def played(env, steps, act=None, seed=0):
@@ -96,11 +98,11 @@ def test_the_reward_is_made_of_its_logged_terms_by_their_weights(tmp_path):
     (scene := tmp_path / "dog.xml").write_text(legged.robot())
     env = jars.make(scene, physics="mujoco", troubles=0, command=(0.5, 0, 0), weights={"speed": 7, "feet": 0})
     last, states = played(env, 10)
-    outcomes = env.outcomes(last)
+    outcomes = {name: float(value) for name, value in env.outcomes(last).items()}
     costs = sum(value for name, value in outcomes.items() if name.startswith("term_"))
     assert costs == pytest.approx(np.mean(1 / states.reward - 1), rel=1e-4) and outcomes["term_feet"] == 0
     speed = np.sqrt(9.81 * env.task.robot.length)
-    assert outcomes["term_speed"] == pytest.approx(7 * outcomes["speed_error"] / speed, rel=1e-4)
+    assert outcomes["term_speed"] == pytest.approx(7 * outcomes["speed_error"] / float(speed), rel=1e-4)
 
 
 def test_each_episode_has_its_own_model_and_a_typed_range_comes_first(tmp_path):
@@ -155,6 +157,7 @@ def test_eval_draws_the_model_from_the_ranges_that_it_is_given(jars_command):
 
 
 def test_a_task_that_was_changed_in_python_keeps_the_preset_that_is_named(tmp_path):
+    (tmp_path / "mine.py").touch()
     config = flags.read(["go1", "--task", f"{tmp_path}/mine.py:task"]).config
     assert (
         config.task.endswith("mine.py:task")
