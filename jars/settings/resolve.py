@@ -5,6 +5,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from jars import names, policies
 from jars.errors import JarsError
 from jars.files import policy_file, pretrained, upgrade
@@ -255,7 +257,8 @@ def _starting_policy(task: str, typed: list[Source]) -> list[Source]:
             f"{path} holds a network of your own: go on with it in Python, by jars.fit(..., start=)"
         )
     settings = {"policy": name, "policy_options": options, "observation_clip": controller.observation_clip}
-    if not actor.scaling.mean.any() and (actor.scaling.scale == 1).all():
+    mean, scale = map(np.asarray, actor.scaling)
+    if not mean.any() and (scale == 1).all():
         settings["normalize"] = False
     # Its gait is already chosen.
     settings["entrants"] = 1
