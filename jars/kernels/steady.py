@@ -13,9 +13,10 @@ import jax
 import jax.numpy as jnp
 from jax.extend import core
 
-from jars._base import variables
+from jars._base import interpreter, variables
 from jars.kernels.cpu.matmul import matmul
 from jars.kernels.ir import UnsupportedError
+from jars.kernels.jaxprs import CALLS
 
 
 def steady(f: Callable[..., Any]) -> Callable[..., Any]:
@@ -68,9 +69,9 @@ def _evaluate(closed: core.ClosedJaxpr, operands: Sequence[Any]) -> list[Any]:
         return _Labelled(jnp.asarray(read(name)), labels)
 
     def apply(equation: Any) -> list[Any]:
-        primitive, params, inputs = equation.primitive, equation.params, [*map(read, equation.invars)]
-        if primitive.name in ("jit", "custom_jvp_call", "custom_vjp_call"):
-            return _evaluate(params.get("jaxpr") or params["call_jaxpr"], inputs)
+        name, inputs = equation.primitive.name, [*map(read, equation.invars)]
+        if name in ("jit", "custom_jvp_call", "custom_vjp_call"):
+            return _evaluate(equation.params[CALLS[name]], inputs)
         if labels := _as_a_product(equation):
             sides = [labelled(*x) for x in zip(equation.invars, labels, strict=False)]
             if len(sides) == 1:
@@ -78,8 +79,7 @@ def _evaluate(closed: core.ClosedJaxpr, operands: Sequence[Any]) -> list[Any]:
                 sides.insert(0, _Labelled(jnp.ones(shape, jnp.float32), labels[1]))
             with contextlib.suppress(UnsupportedError):
                 return [_product(sides[0], sides[1], labels[2])]
-        results = primitive.bind(*inputs, **params)
-        return results if primitive.multiple_results else [results]
+        return list(interpreter.bind(equation, inputs))
 
     for equation in jaxpr.eqns:
         values.update(zip(equation.outvars, apply(equation), strict=True))
