@@ -58,14 +58,14 @@ def test_the_pretrained_go1_follows_a_joystick_in_plain_mujoco(jars_command, tmp
 
 @pytest.mark.parametrize(("robot", "recorded"), [("go1", [0.065, 0.076]), ("g1", [0.090, 0.145])])
 def test_a_pretrained_walker_is_hardy_and_stands_still(jars_command, tmp_path, capsys, robot, recorded):
-    """The recorded errors are means of 100 episodes, and these of 4."""
+    """The recorded errors are means of 100 episodes. Each has its own command, so a handful would not do."""
     jars_command("export", f"pretrained:{robot}", tmp_path / "robot.onnx")
-    hardiness.main([robot, str(tmp_path / "robot.onnx"), "--episodes", "4"])
+    hardiness.main([robot, str(tmp_path / "robot.onnx"), "--episodes", "20"])
     calm, troubled, resting = (
         list(map(float, re.findall(r"\d\.\d+", line))) for line in capsys.readouterr().out.splitlines()
     )
-    np.testing.assert_allclose(calm[1:], recorded, rtol=0.35)
-    assert calm[0] == 0 and troubled[0] <= 0.25 and resting[3] == 0
+    np.testing.assert_allclose(calm[1:], recorded, rtol=0.2)
+    assert calm[0] == 0 and troubled[0] <= 0.05 and resting[3] == 0
 
 
 def played(env, steps, act=None, seed=0):
