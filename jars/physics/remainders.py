@@ -51,16 +51,16 @@ def of(data: Data) -> Fine:
     if data.remainder is None:
         kept = xp.zeros_like(values)
     else:
-        kept = xp.where(values == data.remainder[0], data.remainder[1], 0)
-    *parts, time = xp.split(kept, np.cumsum([len(data.qpos), len(data.qvel), len(data.act)]))
-    return Fine._make([*parts, time[0]])
+        kept = xp.where(values == data.remainder[..., 0, :], data.remainder[..., 1, :], 0)
+    *parts, time = xp.split(kept, np.cumsum([np.shape(x)[-1] for x in (data.qpos, data.qvel, data.act)]), -1)
+    return Fine._make([*parts, time[..., 0]])
 
 
 def attached(data: Data, fine: Fine) -> Data:
     """The state with these remainders."""
     values, rests = _joined(data), _joined(fine)
     xp = _namespace(values, rests)
-    both = xp.stack([values, rests])
+    both = xp.stack([values, rests], -2)
     return data._replace(remainder=both if xp is np else jax.lax.stop_gradient(both))
 
 
@@ -85,8 +85,8 @@ def narrowed(data: Data) -> Data:
 
 
 def _joined(state: Data | Fine) -> Any:
-    parts = [getattr(state, name) for name in Fine._fields]
-    return _namespace(*parts).hstack(parts)
+    xp = _namespace(state.qpos, state.qvel, state.act, state.time)
+    return xp.concatenate([state.qpos, state.qvel, state.act, xp.expand_dims(state.time, -1)], -1)
 
 
 def _namespace(*arrays: Any) -> Any:

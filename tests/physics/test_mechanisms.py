@@ -7,7 +7,7 @@ import mujoco
 import numpy as np
 import pytest
 
-from jars.envs.robot import engines, models
+from jars.envs.robot import host, models
 from jars.kernels import lanes
 from jars.physics import dynamics, randomize
 from jars.physics.model import reader
@@ -107,7 +107,7 @@ def random_states(mj_model):
 
 
 def our_step(mj_model, constants, state):
-    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), engines.shapes_of_data(mj_model))
+    blank = jax.tree.map(lambda x: np.zeros(x.shape, x.dtype), host.shapes_of_data(mj_model))
     return dynamics.advance(
         constants, blank._replace(**{name: state[name] for name in STATE}), state["ctrl"], 1
     )

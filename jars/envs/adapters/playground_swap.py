@@ -15,7 +15,7 @@ import mujoco
 from mujoco import mjx
 from mujoco_playground._src import mjx_env
 
-from jars.envs.robot import engines
+from jars.envs.robot.host import Host
 from jars.physics import dynamics, exchange, interface
 from jars.physics.data import Data
 
@@ -28,7 +28,7 @@ class _OnHost(interface.Model):
     impl = types.SimpleNamespace(value="mujoco")
 
     def _read(self) -> Any:
-        return engines.Host(self._model)
+        return Host(self._model)
 
     def _compile(self, steps: int) -> Callable[[Data], Data]:
         def run(data: Data) -> Data:

@@ -2,20 +2,18 @@
 
 import copy
 import functools
-import threading
 from collections.abc import Callable
-from operator import itemgetter
 from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import mujoco
-import numpy as np
 
 from jars.envs import foreign
 from jars.envs.robot import models
+from jars.envs.robot.host import Host
 from jars.errors import JarsError
-from jars.physics import dynamics, exchange, randomize
+from jars.physics import dynamics, exchange
 from jars.physics.data import Data
 from jars.physics.model import pairs, sensor_table, support
 from jars.physics.model.reader import Model
@@ -32,11 +30,6 @@ _OF_PLACE = (
     "geomnormal",
     "geomfromto",
 )
-_BLOW_UPS = [
-    int(getattr(mujoco.mjtWarning, f"mjWARN_BAD{name}")) for name in ("QPOS", "QVEL", "QACC", "CTRL")
-]
-# The worlds of a `Host` take turns to change its one copy of the model.
-_one_at_a_time = threading.Lock()
 
 
 class Engine(NamedTuple):
@@ -95,57 +88,12 @@ def mjx(mj_model: mujoco.MjModel, steps: int) -> Engine:
     return Engine(forward, step)
 
 
-class Host:
-    """MuJoCo C, through one callback for a whole batch. Between steps the state is float32 and remainders."""
-
-    def __init__(self, model: mujoco.MjModel) -> None:
-        sleeps = model.opt.enableflags & mujoco.mjtEnableBit.mjENBL_SLEEP
-        if model.actuator_delay.any() or model.npluginstate or sleeps:
-            raise JarsError(
-                "a jars.Task does not carry the state of actuator delays, plugins or sleep between steps"
-            )
-        self._model, self._layout = model, shapes_of_data(model)
-        self._varied = functools.cache(lambda: copy.copy(model))
-
-    def engine(self, steps: int, variation: Variation | None = None) -> Engine:
-        """The engine that holds a control for `steps` physics steps."""
-        return Engine(
-            lambda qpos, qvel: self.run({"qpos": qpos, "qvel": qvel}, 0, variation),
-            lambda data, ctrl: self.run(_state(data) | {"ctrl": ctrl}, steps, variation),
-        )
-
-    def run(self, inputs: dict[str, jax.Array], steps: int, variation: Variation | None = None) -> Data:
-        """Sets these fields after a reset, and takes some steps, or with none calls `mj_forward`."""
-        callback = functools.partial(self._run, steps)
-        return jax.pure_callback(callback, self._layout, inputs, variation, vmap_method="broadcast_all")
-
-    def _run(self, steps: int, inputs: dict[str, jax.Array], variation: Variation | None) -> Data:
-        arrays, variation = jax.tree.map(np.asarray, (inputs, variation))
-        model = self._model if variation is None else self._varied()
-        batch, data = arrays["qpos"].shape[:-1], mujoco.MjData(model)
-        results = jax.tree.map(lambda x: np.full(batch + x.shape, np.nan, np.float32), self._layout)
-        for world in np.ndindex(batch):
-            with _one_at_a_time, models.quiet():
-                if variation is not None:
-                    randomize.write(model, self._model, jax.tree.map(itemgetter(world), variation), data)
-                mujoco.mj_resetData(model, data)
-                exchange.write(data, {name: values[world] for name, values in arrays.items()})
-                if steps:
-                    mujoco.mj_step(model, data, nstep=steps)
-                    mujoco.mj_rnePostConstraint(model, data)
-                else:
-                    mujoco.mj_forward(model, data)
-            # MuJoCo restarts a world that blows up. Here it stays NaN, and counts as diverged.
-            if not data.warning.number[_BLOW_UPS].any():
-                for values, found in zip(results, exchange.read(data), strict=True):
-                    if found is not None:
-                        values[world] = found
-        return results
-
-
-def shapes_of_data(model: mujoco.MjModel) -> Data:
-    """The shape and the type of each field that an engine gives."""
-    return jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), exchange.read(mujoco.MjData(model)))
+def on_mujoco(host: Host, steps: int, variation: Variation | None = None) -> Engine:
+    """MuJoCo C, holding a control for `steps` physics steps."""
+    return Engine(
+        lambda qpos, qvel: host.run({"qpos": qpos, "qvel": qvel}, 0, variation),
+        lambda data, ctrl: host.run(_state(data) | {"ctrl": ctrl}, steps, variation),
+    )
 
 
 def lacking_sensors(physics: str, model: mujoco.MjModel, *, travels: bool = False) -> dict[int, str]:

@@ -9,7 +9,7 @@ import numpy as np
 
 from jars._base.types import PyTree
 from jars.envs import checker
-from jars.envs.robot import engines
+from jars.envs.robot import host
 from jars.errors import JarsError
 from jars.physics import dynamics, exchange
 from jars.physics.data import Data
@@ -28,7 +28,7 @@ def check(
     task: Any, model: mujoco.MjModel, physics: str, names: naming.Names, rest: tuple[np.ndarray, ...]
 ) -> tuple[int, PyTree]:
     """Returns the observation's size, and the shapes and types of the task's own state."""
-    data, key = engines.shapes_of_data(model), jax.random.PRNGKey(0)
+    data, key = host.shapes_of_data(model), jax.random.PRNGKey(0)
     data = naming.named(dynamics.without_unknown(model, data) if physics == "native" else data, names)
     data, action = data._replace(key=key), jax.ShapeDtypeStruct((task.action_size or model.nu,), np.float32)
 

@@ -14,6 +14,7 @@ from jars._base import keys
 from jars._base.types import PyTree
 from jars.envs.environment import WIDEST_IN_A_KERNEL, Environment, Simulation, as_environment
 from jars.envs.robot import engines, models, task_checks
+from jars.envs.robot.host import Host
 from jars.envs.robot.travel import Travel
 from jars.errors import JarsError
 from jars.kernels import one_lane
@@ -118,8 +119,8 @@ class TaskEnv:
             self._model = randomization.at_its_stiffest(simplified, self._ranges)
             self._engine = engines.native(self._model, task.frame_skip)
         elif physics == "mujoco":
-            self._host = engines.Host(model)
-            self._engine = self._host.engine(task.frame_skip)
+            self._host = Host(model)
+            self._engine = engines.on_mujoco(self._host, task.frame_skip)
         else:
             self._engine = engines.mjx(model, task.frame_skip)
         self._state_at, self._step = self._compiled(self._place), self._compiled(self._advance)
@@ -294,7 +295,7 @@ class TaskEnv:
         if variation is None:
             return self._engine
         if self.backend == "mujoco":
-            return self._host.engine(self.task.frame_skip, variation)
+            return engines.on_mujoco(self._host, self.task.frame_skip, variation)
         return engines.native(randomization.apply(self._model, variation), self.task.frame_skip)
 
 

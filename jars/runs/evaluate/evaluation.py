@@ -32,6 +32,8 @@ from jars.settings.config import Config
 KEYS = ("task", "physics", "mean_return", "std_return", "diverged", "returns")
 
 TROUBLED_EPISODES = 16
+# For a few episodes in which MuJoCo does the work, optimizing the rest would take longer than it saves.
+_AROUND_MUJOCO = {"xla_backend_optimization_level": 0}
 
 # Past this, unrolling a policy into a kernel takes longer than the episodes of an evaluation do.
 _LARGE_POLICY_BYTES = 4 * 8192
@@ -174,7 +176,7 @@ def on_mujoco(config: Config, env: Environment, actor: Actor) -> dict[str, Any] 
         trial = Trial(
             actor, env.simulation.on_mujoco(), config.task, "mujoco", horizon, actor.origin.action_repeat
         )
-        return score(trial, episodes, config.seed)
+        return score(trial, episodes, config.seed, **_AROUND_MUJOCO)
     except JarsError as error:
         warn(f"there is no score on MuJoCo C: {error}")
         return None
@@ -186,8 +188,7 @@ def under_troubles(env: Environment, actor: Actor, seed: int) -> dict[str, dict[
     for words, make in env.simulation.troubles.items():
         trial = Trial(actor, make(), words, "mujoco", env.horizon, actor.origin.action_repeat)
         try:
-            # MuJoCo does the work, so optimizing the rest would take longer than it saves.
-            results[words] = score(trial, TROUBLED_EPISODES, seed, xla_backend_optimization_level=0)
+            results[words] = score(trial, TROUBLED_EPISODES, seed, **_AROUND_MUJOCO)
         except JarsError:  # every episode diverged
             results[words] = {}
     return results
