@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from jars._base import declared
-from jars._base.terminal import say
+from jars._base.terminal import say, waiting
 from jars.cli.command import Parser, command, flag_type
 from jars.envs.robot import engines, models
 from jars.errors import JarsError
@@ -36,9 +36,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     if arguments.simplify and arguments.physics != "native":
         raise JarsError("--simplify needs native physics")
     model = models.load(arguments.model)
-    found = agreement.measure(
-        model, arguments.physics, states=arguments.states, seed=arguments.seed, simplify=arguments.simplify
-    )
+    with waiting("compiling and comparing"):
+        found = agreement.measure(
+            model,
+            arguments.physics,
+            states=arguments.states,
+            seed=arguments.seed,
+            simplify=arguments.simplify,
+        )
 
     agrees, precision = found.typical < agreement.BAR, "float64" if found.in_float64 else "float32"
     verdict = "agrees" if agrees else "DIFFERS"

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from jars._base import declared
-from jars._base.terminal import say
+from jars._base.terminal import say, waiting
 from jars.cli import trial_flags
 from jars.cli.command import Parser, command, flag_type
 from jars.games.versus import is_game
@@ -23,7 +23,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Runs `jars eval` with these arguments, or else the process's own, and returns the exit status."""
     arguments = _parser().read(argv)
     # What an environment prints must not get into the result.
-    with contextlib.redirect_stdout(sys.stderr):
+    with contextlib.redirect_stdout(sys.stderr), waiting("compiling and playing"):
         result = _result(arguments)
 
     if arguments.json:

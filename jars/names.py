@@ -104,8 +104,9 @@ def make(
             "gymnax:NAME", "brax:NAME", "playground:NAME" or "pgx:NAME"; your own `Task`, environment or
             game, which is checked; or its name as "module:Class" or "file.py:Class", which runs that
             code. A game is played against the random opponent.
-        physics: "native" is jars' own, and the default for all that it can simulate. "mjx" and "mujoco"
-            run the same task. "spring", "positional" and "generalized" run Brax's environment of that name.
+        physics: "native" is jars' own, and the default for every model that its kernel can take. For others
+            the default is "mujoco". "mjx" runs the same task too. "spring", "positional" and "generalized"
+            run Brax's environment of that name.
         lanes: False runs batches by plain `vmap`, as a TPU does.
         randomize: for properties of the model, a range that each episode draws from anew. Native physics
             and "mujoco" only.
@@ -117,15 +118,38 @@ def make(
     chosen = None if physics is None else physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
     changes = {name: x for name, x in (("randomize", randomize), ("simplify", simplify)) if x}
-    if isinstance(task, str):
-        env = _named(task_name(task), chosen, lanes, changes, task_options)
-    else:
+    task = task_name(task) if isinstance(task, str) else task
+
+    def on(physics: str | None) -> Environment:
+        if isinstance(task, str):
+            return _named(task, physics, lanes, changes, task_options)
         _refuse_options(type(task).__name__, task_options)
-        env = _environment(task, None, chosen or "native", lanes, changes, {})
+        return _environment(task, None, physics or "native", lanes, changes, {})
+
+    env = on(chosen) if chosen else _where_it_can_run(on, task, is_simplified=bool(simplify))
     # Gymnasium's own robots run on MuJoCo C, whatever was asked for.
     if chosen and env.host and env.host.model is not None and not user_code.is_code(env.made_from.task or ""):
         raise _has_its_own_physics("this Gymnasium environment", chosen)
     return env.replace(use_lanes=lanes and env.use_lanes)
+
+
+def _where_it_can_run(on: Callable[[str | None], Environment], task: Any, is_simplified: bool) -> Environment:
+    """On its default physics, or else on one that is as right."""
+    try:
+        if (env := on(None)).simulation.is_too_large:
+            cause = f"a model of {env.simulation.model.nv} degrees of freedom is too large for a kernel"
+            raise NotSimulated(cause, "--physics mujoco, with no simplify")
+        return env
+    except NotSimulated as error:
+        if is_simplified:
+            raise
+        # Playground's tasks are published on MJX, and some of them insist on it.
+        is_playground = isinstance(task, str) and family(task) == "playground"
+        physics, engine = ("mjx", "MJX") if is_playground else ("mujoco", "MuJoCo C's threads")
+        cause = error.cause
+    env = on(physics)
+    warn(f"{task if isinstance(task, str) else 'the task'} runs on {engine}, for {cause}")
+    return env
 
 
 def _named(
@@ -133,14 +157,7 @@ def _named(
 ) -> Environment:
     check_pair(task, chosen)
     physics, options = chosen or default_physics(task) or "native", lasting_options(task, options)
-    try:
-        env = _environment(_found(task, physics, options), task, physics, lanes, changes, options)
-    except NotSimulated as error:
-        # Playground's tasks are published on MJX, so there they are just as right.
-        if chosen or family(task) != "playground":
-            raise
-        warn(f"{task} runs on MJX, for {error.cause}")
-        return _named(task, "mjx", lanes, changes, options)
+    env = _environment(_found(task, physics, options), task, physics, lanes, changes, options)
     try:
         stored = option_forms.stored(options)
     except TypeError:

@@ -22,21 +22,20 @@ from pathlib import Path
 from unittest import mock
 
 import jax
-import jax.numpy as jnp
 import mujoco
 import mujoco.rollout
 import numpy as np
 
 import jars
 from benchmarks.harness import parser_for
+from benchmarks.speed import replay, subject
+from benchmarks.speed.subject import DIRECTIONS, HORIZON
 from jars._base import variables
 from jars.envs.robot import models
-from jars.physics.model import stance
 from jars.rollout.batch import rollout_of
 from jars.rollout.segment import Behaviour
 from jars.runs.evaluate import agreement
 
-HORIZON, DIRECTIONS, SECONDS_A_STEP = 100, 32, 0.02
 HEAD = "| Model | DoF | Bits | 99% within | Start, s | Steps a second | To MuJoCo |\n|---|" + "--:|" * 6
 
 
@@ -52,21 +51,14 @@ def seconds(function: Callable[[], object]) -> float:
 
 def speed(model: mujoco.MjModel) -> str:
     """The seconds to a first generation, control steps a second, and their ratio to MuJoCo's."""
-    data, skip = stance.pose(model), max(round(SECONDS_A_STEP / model.opt.timestep), 1)
-    home, began = np.float32(data.qpos), time.perf_counter()
-    task = jars.Task(
-        model=model,
-        observation=lambda data: jnp.append(data.qpos - home, 0.1 * data.qvel),
-        reward=lambda before, action, after: after.qvel[0],
-        start=lambda key, qpos, qvel: (home, qvel),
-        frame_skip=skip,
-        horizon=HORIZON,
+    began, task = time.perf_counter(), subject.task_of(model)
+    strategy, search, state = subject.around_the_keyframe(model)
+    data, skip, actor, step = (
+        subject.at_home(model),
+        task.frame_skip,
+        search.policy(state),
+        jax.jit(search.step),
     )
-    env, strategy = jars.make(task), jars.ars(num_directions=DIRECTIONS)
-    search = jars.policy_search(env, jars.linear(bias=True), strategy, strict=True)
-    state, step = search.init(jax.random.key(0)), jax.jit(search.step)
-    actor = search.policy(state)
-    state.params["bias"] = jnp.float32(actor.controller.output_map.outputs_for(data.ctrl))
     steps = int(step(state)[1].env_steps)
     start = time.perf_counter() - began
 
@@ -77,8 +69,7 @@ def speed(model: mujoco.MjModel) -> str:
     few, count = Behaviour(jax.tree.map(lambda x: x[::4], members), actor.scaling), DIRECTIONS // 2
     played = jax.jit(record)(few, np.zeros((count, 2), np.uint32), np.full(count, HORIZON, np.int32))
     controls = np.repeat(np.float64(played.recording.actions), skip, axis=1)
-    first = np.zeros(mujoco.mj_stateSize(model, kind := mujoco.mjtState.mjSTATE_FULLPHYSICS))
-    mujoco.mj_getState(model, data, first, kind)
+    first = replay.state_of(model, data)
     copies = [mujoco.MjData(model) for _ in range(variables.cores())]
     with models.quiet(), mujoco.rollout.Rollout(nthread=len(copies)) as pool:
         theirs = len(controls) * HORIZON / seconds(lambda: pool.rollout(model, copies, first, controls))

@@ -1,5 +1,6 @@
 """How the benchmarks time things: blocking, repeated, with compilation apart, a process for each case."""
 
+import contextlib
 import importlib.metadata
 import json
 import os
@@ -7,8 +8,9 @@ import platform
 import statistics
 import subprocess
 import sys
+import tempfile
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -87,6 +89,22 @@ def collect(process: "subprocess.Popen[str]") -> Result:
 
 def isolated(case: str, *args: Any, **options: Any) -> Result:
     return collect(launch(case, *args, **options))
+
+
+@contextlib.contextmanager
+def served(command: list[str], **variables: str) -> Iterator[tuple[str, Callable[[], int]]]:
+    """The first line of a process, and a function that has it do its work once more and count the steps."""
+    pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        subprocess.Popen(command, cwd=folder, env=os.environ | variables, **pipes) as process,
+    ):
+
+        def work() -> int:
+            print(file=process.stdin, flush=True)
+            return int(process.stdout.readline())
+
+        yield process.stdout.readline(), work
 
 
 def machine() -> Result:

@@ -6,7 +6,6 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,11 +17,10 @@ import jars
 from benchmarks.harness import in_gymnasium, timing
 from benchmarks.harness.timing import Result
 from benchmarks.speed import replay
+from benchmarks.speed.subject import NOISE, Subject
 
 POPULATION = 512
 
-# A gait costs more than lying still, so members are drawn around a trained one, and near enough to stay up.
-_NOISE = {"hopper": 0.003, "walker2d": 0.003, "humanoid": 0.002, "ant": 0.025}
 # Networks have no pretrained gait, and train first.
 _WARM_UP = 30
 
@@ -40,7 +38,7 @@ class Generation:
         rank: int | None = None,
         **options: Any,
     ) -> None:
-        noise_std = _NOISE.get(task, 0.03) if start else 0.03
+        noise_std = NOISE.get(task, 0.03) if start else 0.03
         self.strategy = jars.ars(
             num_directions=population // 2, num_top=population // 4, noise_std=noise_std, rank=rank
         )
@@ -68,15 +66,9 @@ def against_mujoco(task: str, hidden: list[int] | None, rank: int | None, other_
         start = jars.load(f"pretrained:{task}")
         own = {"policy": start, "observation_clip": start.controller.observation_clip}
         generation = Generation(env, task, start=start, strict=True, **own)
-    state = generation.state
-
-    def actor(index: int) -> Callable[[np.ndarray], np.ndarray]:
-        member, _ = generation.strategy.ask(jax.random.key(1), state.learner, np.array([index]))
-        params = jax.tree.map(lambda x: x[0], member)
-        return generation.search.policy(state._replace(learner=state.learner._replace(params=params)))
-
-    recording = replay.record(in_gymnasium.make(task), map(actor, range(POPULATION)))
-    info = generation.step(state)[1]
+    subject = Subject(generation.strategy, generation.search, generation.state)
+    recording = replay.record(in_gymnasium.make(task), map(subject.member, range(POPULATION)))
+    info = generation.step(generation.state)[1]
     result = timing.compare(generation, replay.here(recording))
     if other_python:
         with replay.elsewhere(recording, other_python) as other:

@@ -1,13 +1,12 @@
 """The main peer: `mujoco.rollout` on all cores, with no policy to run and no reward to compute.
 
 As a script it replays a file of episodes for each line that it reads, so that a Python with another version
-of MuJoCo can take turns too. That one needs only MuJoCo.
+of MuJoCo can take turns too. That one needs only MuJoCo, and where it has mjbatch, it replays with that.
 """
 
 import contextlib
-import os
+import importlib.util
 import pickle
-import subprocess
 import sys
 import tempfile
 import threading
@@ -25,6 +24,8 @@ from benchmarks.harness import ROOT, timing
 _STATE = mujoco.mjtState.mjSTATE_FULLPHYSICS
 # Recording stops at this many steps for each core, with enough episodes to keep all busy.
 _STEPS_PER_CORE, _EPISODES_PER_CORE = 2000, 4
+# mjbatch's threads meet after each control, so it gets more worlds, for fewer steps.
+_COPIES, _STEPS_IN_A_BATCH = 4, 100
 
 
 class Recording(NamedTuple):
@@ -33,13 +34,19 @@ class Recording(NamedTuple):
     steps: int  # control steps in all
 
 
+def state_of(model: mujoco.MjModel, data: mujoco.MjData) -> np.ndarray:
+    """The time, and then `qpos`, `qvel` and the rest."""
+    state = np.empty(mujoco.mj_stateSize(model, _STATE))
+    mujoco.mj_getState(model, data, state, _STATE)
+    return state
+
+
 def record(env: Any, actors: Iterable[Callable[[np.ndarray], np.ndarray]]) -> Recording:
     """Plays policies in a Gymnasium environment, each up to its episode's end."""
     threads, inner, episodes, steps = len(timing.cores()), env.unwrapped, [], 0
     for seed, act in enumerate(actors):
         observation, controls, over = env.reset(seed=seed)[0], [], False
-        start = np.empty(mujoco.mj_stateSize(inner.model, _STATE))
-        mujoco.mj_getState(inner.model, inner.data, start, _STATE)
+        start = state_of(inner.model, inner.data)
         while not over:
             controls.append(act(observation))
             observation, _, *ends, _ = env.step(controls[-1])
@@ -69,23 +76,41 @@ def here(recording: Recording) -> Callable[[], int]:
     return replay
 
 
+def by_mjbatch(recording: Recording) -> Callable[[], int]:
+    """The same with mjbatch, whose worlds move in step. So all stop with the shortest episode."""
+    import mjbatch
+
+    model, episodes = mujoco.MjModel.from_xml_path(recording.model_file), recording.episodes * _COPIES
+    skip = sum(controls.shape[1] for _, controls in recording.episodes) // recording.steps
+    length = min(min(controls.shape[1] for _, controls in episodes), _STEPS_IN_A_BATCH * skip)
+    starts = np.concatenate([start for start, _ in episodes])
+    controls = np.concatenate([controls[:, :length:skip] for _, controls in episodes])
+    batch = mjbatch.Batch(model, num_sims=len(episodes))
+    qpos, qvel, ctrl = map(batch.bind, ("qpos", "qvel", "ctrl"))
+
+    def replay() -> int:
+        batch.reset()
+        qpos[:], qvel[:] = np.split(starts[:, 1:], [model.nq, model.nq + model.nv], 1)[:2]
+        for now in controls.swapaxes(0, 1):
+            ctrl[:] = now
+            batch.step(nstep=skip)
+        return controls.shape[0] * controls.shape[1]
+
+    return replay
+
+
 @contextlib.contextmanager
 def elsewhere(recording: Recording, python: str) -> Iterator[Callable[[], int]]:
     """The same in another Python."""
     with tempfile.TemporaryDirectory() as folder:
         (file := Path(folder, "episodes")).write_bytes(pickle.dumps(tuple(recording)))
-        pipes: Any = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-        command, environment = [python, "-m", __name__, str(file)], os.environ | {"PYTHONPATH": str(ROOT)}
-        with subprocess.Popen(command, cwd=folder, env=environment, **pipes) as process:
-
-            def replay() -> int:
-                print(file=process.stdin, flush=True)
-                return int(process.stdout.readline())
-
+        with timing.served([python, "-m", __name__, str(file)], PYTHONPATH=str(ROOT)) as (_, replay):
             yield replay
 
 
 if __name__ == "__main__":
-    replay = here(Recording(*pickle.loads(Path(sys.argv[1]).read_bytes())))
+    peer = by_mjbatch if importlib.util.find_spec("mjbatch") else here
+    replay = peer(Recording(*pickle.loads(Path(sys.argv[1]).read_bytes())))
+    print("ready", flush=True)
     for _ in sys.stdin:
         print(replay(), flush=True)

@@ -7,7 +7,7 @@ import json
 import sys
 import time
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -42,40 +42,50 @@ def task_of(model: mujoco.MjModel) -> jars.Task:
     )
 
 
-def around_the_keyframe(model: mujoco.MjModel) -> tuple[Any, Any]:
-    """A search and its first state, whose policy gives the keyframe's controls."""
+class Subject(NamedTuple):
+    strategy: Any
+    search: Any
+    state: Any
+
+    def generation(self) -> Callable[[], int]:
+        """Runs the same generation each time, and returns its steps."""
+        step = jax.jit(self.search.step)
+        return lambda: int(step(self.state)[1].env_steps)
+
+    def member(self, index: int) -> Callable[[np.ndarray], np.ndarray]:
+        """The policy of one member of such a generation."""
+        members, _ = self.strategy.ask(jax.random.key(1), self.state.learner, np.array([index]))
+        learner = self.state.learner._replace(params=jax.tree.map(lambda x: x[0], members))
+        return self.search.policy(self.state._replace(learner=learner))
+
+
+def around_the_keyframe(model: mujoco.MjModel) -> Subject:
+    """64 members around a policy that gives the keyframe's controls."""
     strategy = jars.ars(num_directions=DIRECTIONS)
-    search = jars.policy_search(jars.make(task_of(model)), jars.linear(bias=True), strategy)
+    env = jars.make(task_of(model), physics="native")
+    search = jars.policy_search(env, jars.linear(bias=True), strategy, strict=True)
     state = search.init(jax.random.key(0))
     output_map = search.policy(state).controller.output_map
     state.params["bias"] = jnp.float32(output_map.outputs_for(at_home(model).ctrl))
-    return search, state
+    return Subject(strategy, search, state)
 
 
-def around_a_policy(task: str, path: str, options: dict[str, Any]) -> tuple[Any, Any]:
-    """A search and its first state, with 256 members around the policy in a file."""
-    start, strategy = jars.load(path), jars.ars(num_directions=128, noise_std=NOISE.get(task, 0.01))
-    clip = start.controller.observation_clip
-    search = jars.policy_search(jars.make(task, **options), start, strategy, observation_clip=clip)
-    return search, search.init(jax.random.key(0), start)
+def around_a_policy(task: str, path: str) -> Subject:
+    """256 members around the policy in a file."""
+    start, strategy = jars.load(path), jars.ars(num_directions=128, noise_std=NOISE.get(task, 0.03))
+    policy, clip = start.controller.policy, start.controller.observation_clip
+    search = jars.policy_search(jars.make(task), policy, strategy, observation_clip=clip)
+    return Subject(strategy, search, search.init(jax.random.key(0), start))
 
 
-def built(name: str, *rest: Any) -> tuple[Any, Any]:
-    """`name` is an .mjb file, or a task with a policy's path and the task's options."""
-    return (
-        around_a_policy(name, *rest) if rest else around_the_keyframe(mujoco.MjModel.from_binary_path(name))
-    )
-
-
-def generation(search: Any, state: Any) -> Callable[[], int]:
-    """Runs the same generation each time, and returns its steps."""
-    step = jax.jit(search.step)
-    return lambda: int(step(state)[1].env_steps)
+def built(task: str | None, path: str) -> Subject:
+    """For a task the file is a policy, and with none it is a model."""
+    return around_a_policy(task, path) if task else around_the_keyframe(mujoco.MjModel.from_xml_path(path))
 
 
 if __name__ == "__main__":
     began = time.perf_counter()
-    run = generation(*built(*json.loads(sys.argv[1])))
+    run = built(*json.loads(sys.argv[1])).generation()
     run()
     print(time.perf_counter() - began, flush=True)
     for _ in sys.stdin:

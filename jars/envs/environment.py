@@ -58,6 +58,7 @@ class Simulation(NamedTuple):
     summary: tuple[str, ...] = ()  # lines that say what jars chose for this robot
     troubles: Mapping[str, Callable[[], "Environment"]] = {}  # a walker on MuJoCo C, under each trouble
     joystick: tuple[float, ...] = ()  # the limits of a walker's `data.state.joystick`
+    is_too_large: bool = False  # for a kernel of the native physics
 
 
 class Host(NamedTuple):

@@ -39,7 +39,7 @@ def cached(name: str, build: Callable[[], bytes]) -> bytes:
         logger.info("compiling the lane kernel %s", name)
         try:
             with _no_garbage_collection():
-                code = build()
+                code = _with_room(build)
         except UnsupportedError as error:
             code = _REFUSAL + str(error).encode()
         cache.write(name, code)
@@ -58,6 +58,18 @@ def failing_to(action: str) -> Iterator[None]:
     except Exception as error:
         cause = textwrap.shorten(str(error), 400) or type(error).__name__
         raise UnsupportedError(f"its kernel failed to {action}: {cause}") from error
+
+
+def _with_room(build: Callable[[], bytes]) -> bytes:
+    """CPython keeps its frames in chunks of 16 kB, and maps a new one for each call that crosses the edge.
+
+    A hot loop that happens to lie there runs five times slower. This frame is so large that it gets a chunk
+    of 1 MB, with room for all the calls below it.
+    """
+    return build()
+
+
+_with_room.__code__ = _with_room.__code__.replace(co_stacksize=2**16)
 
 
 @contextlib.contextmanager

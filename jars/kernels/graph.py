@@ -31,6 +31,7 @@ class Graph:
         self.size = 0
         self.is_real = False
         self._known: dict[tuple[Any, ...], Node] = {}
+        self._folded: dict[tuple[Any, ...], Node] = {}  # sparse arrays fold the same few constants very often
 
     def const(self, value: Any, dtype: np.dtype) -> Node:
         """The node of a constant. Equal constants are one node."""
@@ -56,8 +57,10 @@ class Graph:
         dtype = BOOL if op in _COMPARISONS else args[-1].dtype
         first, last = args[0], args[-1]
         if first.number is not None and last.number is not None and op != "select":
-            with np.errstate(all="ignore"):
-                return self.const(_FOLD[op](*(arg.detail for arg in args)), dtype)
+            if (folded := self._folded.get(key := (op, self.is_real, *args))) is None:
+                with np.errstate(all="ignore"):
+                    folded = self._folded[key] = self.const(_FOLD[op](*(arg.detail for arg in args)), dtype)
+            return folded
         # A constant goes last, and otherwise the older node first.
         if op in _COMMUTATIVE and last.number is None and (first.number is not None or first.id > last.id):
             args = (last, first)
@@ -76,6 +79,14 @@ class Graph:
         if value.number is not None:
             return self.const(value.detail.view(dtype), dtype)
         return self.node(op, dtype, (value,))
+
+    def least(self, value: Node) -> Node:
+        """The least of an unsigned value over the worlds that run in lockstep, even those that sit out."""
+        if value.uniform or self.platform != "cpu":
+            return value
+        node = self.node("least", value.dtype, (value,))
+        node.uniform = True
+        return node
 
     def table(self, entries: Sequence[Node]) -> Callable[[Node], Node]:
         """A function from an index, which must be in range, to that entry."""

@@ -11,12 +11,15 @@ Operations:
     fma                                  a * b + c with one rounding, for floats
     and or xor not shl shr popcount clz  `shr` follows the type's sign; counts are below the type's width
     lt le eq select convert bitcast copy
+    least                                over a CPU's lanes, of an unsigned number
     libm                                 `detail` names a function of C's maths library
     table, take                          a row of values, and its entry at an index that is in range;
                                          a table of constants has no arguments, and their bytes as `detail`
     operand                              a table of a whole operand; `detail` is its number and its length.
                                          A `take` from one adds its own `detail` to the index
-    space, put                           `detail` entries of memory, and a write to one; see `memory`
+    space, put                           `detail` entries of memory, and a write to one; see `memory`.
+                                         A write to the entry that is its own `detail` may be left out
+    lasting space                        one whose memory serves nothing else
     variable, final                      a variable's value inside its region, and after it
 """
 
@@ -28,6 +31,8 @@ import numpy as np
 
 BOOL, I32, U32, U64 = np.dtype(bool), np.dtype(np.int32), np.dtype(np.uint32), np.dtype(np.uint64)
 U8, F32, F64 = np.dtype(np.uint8), np.dtype(np.float32), np.dtype(np.float64)
+
+SPACES = ("space", "lasting space")
 
 _serial = itertools.count()
 
@@ -170,7 +175,7 @@ def entries(node: Node) -> int:
         return node.length
     if node.op == "operand":
         return node.detail[1]
-    return node.detail if node.op == "space" else len(node.args) * (node.op == "table")
+    return node.detail if node.op in SPACES else len(node.args) * (node.op == "table")
 
 
 def is_constant_table(node: Node) -> bool:

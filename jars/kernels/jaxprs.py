@@ -6,6 +6,7 @@ A random key is one uint64, with the key's first word in its low half.
 
 import functools
 import hashlib
+import math
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -46,6 +47,7 @@ class Program(NamedTuple):
     equations: list[Equation]
     outputs: list[Atom]
     digest: str
+    size: int  # how many elements its equations give, with those of the programs within them
 
     def __repr__(self) -> str:
         return self.digest
@@ -116,7 +118,7 @@ class _Reader:
             atoms.update(zip(eqn.outvars, outputs, strict=True))
         types, results = [_type(var.aval) for var in jaxpr.invars], [atom(var) for var in jaxpr.outvars]
         digest = hashlib.sha256(_spell((types, equations, results)).encode()).hexdigest()
-        return Program(types, equations, results, digest)
+        return Program(types, equations, results, digest, sum(map(_size, equations)))
 
     def _operation(self, eqn: Any) -> tuple[str, dict[str, Any]]:
         name, params = eqn.primitive.name, eqn.params
@@ -152,6 +154,13 @@ class _Reader:
         if isinstance(value, core.Jaxpr | core.ClosedJaxpr):
             return self.program(value)
         return tuple(map(self._param, value)) if type(value) in (tuple, list) else value
+
+
+def _size(equation: Equation) -> int:
+    params = equation.params
+    inner = [x for x in (*params.values(), *params.get("branches", ())) if isinstance(x, Program)]
+    copies = params["length"] if params.get("unrolled") else 1
+    return copies * sum(x.size for x in inner) if inner else sum(math.prod(x.shape) for x in equation.types)
 
 
 def _needed(jaxpr: Any) -> list[Any]:

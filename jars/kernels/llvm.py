@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jars.kernels.ir import BOOL, F32, Node
+from jars.kernels.ir import BOOL, F32, SPACES, Node
 
 # For floats, signed integers, and unsigned integers or booleans. A name with "@" is an intrinsic.
 _OPERATIONS = {
@@ -101,7 +101,7 @@ class Writer(abc.ABC):
             "libm": self._libm,
             "table": self._table,
             "take": self._take,
-            "space": lambda node: "",
+            **dict.fromkeys(SPACES, lambda node: ""),
             "put": self._put,
         }
 

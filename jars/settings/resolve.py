@@ -34,7 +34,8 @@ _RATIOS = {"num_top": "num_directions", "final_step_size": "step_size", "final_n
 # Where the user gives the setting on the left, a preset's on the right give way. A race would spend a
 # small budget of steps on entrants that drop out.
 _YIELDING = {
-    "iterations": {"max_seconds"},
+    "iterations": {"max_seconds", "max_steps"},
+    "max_seconds": {"max_steps"},
     "max_steps": {"iterations", "max_seconds", "target_return", "entrants"},
     "horizon": {"training_episode_seconds"},
 }

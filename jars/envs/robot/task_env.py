@@ -21,7 +21,7 @@ from jars.kernels import one_lane
 from jars.physics import randomize as randomization
 from jars.physics import remainders, spatial
 from jars.physics.data import Data
-from jars.physics.model import naming, stance
+from jars.physics.model import naming, size, stance
 from jars.physics.model import simplify as simplification
 from jars.physics.randomize import Ranges, Variation
 
@@ -88,7 +88,7 @@ class TaskEnv:
         randomize: Ranges | None = None,
         simplify: str | Sequence[str] = (),
         quietly: Sequence[str] = (),
-        feet: np.ndarray | None = None,
+        footing: simplification.Footing | None = None,
         first_ctrl: np.ndarray | None = None,
     ) -> None:
         self.task, self.backend = task, physics
@@ -102,8 +102,8 @@ class TaskEnv:
             self._rest.act[model.actuator_actadr[owners]] = first_ctrl[owners]
         self._names = naming.Names(model, engines.lacking_sensors(physics, model, travels=bool(task.travel)))
         self.action_size = int(task.action_size or model.nu)
-        size, self._state_types = task_checks.check(task, model, physics, self._names, self._rest[:2])
-        self._is_wide = size > WIDEST_IN_A_KERNEL
+        observed, self._state_types = task_checks.check(task, model, physics, self._names, self._rest[:2])
+        self._is_wide = observed > WIDEST_IN_A_KERNEL
         self._travel = Travel(model, task.travel)
         self.horizon, self.reward_shift = task.horizon, task.reward_shift
         self.dt = float(model.opt.timestep) * task.frame_skip
@@ -115,7 +115,7 @@ class TaskEnv:
         self._ranges = dict(randomize or {})
         randomization.check(model, self._ranges)
         if physics == "native":
-            simplified = simplification.read(model, simplify, quietly=quietly, feet=feet)
+            simplified = simplification.read(model, simplify, quietly=quietly, footing=footing)
             self._model = randomization.at_its_stiffest(simplified, self._ranges)
             self._engine = engines.native(self._model, task.frame_skip)
         elif physics == "mujoco":
@@ -174,7 +174,8 @@ class TaskEnv:
             return dataclasses.replace(task, model=model).environment("mujoco")
 
         counters = (lambda state: shortfalls(state.pipeline_state.data)) if self.backend == "native" else None
-        simulation = Simulation(model, self.dt, self.backend, counters, on_mujoco)
+        is_too_large = self.use_lanes and not size.fits_a_kernel(self._model)
+        simulation = Simulation(model, self.dt, self.backend, counters, on_mujoco, is_too_large=is_too_large)
         readers = {
             name: functools.partial(self._read, name)
             for name in ("outcomes", "privileged")

@@ -12,9 +12,7 @@ from jars.envs.walking.steps import Pace
 from jars.physics.constraint import capped
 from jars.physics.model import stance
 
-SIMPLIFIED = (
-    "Physics:   only each leg's last link collides, with plain friction; MuJoCo C scores the whole model"
-)
+SIMPLIFIED = "Physics:   only the legs collide, as far as walking needs; MuJoCo C scores the whole model"
 
 
 def lines(

@@ -79,14 +79,15 @@ class Walk(Task):
         has_its_model, lines = fingerprint.of_model(model) == self.design["model"], self.summary
         if all(getattr(model, size) == self.design[size] for size in ("nbody", "ngeom", "nu")):
             randomize.check(model, typed)
-            given |= {"first_ctrl": self.first_ctrl, "feet": self._feet(model)}
+            given |= {"first_ctrl": self.first_ctrl, "footing": self._footing(model)}
             if (ranges := troubles.ranges(model, self.robot, self.options, typed)) and physics == "mjx":
                 raise JarsError(
                     "MJX cannot vary the model: give the task options variation: 0 and payload: 0"
                 )
             given["randomize"] = ranges
             if physics == "native" and self.options.controller == "network" and not self.options.whole_model:
-                given["quietly"] = simplify.FOR_WALKING
+                # Friction decides how a robot takes a push, so it stays wherever it can be simulated.
+                given["quietly"] = ("feet_only", *["plain_friction"] * bool(model.opt.noslip_iterations))
                 lines += (summary.SIMPLIFIED,)
         env = super().environment(physics, **given)
         simulation = env.simulation._replace(
@@ -103,13 +104,23 @@ class Walk(Task):
         )
         return env.replace(simulation=simulation, made_from=Origin(wiring=self.wiring))
 
-    def _feet(self, model: mujoco.MjModel) -> np.ndarray:
-        own, lowest = [leg.geoms for leg in self.robot.legs], stance.feet(model, stance.pose(model))
-        if self.options.controller == "pattern" and all(np.isin(x, lowest).any() for x in own):
-            return lowest
-        # A policy would learn to put a heel or a shin through the ground.
-        is_low = np.isin(model.geom_bodyid, [leg.body for leg in self.robot.legs])
-        return np.union1d(np.concatenate(own), np.flatnonzero(is_low & stance.solid(model)))
+    def _footing(self, model: mujoco.MjModel) -> simplify.Footing:
+        legs, lowest = self.robot.legs, stance.feet(model, stance.pose(model))
+        own, has_network = [leg.geoms for leg in legs], self.options.controller == "network"
+        if not has_network and all(np.isin(x, lowest).any() for x in own):
+            return simplify.Footing(lowest)
+
+        def geoms_of(bodies: Any) -> np.ndarray:
+            return np.flatnonzero(np.isin(model.geom_bodyid, bodies))
+
+        # A policy would learn to put a shin through the ground, or a biped's legs through each other.
+        low = np.intersect1d(geoms_of([leg.body for leg in legs]), np.flatnonzero(stance.solid(model)))
+        whole = [
+            geoms_of(np.flatnonzero(np.isin(model.body_weldid, model.jnt_bodyid[x.joints]))) for x in legs
+        ]
+        return simplify.Footing(
+            np.union1d(np.concatenate(own), low), whole * (has_network and len(legs) == 2)
+        )
 
 
 def joystick(found: scene.Scene, options: Options, *, usual_push: float | None = None) -> Walk:

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from jars.kernels.cpu import ordering, registers
 from jars.kernels.cpu.target import Target
-from jars.kernels.ir import Node, Region, Variable, entries
+from jars.kernels.ir import SPACES, Node, Region, Variable, entries
 from jars.kernels.lifetimes import Clock, Slot, assign_offsets
 from jars.kernels.schedule import Control, Schedule, Step, Store, inputs_of
 
@@ -71,7 +71,7 @@ class _Allocator:
 
         blocks = self._walk(program.steps)
         # Buffers go last. They may be long and nearly empty, and would spread out all that is in use.
-        spaces = dict.fromkeys(slot for node, slot in self.slots.items() if node.op == "space")
+        spaces = dict.fromkeys(slot for node, slot in self.slots.items() if node.op in SPACES)
         size = assign_offsets((slot for slot in self.slots.values() if slot not in spaces), size, _CACHE_LINE)
         size = assign_offsets(spaces, size, _CACHE_LINE)
         offsets |= {node: slot.offset for node, slot in self.slots.items()}
@@ -141,7 +141,8 @@ class _Allocator:
                 float(now),
             )
             refill = self.program.refill
-            if isinstance(node, Variable) and refill is not None and node.region is refill.region:
+            is_refilled = isinstance(node, Variable) and refill is not None and node.region is refill.region
+            if is_refilled or node.op == "lasting space":
                 start, end = -1, math.inf
             self.slots[node] = Slot(length * self.target.slot_size(node.dtype), start, end)
         return self.slots[node]

@@ -1,14 +1,13 @@
 """Writes straight code as LLVM vector instructions, with one world on each lane."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections import Counter, defaultdict
 
 import numpy as np
 
 from jars.kernels import llvm
 from jars.kernels.cpu.frame import Layout, Run
 from jars.kernels.cpu.target import Target
-from jars.kernels.ir import BOOL, I32, Node, entries, is_constant_table
+from jars.kernels.ir import BOOL, I32, SPACES, Node, entries, is_constant_table
 from jars.kernels.llvm import scalar_type
 from jars.kernels.schedule import Store, inputs_of
 
@@ -25,13 +24,13 @@ class VectorWriter(llvm.Writer):
         self._shared = layout.shared
         self._tables: dict[Node, str] = {}
         self._held: dict[Node, str] = {}
-        self._lanes: dict[Node, list[str]] = {}
         self._corners: dict[tuple[Node, Node], str] = {}
         self._bases: dict[int, str] = {}
+        self._writes: dict[tuple[str, int], list[tuple[Node, str]]] = defaultdict(list)  # by their index
 
     def write(self, run: Run) -> None:
         """Writes the instructions of one run."""
-        self._held, self._lanes, self._corners = {}, {}, {}
+        self._held, self._corners = {}, {}
         self._bases = self._near_bases(run) if self.width == 16 else {}
         for step, released in zip(*run, strict=True):
             if isinstance(step, Store):
@@ -45,6 +44,7 @@ class VectorWriter(llvm.Writer):
                     self.store(self._held[step], step.dtype, self.address(step))
             for node in released:
                 self._held.pop(node, None)
+        self._finish_writes()
         self._held, self._bases = {}, {}
 
     def type_of(self, dtype: np.dtype) -> str:
@@ -109,6 +109,11 @@ class VectorWriter(llvm.Writer):
     def _ordinary(self, node: Node) -> str:
         if node.op in ("max", "min") and node.dtype.kind == "f" and self.target.is_x86:
             return self._extreme(node)
+        if node.op == "least":
+            name = f"llvm.vector.reduce.umin.{self._suffix(node.dtype)}"
+            return self._spread(
+                self.call(name, scalar_type(node.dtype), self._argument(*node.args)), node.dtype
+            )
         return super()._ordinary(node)
 
     def _extreme(self, node: Node) -> str:
@@ -150,6 +155,8 @@ class VectorWriter(llvm.Writer):
 
     def _take(self, node: Node) -> str:
         (table, index), scalar, vector = node.args[:2], scalar_type(node.dtype), self.type_of(node.dtype)
+        if table.op in SPACES:
+            self._finish_writes()
         is_scalar = table in self._tables or table in self._shared
         if table.op == "operand":
             element = scalar if is_scalar else vector
@@ -167,18 +174,27 @@ class VectorWriter(llvm.Writer):
             return self._load(node.dtype, address)
         # A matrix's entries are read in the order that was chosen.
         value = self.assign(f"load {'volatile ' * (table in self._shared)}{scalar}, ptr {address}")
-        first = self.assign(f"insertelement {vector} poison, {scalar} {value}, i32 0")
-        return self.assign(
-            f"shufflevector {vector} {first}, {vector} poison, {self.type_of(I32)} zeroinitializer"
-        )
+        return self._spread(value, node.dtype)
 
     def _gather(self, node: Node) -> str:
-        (table, index), scalar, vector = node.args[:2], scalar_type(node.dtype), self.type_of(node.dtype)
-        result = "poison"
-        for lane, address in enumerate(self._addresses(table, index)):
-            value = self.assign(f"load {scalar}, ptr {address}")
-            result = self.assign(f"insertelement {vector} {result}, {scalar} {value}, i32 {lane}")
-        return result
+        (table, index), scalar, numbers = node.args[:2], scalar_type(node.dtype), self.type_of(I32)
+        places, vector = self.value(index), self.type_of(node.dtype)
+        if table not in self._tables:
+            lanes = ", ".join(f"i32 {lane}" for lane in range(self.width))
+            rows = self.assign(f"mul {numbers} {places}, {self.literal(str(self.width), I32)}")
+            places = self.assign(f"add {numbers} {rows}, <{lanes}>")
+        start = self._tables.get(table) or self.address(table)
+        return self.call(
+            f"llvm.masked.gather.{self._suffix(node.dtype)}.v{self.width}p0",
+            vector,
+            (
+                f"<{self.width} x ptr>",
+                self.assign(f"getelementptr {scalar}, ptr {start}, {numbers} {places}"),
+            ),
+            ("i32", str(node.dtype.itemsize)),
+            (self.type_of(BOOL), self.literal("true", BOOL)),
+            (vector, "zeroinitializer"),
+        )
 
     def _corner(self, operand: Node, index: Node) -> str:
         """The address of an operand's entry, from which many others are reached."""
@@ -201,28 +217,43 @@ class VectorWriter(llvm.Writer):
     def _put(self, node: Node) -> str:
         value, space, index, token = node.args
         if index.uniform:
+            self._finish_writes()
             self.store(self.value(value), value.dtype, self._entry(self.address(space), value.dtype, index))
         else:
-            for lane, address in enumerate(self._addresses(space, index)):
-                scalar = self.assign(f"extractelement {self.typed(value)}, i32 {lane}")
-                self.lines.append(f"store {scalar_type(value.dtype)} {scalar}, ptr {address}")
+            key = self.value(index), node.detail
+            if key not in self._writes and any(space is x for row in self._writes.values() for x, _ in row):
+                self._finish_writes()
+            self._writes[key].append((space, self.value(value)))
         return self.value(token)
 
-    def _addresses(self, table: Node, index: Node) -> Iterator[str]:
-        """Each lane's own address in a table. Tables that share an index share its extraction."""
-        is_constant, scalar = table in self._tables, scalar_type(table.dtype)
-        start = self._tables[table] if is_constant else self.address(table)
-        if index not in self._lanes:
-            self._lanes[index] = [
-                self.assign(
-                    f"zext i32 {self.assign(f'extractelement {self.typed(index)}, i32 {lane}')} to i64"
-                )
-                for lane in range(self.width)
-            ]
-        for lane, row in enumerate(self._lanes[index]):
-            if is_constant:
-                yield self.assign(f"getelementptr {scalar}, ptr {start}, i64 {row}")
-            else:
-                yield self.assign(
-                    f"getelementptr [{self.width} x {scalar}], ptr {start}, i64 {row}, i64 {lane}"
-                )
+    def _finish_writes(self) -> None:
+        """Lanes write to few different rows, so each of those gets whole vectors under a mask."""
+        numbers, flags, bits = self.type_of(I32), self.type_of(BOOL), f"i{self.width}"
+        for (index, unused), columns in self._writes.items():
+            before, test, body, end, rest = (self.name() for _ in range(5))
+            wanted = self.assign(f"icmp ne {numbers} {index}, {self.literal(str(unused), I32)}")
+            first = self.assign(f"bitcast {flags} {wanted} to {bits}")
+            self.lines += [f"br label %{before}", f"{before}:", f"br label %{test}", f"{test}:"]
+            left = self.assign(f"phi {bits} [{first}, %{before}], [%{rest}, %{body}]")
+            self.lines += [f"br i1 {self.assign(f'icmp ne {bits} {left}, 0')}, label %{body}, label %{end}"]
+            self.lines.append(f"{body}:")
+            lane = self.call(f"llvm.cttz.{bits}", bits, (bits, left), ("i1", "true"))
+            row = self.assign(f"extractelement {numbers} {index}, {bits} {lane}")
+            same = self.assign(f"icmp eq {numbers} {index}, {self._spread(row, I32)}")
+            for space, value in columns:
+                vector = self.type_of(space.dtype)
+                address = self.assign(f"getelementptr {vector}, ptr {self.address(space)}, i32 {row}")
+                old = self._load(space.dtype, address)
+                new = self.assign(f"select {flags} {same}, {vector} {value}, {vector} {old}")
+                self.store(new, space.dtype, address)
+            done = self.assign(f"bitcast {flags} {same} to {bits}")
+            self.lines += [f"%{rest} = xor {bits} {left}, {done}", f"br label %{test}", f"{end}:"]
+        self._writes.clear()
+
+    def _spread(self, value: str, dtype: np.dtype) -> str:
+        """The vector that has one value in every lane."""
+        vector = self.type_of(dtype)
+        first = self.assign(f"insertelement {vector} poison, {scalar_type(dtype)} {value}, i32 0")
+        return self.assign(
+            f"shufflevector {vector} {first}, {vector} poison, {self.type_of(I32)} zeroinitializer"
+        )

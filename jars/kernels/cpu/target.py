@@ -69,6 +69,8 @@ def host() -> Target:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems cannot say, and the processor's name implies them
         features = ""
+    # Or LLVM would take a gather apart on AMD's processors, which is slower still.
+    features += ",+fast-gather" * ("+avx2" in features)
     return Target(triple, llvm.get_host_cpu_name(), features)
 
 

@@ -9,13 +9,14 @@ A stack is reserved for every thread that a GPU could hold, and a buffer may be 
 scratch area of the main memory, which is only as large as the batch needs.
 """
 
+import math
 from collections import defaultdict
 from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from jars.kernels.ir import Node, entries, is_constant_table
+from jars.kernels.ir import SPACES, Node, entries, is_constant_table
 from jars.kernels.lifetimes import Clock, Slot, assign_offsets
 from jars.kernels.schedule import Control, Schedule, Step, Store, inputs_of
 
@@ -50,8 +51,9 @@ def lay_out(program: Schedule) -> Layout:
             during[is_held] += registers
         else:
             spilled[slot] = None
-    spaces = {node: slot for node, slot in usage.slots.items() if node.op == "space"}
-    for slot in spaces.values():
+    spaces = {node: slot for node, slot in usage.slots.items() if node.op in SPACES}
+    for node, slot in spaces.items():
+        slot.start, slot.end = (-1, math.inf) if node.op == "lasting space" else (slot.start, slot.end)
         del spilled[slot]
     size, rows = assign_offsets(spilled, 0, 2 * _WORD), assign_offsets(spaces.values(), 0, _WORD) // _WORD
     offsets = {node: slot.offset for node, slot in usage.slots.items() if slot in spilled}

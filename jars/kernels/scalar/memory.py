@@ -8,12 +8,12 @@ them.
 import functools
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from jars.kernels.graph import Graph
-from jars.kernels.ir import BOOL, I32, Node, UnsupportedError
+from jars.kernels.ir import BOOL, I32, SPACES, Node, UnsupportedError
 from jars.kernels.scalar import arrays
 from jars.kernels.scalar.arrays import Array
 from jars.kernels.scalar.elementary import clamp
@@ -36,20 +36,27 @@ class Constant:
 class _Storage:
     """What all versions of one buffer share."""
 
-    def __init__(self, graph: Graph, shape: tuple[int, ...], dtype: np.dtype) -> None:
+    def __init__(self, graph: Graph, shape: tuple[int, ...], dtype: np.dtype, of_hints: bool) -> None:
         self.graph, self.home, self.shape, self.dtype = graph, graph.scope, shape, dtype
+        self.of_hints, op = of_hints, SPACES[of_hints]
         # The extra row takes the writes of worlds that sit a region out. With an odd number of rows, the
         # heads of the columns fall in different sets of a processor's cache.
         self.columns = [
-            Node("space", I32 if dtype == BOOL else dtype, (), graph.scope, (shape[0] + 1) | 1)
+            Node(op, I32 if dtype == BOOL else dtype, (), graph.scope, (shape[0] + 1) | 1)
             for _ in range(math.prod(shape[1:]))
         ]
         self.written: list[set[Node]] = [set() for _ in self.columns]
         self.was_read = False
 
 
-class Blank:
+class Blank(NamedTuple):
     """The number from which `_base.buffers` broadcasts a new buffer, whose zeros are never unrolled."""
+
+    of_hints: bool
+
+    def buffer(self, graph: Graph, shape: tuple[int, ...], dtype: np.dtype) -> "Buffer":
+        """The new buffer."""
+        return Buffer(_Storage(graph, shape, dtype, self.of_hints), graph.const(0, I32))
 
 
 class Buffer:
@@ -58,11 +65,6 @@ class Buffer:
     def __init__(self, storage: _Storage, token: Node) -> None:
         self.storage, self.token = storage, token
 
-    @classmethod
-    def blank(cls, graph: Graph, shape: tuple[int, ...], dtype: np.dtype) -> "Buffer":
-        """A new buffer."""
-        return cls(_Storage(graph, shape, dtype), graph.const(0, I32))
-
     def holds_rows(self, shape: Sequence[int]) -> bool:
         """Whether a window of this shape is one whole row."""
         return tuple(shape) == (1, *self.storage.shape[1:])
@@ -70,7 +72,7 @@ class Buffer:
     def write(self, index: Node, row: Array) -> "Buffer":
         """The next version, with a row set in the worlds that are running the present region."""
         storage, token, graph = self.storage, self.token, self.storage.graph
-        if storage.was_read:
+        if storage.was_read and not storage.of_hints:
             raise UnsupportedError("it writes to a buffer that it has read")
         index, running = clamp(index, 0, storage.shape[0] - 1).to(I32), self._running()
         place = index if index.uniform else running.choose(index, storage.shape[0])
@@ -79,7 +81,7 @@ class Buffer:
             value = value.to(space.dtype)
             if index.uniform:
                 value = running.choose(value, graph.node("take", space.dtype, (space, index, token)))
-            token = graph.node("put", I32, (value, space, place, token))
+            token = graph.node("put", I32, (value, space, place, token), storage.shape[0])
         return Buffer(storage, token)
 
     def read(self, index: Node) -> Array:

@@ -23,6 +23,8 @@ from jars.kernels.scalar.pruning import prune
 
 # Past this many elements, a constant becomes nodes only when something needs all of it.
 _LARGE = 2048
+# A loop whose body has a greater `size` is built once, as if all its carries changed.
+_TOO_LONG_TO_RETRY = 80_000
 
 
 def scalarize(program: Program, platform: str) -> Function:
@@ -112,11 +114,14 @@ class _Interpreter:
 
     def _in_memory(self, equation: Equation, operands: list[Any]) -> Any:
         """The result of an equation that leaves its array in memory. None for any other."""
-        if equation.name == "name" and equation.params["name"] == buffers.NAME:
-            return memory.Blank()
-        if operands and isinstance(operands[0], memory.Blank):
+        mark = equation.params["name"] if equation.name == "name" else None
+        if mark in (buffers.BLANK, buffers.HINTS):
+            return memory.Blank(mark == buffers.HINTS)
+        if mark == buffers.FIRST:
+            return arrays.each(self.graph.least, operands[0])
+        if operands and isinstance(blank := operands[0], memory.Blank):
             shape, dtype = equation.types[0]
-            return np.empty(shape, object) if 0 in shape else memory.Buffer.blank(self.graph, shape, dtype)
+            return np.empty(shape, object) if 0 in shape else blank.buffer(self.graph, shape, dtype)
         if matrices := [x for x in operands if isinstance(x, products.Matrix)]:
             if equation.name == "transpose":
                 return matrices[0].transposed(equation.params["permutation"])
@@ -252,7 +257,7 @@ class _Interpreter:
             for i in _counters(body_jaxpr, body_nconsts)
             if in_step and start[i].item().uniform and not wanted(start).ndim
         ]
-        body, updates, finish = self._loop(start, trip)
+        body, updates, finish = self._loop(body_jaxpr, start, trip)
         region = Region(body, updates[0][0], in_step=in_step)
         for variable, update in updates:
             self.graph.final(variable, region, update)
@@ -291,7 +296,7 @@ class _Interpreter:
             ys = [(y.dtype, y.to(I32) if y.dtype == BOOL else y) for y in flat]
             return outputs[:carries], (counter, counter + 1, counter + 1 < length, ys)
 
-        scope, (counter, count, again, ys), finish = self._loop(start, trip)
+        scope, (counter, count, again, ys), finish = self._loop(body, start, trip)
         running = Variable(BOOL, scope, graph.const(True, BOOL))
         region = Region(scope, running, length, counter)
         graph.final(running, region, again)
@@ -310,7 +315,10 @@ class _Interpreter:
         return finish(region) + _stacked(rows[::step], equation.types[carries:])
 
     def _loop(
-        self, start: Sequence[Array], trip: Callable[[Scope, list[Array]], tuple[list[Array], Any]]
+        self,
+        program: Program,
+        start: Sequence[Array],
+        trip: Callable[[Scope, list[Array]], tuple[list[Array], Any]],
     ) -> tuple[Scope, Any, Callable[[Region], list[Array]]]:
         """Builds a loop's body, on the hope that carries which start constant stay so, until that is true.
 
@@ -320,8 +328,9 @@ class _Interpreter:
         initial = arrays.flatten(start)
         # Remembered between visits, or nested loops would multiply their attempts.
         changing = self._changing.setdefault(self._path, set())
+        is_long = program.size > _TOO_LONG_TO_RETRY
         changing.update(
-            i for i, hopeless in enumerate(itertools.chain(*map(_will_change, start))) if hopeless
+            i for i, hopeless in enumerate(itertools.chain(*map(_will_change, start))) if hopeless or is_long
         )
         while True:
             with self.graph.body() as body:
@@ -338,10 +347,10 @@ class _Interpreter:
             self.graph.discard(body)
 
         def finish(region: Region) -> list[Array]:
-            finals = [
-                self.graph.final(x, region, update) if x is not first and isinstance(x, Variable) else first
-                for first, x, update in zip(initial, now, updates, strict=True)
-            ]
+            finals = list(initial)
+            for i in sorted(changing):
+                final = self.graph.final(now[i], region, updates[i])  # type: ignore[arg-type]
+                finals[i] = initial[i] if updates[i] is now[i] else final
             return memory.restored(arrays.unflatten(finals, start), given)
 
         return body, extra, finish

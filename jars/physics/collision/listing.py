@@ -1,7 +1,8 @@
 """Fills a list with the contacts that touch, so that the solver pays for those alone.
 
 Each kind of pair has one loop and one copy of its collider, however many pairs there are. A pair reaches the
-collider only if its bounding spheres or capsules meet, and then its bounding boxes.
+collider only if its bounding spheres or capsules meet, and then its bounding boxes. A pair with a mesh is
+also tried along the axis that parted it the last time.
 """
 
 import functools
@@ -28,8 +29,8 @@ from jars.physics.smooth.kinematics import Pose
 
 # Rounding in a bound must never hide a contact.
 _SLACK = 1e-5
-# For up to this many pairs of a kind, the first test is unrolled, and the loop passes over whole blocks.
-_MOST_UNROLLED, _BLOCK = 400, 8
+# For up to this many pairs of a kind, the first test is unrolled, and gives each a bit in a word.
+_MOST_UNROLLED, _BITS = 400, 32
 
 
 class _Placed(NamedTuple):
@@ -96,44 +97,63 @@ def _both(table: _Placed, candidate: _Candidate) -> tuple[_Placed, _Placed]:
     return first._replace(solid=solid, middle=first.middle + apart, origin=first.origin + apart), second
 
 
+class _Found(NamedTuple):
+    """A list as it is filled."""
+
+    count: jax.Array
+    before: jax.Array  # the count before the first part of the present pair
+    rows: PyTree
+    axes: jax.Array | None  # for each entry of a kind with a `gap`, the axis that last parted its geoms
+
+
 def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
     """For one world: how many contacts there are, and buffers with those that fit."""
 
-    def visit(kind: Kind, found: PyTree, candidate: _Candidate, near: jax.Array) -> PyTree:
+    def visit(kind: Kind, found: _Found, candidate: _Candidate, near: jax.Array) -> _Found:
         first, second = _both(table, candidate)
-        found = (found[0], jnp.where(candidate.part == 0, found[0], found[1]), found[2])
+        if kind.shapes[0] == "hfield":
+            found = found._replace(before=jnp.where(candidate.part == 0, found.count, found.before))
 
-        def add(found: PyTree, touch: PyTree) -> tuple[PyTree, None]:
-            (count, before, rows), wanted = found, touch[0] < candidate.reach
+        def add(found: _Found, touch: PyTree) -> tuple[_Found, None]:
+            wanted = touch[0] < candidate.reach
             if kind.shapes[0] == "hfield":
-                wanted &= count - before < MOST_OF_A_PAIR
+                wanted &= found.count - found.before < MOST_OF_A_PAIR
 
             def write() -> PyTree:
-                return buffers.write(rows, count, _row(kind, condim, first, second, candidate, touch))
+                row = _row(kind, condim, first, second, candidate, touch)
+                return buffers.write(found.rows, found.count, row)
 
-            return (
-                count + wanted,
-                before,
-                jax.lax.cond(wanted & (count < capacity), write, lambda: rows),
-            ), None
+            rows = jax.lax.cond(wanted & (found.count < capacity), write, lambda: found.rows)
+            return found._replace(count=found.count + wanted, rows=rows), None
 
-        def narrow() -> PyTree:
-            touches = _touches(kind, first, second, candidate)
+        def narrow() -> _Found:
+            touches, now = _touches(kind, first, second, candidate), found
+            if kind.gap:
+                axis = jnp.float32(touches[2][0] @ second.solid.rotation)
+                now = found._replace(axes=buffers.write(found.axes, candidate.entry, axis))
             some = jnp.any(touches[0] < candidate.reach)
-            return jax.lax.cond(some, lambda: jax.lax.scan(add, found, touches)[0], lambda: found)
+            return jax.lax.cond(some, lambda: jax.lax.scan(add, now, touches)[0], lambda: now)
 
-        def boxed() -> PyTree:
-            return jax.lax.cond(_boxes_meet(kind, first, second, candidate.reach), narrow, lambda: found)
+        def unless_parted() -> _Found:
+            assert kind.gap
+            gap = kind.gap(first.solid, second.solid, buffers.read(found.axes, candidate.entry))
+            return jax.lax.cond(gap > jnp.maximum(candidate.reach, 0), lambda: found, narrow)
+
+        def boxed() -> _Found:
+            meet = _boxes_meet(kind, first, second, candidate.reach)
+            return jax.lax.cond(meet, unless_parted if kind.gap else narrow, lambda: found)
 
         return jax.lax.cond(near, boxed, lambda: found)
 
     dtype = table.middle.dtype
     shapes = ((), (2, 3), (3 if condim > 1 else 1, 3))
     row = (*(jax.ShapeDtypeStruct(shape, dtype) for shape in shapes), jax.ShapeDtypeStruct((), np.int32))
-    found = varying.like((jnp.int32(0), jnp.int32(0), buffers.blank(capacity, row)), table)
+    entries = max((kind.entries[-1] + 1 for kind, _ in work if kind.gap), default=0)
+    axes = buffers.hints(entries, jax.ShapeDtypeStruct((3,), np.float32)) if entries else None
+    found = varying.like(_Found(jnp.int32(0), jnp.int32(0), buffers.blank(capacity, row), axes), table)
     for kind, candidates in work:
         found = _visit_all(functools.partial(visit, kind), found, kind, candidates, table)
-    return found[0], found[2]
+    return found.count, found.rows
 
 
 def _visit_all(visit: Callable, found: PyTree, kind: Kind, candidates: _Candidate, table: _Placed) -> PyTree:
@@ -146,19 +166,19 @@ def _visit_all(visit: Callable, found: PyTree, kind: Kind, candidates: _Candidat
     if len(kind.entries) > _MOST_UNROLLED or kind.shapes[0] == "hfield":
         return jax.lax.scan(lambda now, x: (visit(now, x, is_near(x)), None), found, candidates)[0]
 
-    places = np.arange(_BLOCK, dtype=np.int32)
-    near = jnp.pad(jax.vmap(is_near)(candidates), (0, -len(kind.entries) % _BLOCK)).reshape(-1, _BLOCK)
-    words = jnp.where(near, 1 << places, 0).sum(1, dtype=np.int32)
+    near = jnp.pad(jax.vmap(is_near)(candidates), (0, -len(kind.entries) % _BITS)).reshape(-1, _BITS)
+    words = jnp.where(near, 1 << np.arange(_BITS, dtype=np.uint32), np.uint32(0)).sum(1, dtype=np.uint32)
 
-    def block(found: PyTree, entry: PyTree) -> tuple[PyTree, None]:
-        word, start = entry
+    def of_word(found: PyTree, entry: PyTree) -> tuple[PyTree, None]:
+        def next_pair(now: PyTree) -> PyTree:
+            found, left = now
+            below = buffers.first_of_all((left - 1) & ~left)
+            bit, place = left & (below + 1), jax.lax.population_count(below).astype(np.int32)
+            return visit(found, buffers.read(candidates, entry[1] + place), bit != 0), left ^ bit
 
-        def each(found: PyTree, place: PyTree) -> tuple[PyTree, None]:
-            return visit(found, buffers.read(candidates, start + place), word & (1 << place) != 0), None
+        return jax.lax.while_loop(lambda now: now[1] != 0, next_pair, (found, entry[0]))[0], None
 
-        return jax.lax.cond(word != 0, lambda: jax.lax.scan(each, found, places)[0], lambda: found), None
-
-    return jax.lax.scan(block, found, (words, np.arange(len(words), dtype=np.int32) * _BLOCK))[0]
+    return jax.lax.scan(of_word, found, (words, np.arange(len(words), dtype=np.int32) * _BITS))[0]
 
 
 def _at_once(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, table: _Placed) -> PyTree:
@@ -174,8 +194,8 @@ def _at_once(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, ta
     def all_of(kind: Kind, candidates: _Candidate) -> PyTree:
         wanted, rows = jax.vmap(functools.partial(rows_of, kind))(candidates)
         if kind.shapes[0] == "hfield":
-            before = jnp.cumsum(wanted, 0) - wanted
-            wanted &= before - before[np.arange(len(wanted)) - candidates.part] < MOST_OF_A_PAIR
+            before = jnp.cumsum(wanted).reshape(wanted.shape) - wanted
+            wanted &= before - before[np.arange(len(wanted)) - candidates.part, :1] < MOST_OF_A_PAIR
         return wanted, rows
 
     parts = list(itertools.starmap(all_of, work))

@@ -17,7 +17,7 @@ import numpy as np
 from jars._base import varying
 from jars._base.types import PyTree
 from jars.physics import spatial
-from jars.physics.constraint import constraints, line_search, recall, solver
+from jars.physics.constraint import constraints, line_search, lines, recall, solver
 from jars.physics.constraint.constraints import Group, add_over
 from jars.physics.model import cap_table
 from jars.physics.model.cap_table import Cap
@@ -120,9 +120,11 @@ def _newton(
     cap: Cap, mass: jax.Array, force: jax.Array, groups: list[Group], islands: jax.Array, now: _Estimate
 ) -> _Estimate:
     placed = recall.placed(groups, remembers=False)
-    target, wrong, _ = solver.newton_step(mass, force, placed, now.qacc, recall.blank())
+    target = solver.newton_step(mass, force, placed, now.qacc, recall.blank())[0]
+    along = lines.of(groups, now.qacc, step := target - now.qacc)
+    wrong = lines.switches(along)
     qacc = jax.lax.cond(
-        wrong, lambda: _along(cap, mass, force, groups, islands, now.qacc, target - now.qacc), lambda: target
+        wrong, lambda: _along(cap, mass, force, groups, islands, now.qacc, step, along), lambda: target
     )
     return _Estimate(qacc, now.iterations + 1, ~wrong, ~wrong | _is_stalled(now.qacc, qacc), None)
 
@@ -158,8 +160,9 @@ def _along(
     islands: jax.Array,
     qacc: jax.Array,
     step: jax.Array,
+    along: list[Group] | None = None,
 ) -> jax.Array:
-    """The acceleration after each island has searched along its part of a step."""
+    """The acceleration after each island has searched its part of a step. `along` is for the whole step."""
 
     def search(moved: jax.Array, island: jax.Array) -> tuple[jax.Array, None]:
         own = step * island
@@ -167,9 +170,11 @@ def _along(
         flat = cap.flat * size * (jnp.diag(mass) @ island)
 
         def taken() -> jax.Array:
+            rows = along if along and len(islands) == 1 else lines.of(groups, qacc, own)
+            line = lines.Line.of(mass, force, rows, qacc, own)
             # Under `vmap` this runs for an empty step too, whose derivative must not be NaN.
-            line = jnp.where(size >= spatial.TINY, own, 1)
-            return moved + own * line_search.length(mass, force, groups, qacc, line, flat, cap.ls_iterations)
+            line = line._replace(curvature=jnp.where(size >= spatial.TINY, line.curvature, 1))
+            return moved + own * line_search.length(line, flat, cap.ls_iterations)
 
         return jax.lax.cond(size >= spatial.TINY, taken, lambda: moved), None
 

@@ -40,6 +40,19 @@ class Cone(NamedTuple):
         """Its cost is not made of quadratic pieces, so it takes the slack itself to choose one."""
         return self._slack(qacc)
 
+    def count_sides(self) -> int:
+        """As for a `Row`. Only sticking is remembered."""
+        return 0
+
+    def marks(self, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        slack = self._slack(qacc)
+        return (self.scale[0] * slack[0] + spatial.unit(slack[1:])[1] <= 0)[np.newaxis]
+
+    def sides_for(self, bits: jax.Array) -> jax.Array:
+        """A slack at which it sticks."""
+        return -jnp.eye(len(self.scale), dtype=self.reference.dtype)[0]
+
     def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As for a `Row`. The cost has degree 2, so its gradient is its Hessian times the slack."""
         scaled = self.scale[:, None] * jnp.concatenate([self.jacobian, self.reference[:, None]], 1)
@@ -56,7 +69,7 @@ class Cone(NamedTuple):
         return (self.stiffness > 0) & (error @ error > allowed)
 
     def derivatives(self, qacc: jax.Array, step: jax.Array) -> jax.Array:
-        """As for a `Row`."""
+        """The slope and the curvature of its cost along a step."""
         slack, rate = self._slack(qacc), self.scale * (self.jacobian @ step)
         return self.stiffness * (jnp.stack([slack, rate]) @ self._project(slack, rate))
 

@@ -22,7 +22,7 @@ from jars.physics.model.reader import Joint, Model
 from jars.physics.smooth.kinematics import Pose
 
 # An edge whose slack is this near zero, relative to its reference, is right either way.
-_TIE = {"float32": 2e-6, "float64": 4e-15}
+TIE = {"float32": 2e-6, "float64": 4e-15}
 
 
 class Row(NamedTuple):
@@ -54,8 +54,16 @@ class Row(NamedTuple):
         return self.slack(qacc) < 0
 
     def count_sides(self) -> int:
-        """The length of `sides`."""
+        """How many bits it takes to remember its `sides`."""
         return self.reference.shape[-1]
+
+    def marks(self, qacc: jax.Array) -> jax.Array:
+        """Whether its `sides` at `qacc` can be remembered, and then those bits."""
+        return jnp.append(True, self.sides(qacc))
+
+    def sides_for(self, bits: jax.Array) -> jax.Array:
+        """The `sides` that were remembered."""
+        return bits
 
     def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
         """What that piece adds to Newton's matrix and force."""
@@ -66,12 +74,7 @@ class Row(NamedTuple):
     def switches(self, sides: jax.Array, qacc: jax.Array) -> jax.Array:
         """Whether another piece holds at `qacc`."""
         slack = self.slack(qacc)
-        return jnp.any(jnp.where(sides, slack, -slack) > _TIE[qacc.dtype.name] * jnp.abs(self.reference))
-
-    def derivatives(self, qacc: jax.Array, step: jax.Array) -> jax.Array:
-        """The slope and the curvature of its cost along a step."""
-        slack, rate = self.slack(qacc), self.along_edges(step)
-        return jnp.stack([slack, rate]) @ jnp.where(slack < 0, self.stiffness * rate, 0.0)
+        return jnp.any(jnp.where(sides, slack, -slack) > TIE[qacc.dtype.name] * jnp.abs(self.reference))
 
 
 class Friction(NamedTuple):
@@ -81,6 +84,10 @@ class Friction(NamedTuple):
     reference: jax.Array  # []
     stiffness: jax.Array  # []
     loss: jax.Array  # []
+
+    def along_edges(self, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        return self.jacobian @ qacc
 
     def force(self, qacc: jax.Array) -> jax.Array:
         """As for a `Row`."""
@@ -99,6 +106,8 @@ class Friction(NamedTuple):
         """As for a `Row`."""
         return 2
 
+    marks, sides_for = Row.marks, Row.sides_for
+
     def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As for a `Row`."""
         matrix = (self.jacobian.T * jnp.where(sides.any(), 0.0, self.stiffness)) @ self.jacobian
@@ -107,13 +116,8 @@ class Friction(NamedTuple):
     def switches(self, sides: jax.Array, qacc: jax.Array) -> jax.Array:
         """As for a `Row`."""
         assumed = self._unless_slipping(sides, self._to_stick(qacc))
-        noise = _TIE[qacc.dtype.name] * (self.loss + self.stiffness * jnp.abs(self.reference))
+        noise = TIE[qacc.dtype.name] * (self.loss + self.stiffness * jnp.abs(self.reference))
         return jnp.any(jnp.abs(assumed - self.force(qacc)) > noise)
-
-    def derivatives(self, qacc: jax.Array, step: jax.Array) -> jax.Array:
-        """As for a `Row`."""
-        rate, sticks = self.jacobian @ step, jnp.abs(self._to_stick(qacc)) < self.loss
-        return jnp.stack([-self.force(qacc), jnp.where(sticks, self.stiffness * rate, 0.0)]) @ rate
 
     def _unless_slipping(self, sides: jax.Array, force: jax.Array) -> jax.Array:
         return jnp.where(sides[0], self.loss, jnp.where(sides[1], -self.loss, force))

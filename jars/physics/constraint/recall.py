@@ -29,14 +29,16 @@ class Placed(NamedTuple):
         if self.word is None:
             return self.row.sides(qacc)
         recalled = (memory * self.word).sum(dtype=memory.dtype) & self.bits != 0
-        return jnp.where(recalled[0], recalled[1:], self.row.sides(qacc))
+        known, sides = recalled[0], self.row.sides_for(recalled[1:])
+        if len(self.row.jacobian) == 1:
+            return jnp.where(known, sides, self.row.sides(qacc))
+        return jax.lax.cond(known, lambda: sides, lambda: self.row.sides(qacc))
 
     def noted(self, qacc: jax.Array) -> jax.Array:
         """Its part of the memory of `qacc`."""
         if self.word is None:
             return blank()
-        marks = jnp.append(True, self.row.sides(qacc))
-        return self.word * jnp.where(marks, self.bits, 0).sum(dtype=np.uint32)
+        return self.word * jnp.where(self.row.marks(qacc), self.bits, 0).sum(dtype=np.uint32)
 
 
 def blank() -> jax.Array:

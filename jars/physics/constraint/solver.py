@@ -16,18 +16,20 @@ import numpy as np
 from jars._base import buffers, varying
 from jars._base.types import PyTree
 from jars.physics import active
-from jars.physics.constraint import constraints, recall
+from jars.physics.constraint import constraints, lines, recall
 from jars.physics.constraint.cones import Cone
 from jars.physics.constraint.constraints import Crossing, Friction, Group, Row, add_over
 from jars.physics.smooth import inertia
 
-# Whole steps leap over the narrow range in which a joint sticks, and seldom suit a cone at all.
-_WHOLE_STEPS = {Row: 4, Friction: 2, Cone: 0}
+# Whole steps leap over the narrow range in which a joint sticks, and suit a cone only while it sticks.
+_WHOLE_STEPS = {Row: 4, Friction: 2, Cone: 1}
 _MOST_ITERATIONS = 100  # as in MuJoCo, by default
 # More contacts between limbs than this take a dense solve.
 _FEW = 4
 _STALLED, _ROUNDINGS = 8, 200
 _SEARCH_STEPS, _MOST_SEARCH_STEPS = 6, 60
+# A search ends once Newton's method moves it by less than this share. The next iteration does the rest.
+_NEAR_ENOUGH = 0.01
 
 
 @jax.custom_jvp
@@ -42,8 +44,7 @@ def solve(
         return inertia.solve(mass, force), jnp.bool_(False), memory
 
     whole_steps = min(_WHOLE_STEPS[type(group.rows)] for group in groups)
-    # A search needs a step that leads downhill, which only the edges at its own start are sure to give.
-    placed = recall.placed(groups, remembers=whole_steps > 0)
+    placed = recall.placed(groups, remembers=True)
     # A sliding contact is stiffer across its way than along it, so Newton's step can fall short.
     longest = 4 if any(isinstance(x.rows, Cone) for x in groups) else 1
 
@@ -55,6 +56,7 @@ def solve(
             # An answer on the very border of an edge can be on the wrong side of it by rounding, for ever.
             noise = _ROUNDINGS * jnp.finfo(qacc.dtype).eps * jnp.abs(qacc).max()
             is_stalled = (count >= _STALLED) & jnp.all(jnp.abs(target - qacc) <= noise)
+            # Only the edges at its own start are sure to lead the next step downhill.
             forgotten = varying.like(recall.blank(), memory)
             return _search(mass, force, groups, qacc, target, longest), forgotten, count + 1, ~is_stalled
 
@@ -155,19 +157,20 @@ def _search(
 ) -> jax.Array:
     """The lowest point within `longest` times the way to `target`, by Newton's method inside a bracket."""
     step = target - qacc
-    push, line = mass @ step, (qacc, step)
     # Stiff edges, dry friction and cones each make the stretch that the search has to find narrow.
     is_narrow = qacc.dtype == jnp.float64 or not all(
         isinstance(x.rows, Row) and x.active.ndim for x in groups
     )
-    if is_narrow:
-        groups, line = [_in_plane(group, qacc, step) for group in groups], tuple(jnp.eye(2, dtype=qacc.dtype))
+    line = lines.Line.of(mass, force, groups, qacc, step)
+    line = (
+        line._replace(groups=lines.of(groups, qacc, step))
+        if is_narrow
+        else line._replace(through=(qacc, step))
+    )
 
     def refine(carry: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
         low, length, high, count, _ = carry
-        smooth = jnp.stack([push @ (qacc + length * step) - force @ step, push @ step])
-        at = line[0] + length * line[1], line[1]
-        slope, curvature = add_over(groups, lambda at, row: row.derivatives(*at), smooth, at)
+        slope, curvature = line.derivatives(length)
         low, high = jnp.where(slope < 0, length, low), jnp.where(slope < 0, high, length)
         better = length - slope / curvature
         inside = (better >= low) & (better <= high)
@@ -175,18 +178,11 @@ def _search(
             # Across such a stretch, Newton's steps can leap between the bracket's ends.
             inside &= jnp.abs(better - length) < 0.75 * (high - low) + 1e-6
         better = jnp.where(inside, better, (low + high) / 2)
-        moves = jnp.abs(better - length) > 8 * jnp.finfo(qacc.dtype).eps ** 0.8 * length
+        enough = jnp.where(inside, _NEAR_ENOUGH, 8 * jnp.finfo(qacc.dtype).eps ** 0.8)
+        moves = jnp.abs(better - length) > enough * length
         more = moves & (count < _MOST_SEARCH_STEPS) if is_narrow else count < _SEARCH_STEPS
         return low, better, high, count + 1, more
 
     zero = jnp.zeros((), qacc.dtype)
     start = varying.like((zero, zero + 1, zero + longest, jnp.int32(1), jnp.bool_(True)), step)
     return qacc + jax.lax.while_loop(lambda now: now[4], refine, start)[1] * step
-
-
-def _in_plane(group: Group, *axes: jax.Array) -> Group:
-    """The same rows with two joints, whose accelerations are `axes`. A long search is then cheap."""
-    jacobian = active.map_active(
-        lambda axes, x: x @ axes, jnp.stack(axes, 1), group.rows.jacobian, group.active
-    )
-    return group._replace(rows=group.rows._replace(jacobian=jacobian))

@@ -10,8 +10,9 @@ import mujoco
 import numpy as np
 
 from jars.physics import spatial
+from jars.physics.collision.general import convex
 from jars.physics.collision.shapes import colliders, floors
-from jars.physics.collision.shapes.base import Collider
+from jars.physics.collision.shapes.base import Collider, GapFinder
 from jars.physics.constraint import softness
 from jars.physics.model import support, versions
 
@@ -23,6 +24,7 @@ _ANY_CONTACTS, _NEIGHBOURS = 2048, 16
 # square of the joints that move it. Ant is unrolled whole. A model as large as Humanoid gets a
 # list, and keeps unrolled only as much against planes as its feet would take.
 _OWN_SIZE, _MOST_UNROLLED, _MOST_BESIDE_A_LIST = 50, 8_000, 6_000
+_MOST_LIMBS = 6
 _ROUND = ("sphere", "capsule")
 _FRICTION_RULES: dict[str, Any] = {
     "max": np.maximum,
@@ -36,6 +38,7 @@ class Kind(NamedTuple):
 
     shapes: tuple[str, str]
     collider: Collider
+    gap: GapFinder | None
     entries: np.ndarray
     is_level: bool  # whether the first geom of each is a fixed, level plane
 
@@ -86,6 +89,7 @@ def read(
     tested = [x for x in candidates(model) if x.geoms not in dropped]
     found = {shapes: colliders.find(model, shapes) for shapes in dict.fromkeys(x.shapes for x in tested)}
     lacking = [f"{'-'.join(shapes)} collisions" for shapes, collider in found.items() if collider is None]
+    found = {shapes: collider and jax.jit(collider) for shapes, collider in found.items()}
     elliptic = model.opt.cone == mujoco.mjtCone.mjCONE_ELLIPTIC
     lacking += ["solreffriction"] * bool(elliptic and model.pair_solreffriction.any())
     tested = [x for x in tested if found[x.shapes]]
@@ -97,9 +101,11 @@ def read(
 
     groups: dict[Any, list[Any]] = defaultdict(list)
     unrolled = _unrolled(model, tested)
+    limbs = _limbs(model, [x for x in tested if x.geoms not in unrolled])
     for shapes, geoms, condim, settings in tested:
         ends = _points(shapes) if geoms in unrolled else range(colliders.parts(model, shapes, geoms))
-        groups[shapes * (geoms in unrolled), condim] += [(shapes, geoms, end, *settings) for end in ends]
+        group = shapes * (geoms in unrolled), condim, limbs.get(geoms)
+        groups[group] += [(shapes, geoms, end, *settings) for end in ends]
 
     def gathered(shapes: tuple[str, ...], condim: int, rows: list[Any]) -> Pairs:
         names, geoms, end, margin, gap, friction, solref, solimp = map(np.array, zip(*rows, strict=True))
@@ -109,7 +115,7 @@ def read(
         fields: Any = (*kind, geoms, model.geom_bodyid[geoms], *numbers, softness.read(model, solref, solimp))
         return Pairs._make((*fields, listing))
 
-    return tuple(gathered(shapes, condim, rows) for (shapes, condim), rows in groups.items()), lacking
+    return tuple(gathered(shapes, condim, rows) for (shapes, condim, _), rows in groups.items()), lacking
 
 
 def wrong_in_mjx(model: mujoco.MjModel) -> list[str]:
@@ -169,6 +175,26 @@ def _unrolled(model: mujoco.MjModel, tested: list[Candidate]) -> set[tuple[int, 
     return {x.geoms for x in chosen}
 
 
+def _limbs(model: mujoco.MjModel, listed: list[Candidate]) -> dict[tuple[int, int], int]:
+    """For each pair with the ground, a number for its list. A list's rows have only the joints of its bodies.
+
+    So each chain of bodies from a root to a tip gets its own, unless there are so many that their code would
+    cost more than it saves.
+    """
+    bodies = {
+        x.geoms: int(model.body_weldid[model.geom_bodyid[x.geoms[1]]])
+        for x in listed
+        if x.shapes[0] in ("plane", "hfield") and not model.body_weldid[model.geom_bodyid[x.geoms[0]]]
+    }
+    tips: dict[int, int] = {}
+    for tip in sorted(set(bodies.values()), reverse=True):
+        body = tip
+        while body and body not in tips:
+            tips[body], body = tip, int(model.body_parentid[body])
+    is_split = len(set(tips.values())) <= _MOST_LIMBS
+    return {geoms: tips[body] * is_split for geoms, body in bodies.items()}
+
+
 def _listing(
     model: mujoco.MjModel, names: np.ndarray, geoms: np.ndarray, part: np.ndarray, found: dict[Any, Any]
 ) -> Listing:
@@ -176,7 +202,8 @@ def _listing(
     kinds = []
     for shapes in dict.fromkeys(map(tuple, names.tolist())):
         entries = np.flatnonzero((names == shapes).all(1))
-        kinds.append(Kind(shapes, jax.jit(found[shapes]), entries, bool(is_level[geoms[entries, 0]].all())))
+        functions = found[shapes], convex.gap_finder(model, shapes)
+        kinds.append(Kind(shapes, *functions, entries, bool(is_level[geoms[entries, 0]].all())))
     boxes = model.geom_aabb * (model.geom_type != mujoco.mjtGeom.mjGEOM_PLANE)[:, None]
     middle, half = (np.linalg.norm(x, axis=1) for x in (boxes[:, :3], boxes[:, 3:]))
     is_capsule = model.geom_type == mujoco.mjtGeom.mjGEOM_CAPSULE

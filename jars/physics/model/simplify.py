@@ -3,6 +3,7 @@
 import copy
 import functools
 from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import mujoco
 import numpy as np
@@ -10,9 +11,14 @@ import numpy as np
 from jars.errors import JarsError, among, warn
 from jars.physics.model import pairs, reader, stance
 
-FOR_WALKING = ("feet_only", "plain_friction")
-
 Pairs = list[tuple[int, int]]
+
+
+class Footing(NamedTuple):
+    """What `feet_only` keeps."""
+
+    feet: np.ndarray  # the geoms that meet the ground
+    legs: Sequence[np.ndarray] = ()  # sets of geoms, each of which still meets the others
 
 
 def read(
@@ -20,19 +26,19 @@ def read(
     ways: str | Sequence[str] = (),
     *,
     quietly: Sequence[str] = (),
-    feet: np.ndarray | None = None,
+    footing: Footing | None = None,
 ) -> reader.Model:
     """The engine's model, simplified in these of the `WAYS`, with a warning that says what they dropped.
 
     Args:
         quietly: further ways, of which the caller tells the user itself.
-        feet: the geoms that `feet_only` keeps, if they are not just the lowest.
+        footing: what `feet_only` keeps, if that is not just the lowest geoms.
     """
     ways = [among("way to simplify", str(way), WAYS) for way in ([ways] if isinstance(ways, str) else ways)]
     # An explicit pair cannot be taken out of a compiled model, so pairs are dropped from the engine's list.
     model, dropped, report = copy.copy(model) if ways or quietly else model, set[tuple[int, int]](), []
     for way in dict.fromkeys([*ways, *quietly]):
-        drop = functools.partial(_feet_only, feet=feet) if way == "feet_only" else WAYS[way]
+        drop = functools.partial(_feet_only, footing=footing) if way == "feet_only" else WAYS[way]
         more, what = drop(model, [x.geoms for x in pairs.candidates(model) if x.geoms not in dropped])
         dropped.update(more)
         report += [f"{way} dropped {what or 'nothing'}"] * (way in ways)
@@ -42,12 +48,13 @@ def read(
     return constants
 
 
-def _feet_only(model: mujoco.MjModel, remaining: Pairs, feet: np.ndarray | None = None) -> tuple[Pairs, str]:
-    feet = stance.feet(model, stance.pose(model)) if feet is None else feet
+def _feet_only(model: mujoco.MjModel, remaining: Pairs, footing: Footing | None = None) -> tuple[Pairs, str]:
+    feet, legs = footing or Footing(stance.feet(model, stance.pose(model)))
     fixed = ~stance.moves(model)[model.geom_bodyid]
     kept = [pair for pair in remaining if np.isin(pair, feet).any() and fixed[list(pair)].any()]
     if not kept:
         raise JarsError("feet_only needs a robot that stands on the ground, and this model has none")
+    kept += [pair for pair in remaining if sum(np.isin(pair, leg).any() for leg in legs) > 1]
     what = f"{len(remaining) - len(kept):,} of {len(remaining):,} pairs of geoms"
     return [*set(remaining) - set(kept)], f"{what}, and kept the ground with {stance.named(model, feet)}"
 

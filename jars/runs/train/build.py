@@ -79,6 +79,8 @@ class Job(NamedTuple):
         """The name of the way that a generation's episodes run, once the search has been compiled."""
         if self.env.host:
             return "worker processes"
+        if self.env.simulation.physics == "mujoco":
+            return "MuJoCo C's threads"
         program = self.compiled[self.output_map]
         if not program.kernels:
             return "vmap"

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from jars import names
-from jars._base.terminal import say
+from jars._base.terminal import say, waiting
 from jars.envs.environment import TERM
 from jars.files import folder, logs
 from jars.files.checkpoint import Line, Progress
@@ -69,7 +69,7 @@ def compiling(job: Job, run: Path) -> Iterator[Callable[[str], None]]:
         end="",
     )
     # Any reason for falling back waits until the line has ended.
-    with paths.recorded():
+    with paths.recorded(), waiting("compiling", within_a_line=True):
         try:
             yield lambda path: say(f": {path}", end="")
         finally:

@@ -12,7 +12,7 @@ import jax
 import numpy as np
 
 from jars._base import keys
-from jars._base.terminal import say
+from jars._base.terminal import say, waiting
 from jars._base.types import PyTree
 from jars.acting.actor import Actor
 from jars.errors import JarsError, check_count, check_positive, warn
@@ -143,7 +143,9 @@ def fit(
     else:
         first, history = trainer.start(search, key, start), []
     pace = Ending(autopilot, limits, ProcessGroup()) if autopilot else None
-    engine = trainer.Trainer(trainer.Program(search, first.state, episodes), first, key, every, pace)
+    with waiting("compiling") if progress else contextlib.nullcontext():
+        program = trainer.Program(search, first.state, episodes)
+    engine = trainer.Trainer(program, first, key, every, pace)
     first = engine.resumed(first)
     result, stopper = Result(engine, first, history), Stopper(limits, ProcessGroup())
     watch = stalls.Watch(warn, next(iter(history), None))

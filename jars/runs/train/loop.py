@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from jars._base.terminal import say, warn
+from jars._base.terminal import say, waiting, warn
 from jars.acting.actor import Actor
 from jars.envs import fingerprint
 from jars.files import archive, checkpoint, folder, logs
@@ -83,10 +83,12 @@ def _lead(job: Job, request: Request, group: ProcessGroup, on_begin: Callable[[]
             files.amend(closed.line)
             files.write_policy(engine.policy(closed))
         progress = closed
+        actor, in_mujoco = engine.policy(progress), None
         if job.config.report:
-            _report(job, files, engine.policy(progress), progress, fresh, in_haste=bool(stop.signal))
-        is_checked = job.config.report and progress.best and not stop.signal
-        in_mujoco = evaluation.on_mujoco(job.config, job.env, engine.policy(progress)) if is_checked else None
+            with waiting("writing the report"):
+                _report(job, files, actor, progress, fresh, in_haste=bool(stop.signal))
+                if progress.best and not stop.signal:
+                    in_mujoco = evaluation.on_mujoco(job.config, job.env, actor)
         display.sum_up(job, files.path, progress, stop, fresh, in_mujoco)
         if job.search.autopilot and not stop.signal:
             display.name_the_winner(

@@ -11,7 +11,8 @@ from jars.physics import spatial
 from jars.physics.collision.general import cores, faces, hulls, manifold, separation
 from jars.physics.collision.general.closest import Closest, closest
 from jars.physics.collision.shapes import planes
-from jars.physics.collision.shapes.base import Collider, Solid, Touches
+from jars.physics.collision.shapes.base import Collider, GapFinder, Solid, Touches
+from jars.physics.collision.shapes.closed_form import seen_from
 
 _PARTNERS = {
     "plane": ("ellipsoid", "mesh"),
@@ -40,6 +41,36 @@ def collider(model: mujoco.MjModel, shapes: tuple[str, str]) -> Collider | None:
     return functools.partial(_collide, shapes, tables, spreads and not {"sphere", "ellipsoid"} & set(shapes))
 
 
+def gap_finder(model: mujoco.MjModel, shapes: tuple[str, str]) -> GapFinder | None:
+    """For a pair with a mesh, whose collider takes several times as long to find that they are apart."""
+    if shapes[1] != "mesh" or shapes[0] in ("plane", "hfield"):
+        return None
+    tables = {"box": hulls.cube(), "mesh": hulls.of_meshes(model)}
+
+    def gap(first: Solid, second: Solid, axis: jax.Array) -> jax.Array:
+        # Only its sign matters, so float32 will do for any model.
+        solids = [Solid(*map(jnp.float32, x[:3]), x.asset) for x in _in_the_second(first, second)]
+        one, two = (cores.core(shapes[k], solids[k], tables.get(shapes[k])) for k in range(2))
+        axis = spatial.unit(axis)[0]
+        extent = jnp.abs(solids[0].centre).sum() + solids[0].size.max() + solids[1].size.max()
+        # What rounding can add must never hide a contact.
+        return (
+            -cores.difference(one, two, axis).point @ axis
+            - cores.radius(shapes[0], solids[0])
+            - 1e-5 * extent
+        )
+
+    return gap
+
+
+def _in_the_second(first: Solid, second: Solid) -> tuple[Solid, Solid]:
+    """In the second's frame, half of the support points need no turning."""
+    dtype = first.centre.dtype
+    return seen_from(second, first), second._replace(
+        centre=jnp.zeros(3, dtype), rotation=jnp.eye(3, dtype=dtype)
+    )
+
+
 def lacking(model: mujoco.MjModel, geoms: set[int]) -> list[str]:
     """Why the meshes among these geoms would not get MuJoCo's contacts."""
     reasons = []
@@ -65,11 +96,7 @@ def _collide(
 ) -> Touches:
     dtype = first.centre.dtype
     a, b, reach = jax.lax.stop_gradient((first, second, jnp.asarray(reach, dtype)))
-    # In the second's frame, half of the support points need no turning.
-    solids = (
-        a._replace(centre=(a.centre - b.centre) @ b.rotation, rotation=b.rotation.T @ a.rotation),
-        b._replace(centre=jnp.zeros(3, dtype), rotation=jnp.eye(3, dtype=dtype)),
-    )
+    solids = _in_the_second(a, b)
     one, two = (cores.core(shapes[k], solids[k], tables.get(shapes[k])) for k in range(2))
     radius = cores.radius(shapes[0], a)
     guess, apart = spatial.unit(-solids[0].centre)
@@ -95,7 +122,7 @@ def _collide(
         return Touches(distances, b.centre + points @ b.rotation.T, normals @ b.rotation.T)
 
     zeros = jnp.zeros((contacts, 3), dtype)
-    blank = Touches(zeros[:, 0] + np.inf, zeros, zeros.at[:, 0].set(1))
+    blank = Touches(zeros[:, 0] + np.inf, zeros, zeros + b.rotation @ facet.normal)
     return _with_derivatives(shapes, first, second, jax.lax.cond(is_near, touch, lambda: blank))
 
 

@@ -12,7 +12,7 @@ import numpy as np
 from jars.physics import spatial
 
 # Directions are binned on a cube with this many cells a side, and each bin names a vertex to climb from.
-_CELLS = 12
+_CELLS = 24
 _LONGEST_CLIMB = 4096
 
 Table = Callable[[jax.Array], jax.Array]
@@ -74,42 +74,45 @@ class Hulls:
         return _table(np.concatenate([_peaked(hull) for hull in self._hulls]))
 
     @functools.cached_property
-    def _climbing(self) -> tuple[Table, Table, Table]:
+    def _climbing(self) -> tuple[Table, ...]:
+        """Each vertex has a stretch of rows: itself, and then its neighbours. No read waits for another."""
         cells = (np.arange(_CELLS) + 0.5) * (2 / _CELLS) - 1
         grid = np.stack(np.meshgrid([1.0, -1.0], cells, cells, indexing="ij"), -1).reshape(-1, 3)
         directions = np.concatenate([np.roll(grid, axis, 1) for axis in range(3)])
-        seeds, links = [], []
+        seeds, stretches = [], []
         for hull, base in zip(self._hulls, self._bases, strict=False):
             seeds.append(base + np.argmax(directions @ hull.vertices.T, 1))
-            links += [np.append(row + base, -1) for row in hull.neighbours]
+            stretches += [base + np.append(vertex, row) for vertex, row in enumerate(hull.neighbours)]
+        starts, vertices = _starts(list(map(len, stretches))), np.concatenate(stretches)
         by_asset = np.zeros((max(self._assets) + 1, len(directions)), int)
-        by_asset[self._assets] = seeds
-        return _table(by_asset.ravel()), _table(_starts(list(map(len, links)))), _table(np.concatenate(links))
+        by_asset[self._assets] = starts[np.array(seeds)]
+        # Where a row's own stretch starts, and in the lowest bit whether another row follows it.
+        links = 2 * starts[vertices] + 1
+        links[starts[1:] - 1] -= 1
+        return tuple(map(_table, (by_asset.ravel(), self._vertices[vertices], links, vertices)))
 
     def farthest(self, asset: jax.Array, direction: jax.Array) -> tuple[jax.Array, jax.Array]:
         """The place and the number of the vertex that lies farthest along `direction`, by hill climbing."""
-        seed, link_start, link = self._climbing
+        seed, place_in, link_in, vertex_in = self._climbing
 
         def climb(state: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
-            best, place, cursor, other, steps = state
-            other_place = self.vertex(other).astype(direction.dtype)
+            best, place, row, _, steps = state
+            other, link = place_in(row).astype(direction.dtype), link_in(row)
             # Subtracting first keeps the slope of a short edge clear of rounding.
-            rises = spatial.dot(other_place - place, direction) > 0
-            cursor = jnp.where(rises, link_start(other), cursor + 1)
-            best, place = jnp.where(rises, other, best), jnp.where(rises, other_place, place)
-            return best, place, cursor, link(cursor), steps + 1
+            rises = spatial.dot(other - place, direction) > 0
+            best, place = jnp.where(rises, link >> 1, best), jnp.where(rises, other, place)
+            return best, place, jnp.where(rises, best, row) + 1, rises | (link & 1 == 1), steps + 1
 
         first = seed(asset.astype(np.int32) * (6 * _CELLS**2) + _cell(direction))
-        cursor = link_start(first)
         start: tuple[jax.Array, ...] = (
-            first,
-            self.vertex(first).astype(direction.dtype),
-            cursor,
-            link(cursor),
-            jnp.int32(0),
+            *(first, place_in(first).astype(direction.dtype)),
+            *(first + 1, link_in(first) & 1 == 1, jnp.int32(0)),
         )
-        best, place, *_ = jax.lax.while_loop(lambda s: (s[3] >= 0) & (s[4] < _LONGEST_CLIMB), climb, start)
-        return place, best
+        best, place, *_ = jax.lax.while_loop(lambda s: s[3] & (s[4] < _LONGEST_CLIMB), climb, start)
+        return place, vertex_in(best)
+
+
+_latest: dict[tuple[int, ...], Hulls] = {}
 
 
 def of_meshes(model: mujoco.MjModel) -> Hulls:
@@ -118,7 +121,14 @@ def of_meshes(model: mujoco.MjModel) -> Hulls:
     collides[model.pair_geom1] = collides[model.pair_geom2] = True
     used = np.unique(model.geom_dataid[collides & (model.geom_type == mujoco.mjtGeom.mjGEOM_MESH)])
     meshes = [int(mesh) for mesh in used if model.mesh_graphadr[mesh] >= 0 and model.mesh_polynum[mesh]]
-    return Hulls([_read(model, mesh) for mesh in meshes], meshes) if meshes else cube()
+    if not meshes:
+        return cube()
+    # Each kind of pair asks for them, and their tables take seconds to make.
+    key = (*meshes, *(hash(x.tobytes()) for x in (model.mesh_vert, model.mesh_graph, model.mesh_polyvert)))
+    if (found := _latest.get(key)) is None:
+        _latest.clear()
+        found = _latest[key] = Hulls([_read(model, mesh) for mesh in meshes], meshes)
+    return found
 
 
 def has_strays(model: mujoco.MjModel, mesh: int) -> bool:

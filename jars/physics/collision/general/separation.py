@@ -10,6 +10,8 @@ from jars.physics import spatial
 from jars.physics.collision.general.cores import Core, Facet, Vertex, difference, perpendicular
 
 _MOST_STEPS = 48
+# A direction that shows this share of the distance is likely to part the cores for some time.
+_WIDE = 0.7
 _NEXT, _LAST = np.array([1, 2, 0], np.int32), np.array([2, 0, 1], np.int32)
 
 
@@ -26,7 +28,7 @@ def separate(
 ) -> tuple[Facet, jax.Array, jax.Array]:
     """Returns the nearest facet, whether the cores are within `reach`, and whether they overlap.
 
-    The search starts along the unit vector `guess`, and ends as soon as a direction shows a gap over `reach`.
+    The search starts along the unit vector `guess`, and ends early at a gap over `reach`.
     Of cores that overlap, the facet is only a proper triangle inside their Minkowski difference.
     """
 
@@ -34,8 +36,9 @@ def separate(
         facet, is_first = search.facet, search.steps == 0
         new = difference(first, second, facet.normal)
         height = new.point @ facet.normal
-        is_far = height < -reach
-        is_done = is_far | (~is_first & (height + facet.distance <= tolerance))
+        is_far = search.is_far | (height < -reach)
+        is_done = is_far & (height < -_WIDE * facet.distance)
+        is_done |= ~is_first & (height + facet.distance <= tolerance)
 
         def advance() -> _Search:
             old = jax.tree.map(lambda one, three: jnp.where(is_first, one, three), new, facet.corners)

@@ -26,3 +26,6 @@ class Touches(NamedTuple):
 # (first, second, reach, part). Solids up to `reach` apart count as touching, and the first has the lower
 # `mjtGeom`. A pair with a height field is tried in several parts, and for any other `part` is 0.
 Collider = Callable[[Solid, Solid, jax.Array, jax.Array], Touches]
+# (first, second, axis). The gap along an axis in the second's frame, which their distance is never below.
+# The collider of a pair that has one gives an axis that parts them, as the normal of its unused contacts.
+GapFinder = Callable[[Solid, Solid, jax.Array], jax.Array]

@@ -26,7 +26,9 @@ def most_contacts(shapes: tuple[str, str]) -> int:
     """How many contacts one call of a collider can give."""
     if shapes[0] == "plane" and shapes[1] in floors.POINTS:
         return len(floors.POINTS[shapes[1]])
-    if {"hfield", "sphere", "ellipsoid"} & set(shapes):
+    if shapes[0] == "hfield":
+        return terrain.AT_ONCE[shapes[1]]
+    if {"sphere", "ellipsoid"} & set(shapes):
         return 1
     return 2 if shapes[0] == "capsule" else box_box.CONTACTS if shapes == ("box", "box") else 4
 
