@@ -119,3 +119,34 @@ def test_work_that_no_result_needs_does_not_count(either_back_end):
     )
     with pytest.raises(UnsupportedError, match="sort"):
         lanes(lambda x: both(x)[2], strict=True)(VALUES)
+
+
+def test_worlds_that_want_different_rows_take_them_in_order_together(either_back_end):
+    def weighted(values):
+        def take(now):
+            total, left = now
+            below = buffers.first_of_all((left - 1) & ~left)
+            bit, row = left & (below + 1), jax.lax.population_count(below).astype(np.int32)
+            return jnp.where(bit != 0, 2 * total + buffers.read(values, row), total), left ^ bit
+
+        wanted = jnp.where(values > 1, 1 << np.arange(12, dtype=np.uint32), 0).sum(dtype=np.uint32)
+        return jax.lax.while_loop(lambda now: now[1] != 0, take, (0.0, wanted))[0]
+
+    expected = [np.polyval(row[row > 1], 2) for row in VALUES]
+    np.testing.assert_allclose(lanes(weighted, strict=True)(VALUES), expected, rtol=1e-6)
+    assert "least" in show(weighted, VALUES[0])
+
+
+def test_a_hint_lasts_from_one_use_to_the_next(either_back_end):
+    def swapped(values):
+        def once(_, value):
+            def swap(rows, row):
+                old = buffers.read(rows, row)
+                return buffers.write(rows, row, jnp.where(old == 1e30, 0, value + row)), old
+
+            return None, jax.lax.scan(swap, buffers.hints(3, value), np.arange(3))[1]
+
+        return jax.lax.scan(once, None, values)[1]
+
+    found = lanes(swapped, strict=True)(VALUES)
+    np.testing.assert_allclose(found[:, 1:], VALUES[:, :-1, None] + np.arange(3), rtol=1e-6, atol=1e-6)

@@ -1,9 +1,16 @@
 """What the native engine cannot simulate is refused by name, with the way out."""
 
+import warnings
+
+import jax
+import mujoco
+import numpy as np
 import pytest
 
 import jars
+from benchmarks.speed import growth
 from jars.envs.robot import models
+from jars.errors import JarsWarning
 from jars.physics.model import reader
 
 TEMPLATE = """<mujoco>{top}
@@ -209,3 +216,41 @@ def test_travel_is_refused_where_position_matters(cause, parts):
 def test_a_bad_model_file(source, cause):
     with pytest.raises(jars.JarsError, match=cause):
         models.load(source)
+
+
+def task_of(text):
+    return jars.Task(model=text, observation=lambda d: d.qpos, reward=lambda *_: 0.0, frame_skip=2)
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [(xml(top='<option noslip_iterations="3"/>'), "noslip"), (growth.robot(70), "70 degrees of freedom")],
+    ids=["a feature", "its size"],
+)
+def test_what_no_kernel_takes_runs_on_mujoco_and_says_so(text, cause):
+    with pytest.warns(JarsWarning, match=f"runs on MuJoCo C's threads, for .*{cause}") as said:
+        assert jars.make(task_of(text)).simulation.physics == "mujoco"
+    assert len(said) == 1
+    with pytest.raises(jars.JarsError, match=cause), warnings.catch_warnings(action="ignore"):
+        jars.make(task_of(text), simplify="no_dry_friction")
+
+
+def test_a_large_robot_keeps_the_native_physics_if_that_is_asked_for_or_its_limbs_never_meet():
+    task = task_of(growth.robot(70))
+    assert jars.make(task, physics="native").simulation.physics == "native"
+    with pytest.warns(JarsWarning, match="simplified"):
+        assert jars.make(task, simplify="no_self_collision").simulation.physics == "native"
+
+
+@pytest.mark.parametrize("threads", ["1", "5"])
+def test_mujocos_threads_give_each_world_its_own_step(monkeypatch, threads):
+    monkeypatch.setenv("JARS_THREADS", threads)
+    env = jars.make(task_of(growth.robot(30)), physics="mujoco")
+    actions = np.random.default_rng(0).uniform(-1, 1, (23, env.action_size)).astype(np.float32)
+    state = env.reset(jax.random.PRNGKey(0))
+    found = jax.vmap(env.step, (None, 0))(state, actions).pipeline_state.qvel
+    for action, qvel in zip(actions, found, strict=True):
+        data = mujoco.MjData(env.mj_model)
+        data.qpos, data.qvel, data.ctrl = state.pipeline_state.qpos, state.pipeline_state.qvel, action
+        mujoco.mj_step(env.mj_model, data, nstep=2)
+        np.testing.assert_allclose(qvel, data.qvel, atol=1e-6)

@@ -266,4 +266,15 @@ def test_a_wrapper_is_not_taken_for_the_task_inside():
 def test_a_shin_meets_the_ground_in_the_simplified_model_too(tmp_path):
     (scene := tmp_path / "dog.xml").write_text(legged.robot().replace(' contype="0"', ""))
     task = jars.make(scene, physics="mujoco").task
-    assert np.bincount(task.model.geom_bodyid[task._feet(task.model)])[3::2].tolist() == [2] * 4
+    assert np.bincount(task.model.geom_bodyid[task._footing(task.model).feet])[3::2].tolist() == [2] * 4
+
+
+@pytest.mark.parametrize("legs", [2, 4])
+def test_training_keeps_the_friction_and_what_keeps_a_bipeds_legs_apart(tmp_path, legs):
+    text = legged.robot(legs, top='<option cone="elliptic"/>').replace('conaffinity="0"', 'conaffinity="1"')
+    (scene := tmp_path / "robot.xml").write_text(text.replace('"0.02" conaff', '"0.02" condim="4" conaff'))
+    env = jars.make(scene)
+    pairs, names = env.described._model.pairs, [env.mj_model.body(i).name for i in range(env.mj_model.nbody)]
+    assert all(x.is_elliptic and x.condim == 4 for x in pairs)
+    met = {frozenset(names[body].split("_")[0] for body in both) for x in pairs for both in x.bodies}
+    assert {x for x in met if "world" not in x} == ({frozenset(["left0", "right0"])} if legs == 2 else set())

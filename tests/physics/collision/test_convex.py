@@ -287,3 +287,17 @@ def test_what_cannot_be_matched_is_named():
     assert "maxhullvert on the mesh 'm1'" in reasons(
         ("box", "mesh"), mesh=brick, mesh_settings='maxhullvert="6"'
     )
+
+
+@pytest.mark.parametrize("shapes", [("mesh", "mesh"), slow(("capsule", "mesh")), slow(("box", "mesh"))])
+def test_no_axis_parts_solids_that_touch_and_the_colliders_own_parts_the_rest(shapes):
+    cases = scatter(model := build(shapes), count=120)
+    (first, second, *rest), touch = stacked(cases), np.array([len(x) > 0 for _, x in cases])
+    gap = jax.jit(in_lanes(convex.gap_finder(model, shapes)))
+    normals = jax.jit(in_lanes(convex.collider(model, shapes)))(first, second, *rest).normal[:, 0]
+    axes = np.einsum("ni,nij->nj", normals, second.rotation)
+    assert np.mean(gap(first, second, axes)[~touch] > 0) > 0.9
+    # A hint may hold any bits at all.
+    garbage = np.random.default_rng(0).integers(2**32, size=axes.shape, dtype=np.uint32).view(np.float32)
+    for tried in axes, -axes, 0 * axes, 1e30 * axes, 1e-30 * axes, np.inf * axes, garbage:
+        assert not np.any(gap(first, second, tried)[touch] > 0)
