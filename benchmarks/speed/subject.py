@@ -61,9 +61,10 @@ class Subject(NamedTuple):
 
 def around_the_keyframe(model: mujoco.MjModel) -> Subject:
     """64 members around a policy that gives the keyframe's controls."""
-    strategy = jars.ars(num_directions=DIRECTIONS)
+    strategy = jars.ars(num_directions=DIRECTIONS, noise_std=0.03)
     env = jars.make(task_of(model), physics="native")
-    search = jars.policy_search(env, jars.linear(bias=True), strategy, strict=True)
+    # Versions scale a first generation's observations differently, and would so play other motions.
+    search = jars.policy_search(env, jars.linear(bias=True), strategy, normalize=False, strict=True)
     state = search.init(jax.random.key(0))
     output_map = search.policy(state).controller.output_map
     state.params["bias"] = jnp.float32(output_map.outputs_for(at_home(model).ctrl))

@@ -9,6 +9,7 @@ or with mjbatch. Each checkout starts from an empty cache. Leave the machine oth
 import contextlib
 import importlib.util
 import json
+import re
 import statistics
 import sys
 import tempfile
@@ -41,7 +42,9 @@ def of_playground(file: str, folder: Path) -> Path:
         spec.delete(part)
     for field in spec.hfields:
         field.file = str(path.parent / "assets" / Path(field.file).name)
-    (copy := folder / f"{len(list(folder.iterdir()))}.xml").write_text(spec.to_xml())
+    # mjbatch needs an older MuJoCo, to which this attribute means something else.
+    text = re.sub(r' input="\w*"', "", spec.to_xml())
+    (copy := folder / f"{len(list(folder.iterdir()))}.xml").write_text(text)
     return copy
 
 

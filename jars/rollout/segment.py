@@ -14,6 +14,7 @@ from jars.acting import normalizer
 from jars.acting.actor import Controller
 from jars.acting.normalizer import Moments, OffsetScaling, RewardScaling, ScaledReturn, Scaling
 from jars.envs.environment import ABSURD, LARGEST_OBSERVATION, Environment
+from jars.kernels import real_numbers
 
 # An observation that has grown this many times over has blown up.
 _BLOWN_UP = 1e6
@@ -208,6 +209,7 @@ def _without_constants(carry: Carry) -> Carry:
     return carry._replace(horizon=None, limit=None)  # type: ignore[arg-type]
 
 
+@real_numbers()  # the sign of a zero would take most of its code
 def _limit_for(first: jax.Array, scaling: Scaling | OffsetScaling) -> jax.Array:
     """The size at which an observation has blown up: far past its first, and past those of training."""
     usual = jnp.abs(scaling.mean) + jnp.where(scaling.scale > 0, 1 / scaling.scale, 0)

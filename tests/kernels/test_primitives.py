@@ -104,6 +104,18 @@ def test_float64():
         assert_same(jax.jit(lanes(function, strict=True))(a, b), jax.vmap(function)(a, b), tolerance=1e-14)
 
 
+@pytest.mark.parametrize("name", ["sin", "cos"])
+def test_sines_in_float64_are_within_two_units_in_the_last_place(name):
+    x = np.random.default_rng(0).uniform(-1, 1, (3, 7000)) * [[1e-9], [4], [1e7]]
+    x = np.concatenate([x.ravel(), np.arange(-20, 20) * np.pi / 2])
+    with jax.enable_x64():
+        function = lanes(getattr(jnp, name), strict=True)
+        found, exact = np.asarray(function(x)), getattr(np, name)(x)
+        assert np.isnan(function(np.array([np.nan, np.inf, -np.inf]))).all()
+        assert np.signbit(function(np.array([-0.0]))) == (name == "sin")
+    assert np.all(np.abs(found - exact) <= 2 * np.spacing(np.abs(exact)))
+
+
 @pytest.mark.parametrize(
     ("name", "low", "high"),
     [

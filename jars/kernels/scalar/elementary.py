@@ -1,7 +1,8 @@
 """Elementary functions of float32 as plain arithmetic, so that they run on every lane at once.
 
 Each reduces its argument to a short interval, where a Chebyshev fit is good to a few units in the last
-place. Other types and rarer functions call the C library, one lane at a time.
+place. The sine and the cosine also serve float64. Other types and rarer functions call the C
+library, one lane at a time.
 """
 
 import functools
@@ -41,13 +42,15 @@ def _fit(function: Callable[[float], float], low: float, high: float, degree: in
         fit = np.polynomial.Chebyshev.interpolate(np.vectorize(function), degree, domain=[low, high])
         return list(map(float, fit.convert(kind=np.polynomial.Polynomial).coef))
 
-    def evaluate(x: Node) -> Node:
-        total = x.like(coefficients()[-1])
-        for coefficient in coefficients()[-2::-1]:
-            total = total * x + coefficient
-        return total
+    return lambda x: _polynomial(coefficients(), x)
 
-    return evaluate
+
+def _polynomial(coefficients: list[float], x: Node) -> Node:
+    """The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in coefficients[-2::-1]:
+        total = total * x + coefficient
+    return total
 
 
 def _erf_inv_ratio(w: float) -> float:
@@ -106,8 +109,25 @@ def _float32_parts(value: float, missing: float = 0.0) -> tuple[float, float, fl
     return high, middle, value - high - middle + missing
 
 
+def _wide_sine(x: Node, quarter_turns: int) -> Node:
+    """`_sine` in float64, by Taylor's series."""
+    rounder, r = 1.5 * 2**52, x
+    shifted = x * (2 / math.pi) + rounder
+    for part in math.pi / 2, math.cos(math.pi / 2):
+        r = x.scope.graph.node("fma", F64, (shifted - rounder, x.like(-part), r))
+    r = clamp(r, -1, 1)
+    sine, cosine = (
+        _polynomial([(-1) ** n / math.factorial(2 * n + odd) for n in range(1, 9)], r * r) for odd in (1, 0)
+    )
+    quadrant = shifted.view(U64) + quarter_turns
+    value = (quadrant & 1).equals(0).choose(r + r * (r * r) * sine, 1 + r * r * cosine)
+    return (quadrant & 2).equals(0).choose(value, -value)
+
+
 def _sine(x: Node, quarter_turns: int) -> Node:
     """sin(x + quarter_turns * pi / 2)."""
+    if x.dtype == F64:
+        return _wide_sine(x, quarter_turns)
     # Most GPUs run float64 at a small fraction of the rate of float32. A constant folds either way.
     narrow = x.scope.graph.platform == "cuda" and x.number is None
     k, r = _reduce_in_float32(x) if narrow else _reduce_in_float64(x)
@@ -116,14 +136,12 @@ def _sine(x: Node, quarter_turns: int) -> Node:
     return _flip_sign((quadrant & 1).equals(0).choose(r + r * z * _SIN(z), 1 + z * _COS(z)), quadrant << 30)
 
 
-@_or_libm
 @_odd
 def sin(x: Node) -> Node:
     """The sine, for arguments up to 1e7."""
     return _sine(x, 0)
 
 
-@_or_libm
 def cos(x: Node) -> Node:
     """The cosine, for arguments up to 1e7."""
     return _sine(x, 1)
