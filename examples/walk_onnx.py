@@ -26,6 +26,8 @@ class Controller:
         metadata = self.policy.get_modelmeta().custom_metadata_map
         if "joints" not in (wiring := json.loads(metadata.get("wiring", "{}"))):
             raise SystemExit(f"{path} is not from one of jars' walking tasks, with its usual controller")
+        if len(self.policy.get_inputs()) > 1:
+            raise SystemExit(f"{path} has a policy with memory, whose state this example does not carry")
         self.repeat, self.parts = int(metadata["action_repeat"]), [name for name, _ in wiring["observation"]]
         self.wiring = SimpleNamespace(**{name: np.array(value) for name, value in wiring.items()})
         self.reset()
@@ -93,6 +95,8 @@ def set_up(model: mujoco.MjModel, wiring: SimpleNamespace) -> mujoco.MjData:
     """The robot in its standing pose. Where the file has torque motors, their drivers close the loop."""
     for number, kp, kd, *limits in wiring.loops:
         i = int(number)
+        for own in model.actuator_armature, model.actuator_damping, model.actuator_dampingpoly:
+            own[i] *= model.actuator_gear[i, 0] ** 2
         model.actuator_gear[i, 0], model.actuator_gainprm[i, 0], model.actuator_forcerange[i] = 1, kp, limits
         model.actuator_biastype[i] = mujoco.mjtBias.mjBIAS_AFFINE
         model.actuator_biasprm[i, :3] = 0, -kp, -kd
@@ -116,7 +120,8 @@ def main(argv: list[str] | None = None) -> None:
         model = mujoco.MjModel.from_xml_path(scene) if scene else of_playground("go1").compile()
     controller = Controller(arguments.policy)
     wiring, motions = controller.wiring, []
-    if model.nq != len(wiring.qpos):
+    names = [model.joint(x).name or f"joint {x}" for x in wiring.joint_numbers if x < model.njnt]
+    if model.nq != len(wiring.qpos) or names != wiring.joints.tolist():
         parser.error("this is not the model that the policy was trained on: give that as --scene")
     data = set_up(model, wiring)
     while data.time < 10:

@@ -130,7 +130,9 @@ def make(
     # Gymnasium's own robots run on MuJoCo C, whatever was asked for.
     if chosen and env.host and env.host.model is not None and not user_code.is_code(env.made_from.task or ""):
         raise _has_its_own_physics("this Gymnasium environment", chosen)
-    return env.replace(use_lanes=lanes and env.use_lanes)
+    # Once the physics is settled, nobody who is given this environment should ask again.
+    simulation = env.simulation._replace(is_too_large=False)
+    return env.replace(use_lanes=lanes and env.use_lanes, simulation=simulation)
 
 
 def _where_it_can_run(on: Callable[[str | None], Environment], task: Any, is_simplified: bool) -> Environment:

@@ -42,8 +42,8 @@ _WALKER = """
 /* The robot's whole controller, which calls jars_act. Nothing here has been tried on hardware.
  *
  * Bring the joints to jars_pose, call jars_walk_reset, and then call jars_walk once in JARS_SECONDS_A_STEP.
- * Each motor is to follow its target with the gains jars_kp and jars_kd. Vectors are along the robot's axes:
- * forward, left and up.
+ * {gains}
+ * Vectors are along the robot's axes: forward, left and up.
  *
  *   gyro      3 numbers, in rad/s
  *   gravity   its direction, which is (0, 0, -1) when the robot stands level
@@ -62,6 +62,10 @@ void jars_walk_reset(float *memory);
 void jars_walk(const float *gyro, const float *gravity, const float *angles, const float *speeds,
                const float *velocity, const float *joystick, float *memory, float *targets);
 """
+_PLAIN = "Each motor is to follow its target with the gains jars_kp and jars_kd."
+_COUPLED = """Some motors pull on several joints, so jars_kp and jars_kd are only a part of their gains.
+ * The joints' torques are to be jars_stiffness (targets - angles) - jars_damping speeds, as matrices."""
+_HELD = "\n * Keep jars_held_joints at jars_held_pose, with the gains jars_held_kp and jars_held_kd."
 _WALK = """
 void jars_walk(const float *gyro, const float *gravity, const float *angles, const float *speeds,
                const float *velocity, const float *joystick, float *memory, float *targets) {{
@@ -198,16 +202,20 @@ def _walker(wiring: dict[str, Any], state: int, functions: list[str], constants:
     ]
     tables = {name: wiring[name] for name in ("pose", "kp", "kd", "most_torque", "limits")}
     tables["lowest"], tables["highest"] = own.ranges.T.tolist()
-    names = array(
-        "const char *const jars_joints",
-        [f'"{_plain(x).replace(" ", chr(92) + "040")}"' for x in wiring["joints"]],
-    )
+    more = ("stiffness", "damping", "held_pose", "held_kp", "held_kd")
+    tables |= {name: np.ravel(wiring[name]).tolist() for name in more if name in wiring}
+    names = [
+        array(f"const char *const jars_{key}", [f'"{_plain(x)}"'.replace(" ", r"\040") for x in wiring[key]])
+        for key in ("joints", "held_joints")
+        if key in wiring
+    ]
     return _WALKER.format(
         velocity="the robot's own, in m/s" if senses["velocity"] else "is not read, and may be NULL",
+        gains=(_COUPLED if "stiffness" in wiring else _PLAIN) + _HELD * ("held_joints" in wiring),
         joints=joints,
         memory=first.size + state,
         seconds=number(wiring["seconds_a_step"]),
         tables="\n".join(
-            [names, *(array(f"const float jars_{x}", [*map(number, tables[x])]) for x in tables)]
+            [*names, *(array(f"const float jars_{x}", [*map(number, tables[x])]) for x in tables)]
         ),
     )

@@ -188,7 +188,8 @@ def _make_room(merged: Source, tuned: set[str], new: dict[str, Any]) -> None:
     for theirs, ours in _YIELDING.items():
         # Every stored config has `max_steps: null`, which asks for nothing.
         if theirs in new and (new[theirs] or theirs != "max_steps"):
-            dropped |= (tuned & ours) - new.keys()
+            # To lift one limit is not to lift a budget of steps too.
+            dropped |= (tuned & ours) - new.keys() - (set() if new[theirs] else {"max_steps"})
     before, after = ({values.key(k): x for k, x in own.get("task_options", {}).items()} for own in (old, new))
     changed = {name for name, value in after.items() if before.get(name) != value}
     # The shift is tuned to the survival bonus. A stored config has one whether or not anybody chose it.

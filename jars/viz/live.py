@@ -37,6 +37,11 @@ class Keyboard:
         self._limits, self._presses = np.array(limits or (0, 0, 0)), np.zeros(3)
         self.restart = threading.Event()
 
+    def begin_at(self, joystick: np.ndarray) -> None:
+        """For a task with a fixed command."""
+        self._limits = np.maximum(self._limits, np.abs(joystick))
+        self._presses = _PRESSES_TO_THE_LIMIT * joystick / np.where(self._limits > 0, self._limits, 1)
+
     def press(self, key: int) -> None:
         """Takes one of GLFW's key codes."""
         if key in _NUDGES:
@@ -77,6 +82,8 @@ def show(
     world = motion.JaxWorld(env)
     dt, keyboard = float(env.simulation.dt or model.opt.timestep), Keyboard(env.simulation.joystick)
     is_steered, last = bool(env.simulation.joystick), np.zeros(3)
+    if is_steered and (command := env.task.options.command):
+        keyboard.begin_at(np.array(command))
     shown = env.simulation.look() if env.simulation.look else model
     data, left, due = mujoco.MjData(shown), seconds or math.inf, 0.0
     with models.quiet(), _window(shown, data, keyboard) as viewer:

@@ -114,3 +114,11 @@ def test_a_walkers_file_drives_the_robot_as_jars_does(tmp_path):
         state = step(state, act(state.obs))
         np.testing.assert_allclose(targets, state.pipeline_state.data.ctrl, atol=1e-4)
     assert '"FR_hip_joint", "FR_thigh_joint"' in (tmp_path / "policy.c").read_text()
+
+
+def test_a_walkers_file_lists_the_joints_that_only_hold_a_pose(tmp_path):
+    compiled("pretrained:g1", tmp_path)
+    library, wiring = ctypes.CDLL(str(tmp_path / "policy.so")), jars.make("g1").made_from.wiring
+    assert (ctypes.c_char_p * 17).in_dll(library, "jars_held_joints")[0] == b"waist_yaw_joint"
+    for name in "held_pose", "held_kp", "held_kd":
+        np.testing.assert_allclose((ctypes.c_float * 17).in_dll(library, f"jars_{name}"), wiring[name], 1e-6)

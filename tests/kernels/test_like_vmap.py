@@ -111,6 +111,16 @@ def test_physics_and_a_search_run_under_the_defaults_of_shard_map(task):
     assert_same(by_shard(spread.step, ())(state), jax.jit(alone.step)(state))
 
 
+def test_cones_run_under_the_defaults_of_shard_map():
+    text = """<mujoco><option cone="elliptic"/><worldbody><geom type="plane" size="1 1 1"/>
+      <body pos="0 0 0.099"><joint name="x" type="slide" axis="1 0 0"/><joint type="slide"/><geom size="0.1"/>
+      </body></worldbody><actuator><motor joint="x" gear="90"/></actuator></mujoco>"""
+    env = jars.make(jars.Task(model=text, observation=lambda d: d.qvel, reward=lambda *_: 0.0, frame_skip=2))
+    step = jax.vmap(lambda action: env.step(env.reset(jax.random.PRNGKey(0)), action).obs)
+    actions = np.float32([[0], [0.1], [0.5], [-1]])
+    assert_same(by_shard(step)(actions), jax.jit(step)(actions))
+
+
 @pytest.mark.slow
 def test_jacfwd_of_a_step_in_contact_equals_differences():
     env = jars.make("hopper")

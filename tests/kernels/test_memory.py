@@ -150,3 +150,13 @@ def test_a_hint_lasts_from_one_use_to_the_next(either_back_end):
 
     found = lanes(swapped, strict=True)(VALUES)
     np.testing.assert_allclose(found[:, 1:], VALUES[:, :-1, None] + np.arange(3), rtol=1e-6, atol=1e-6)
+
+
+def test_the_later_of_two_writes_to_one_row_wins(either_back_end):
+    def written(values):
+        first, second = (values[:2] > 0).astype(np.int32)
+        a = buffers.write(buffers.blank(2, values[0]), first, values[2])
+        b = buffers.write(buffers.write(buffers.blank(2, values[0]), second, values[3]), first, values[4])
+        return buffers.read(b, first) + buffers.read(a, first)
+
+    np.testing.assert_allclose(lanes(written, strict=True)(VALUES), VALUES[:, 2] + VALUES[:, 4])

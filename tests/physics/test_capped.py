@@ -11,7 +11,7 @@ import pytest
 import jars
 from jars import physics
 from jars.envs.robot import models
-from jars.physics.constraint import capped
+from jars.physics.constraint import capped, constraints, lines
 from jars.physics.model import cap_table
 from jars.runs.evaluate import agreement
 
@@ -145,3 +145,11 @@ def test_the_check_says_why_a_loose_tolerance_differs(jars_command, tmp_path):
     (path := tmp_path / "robot.xml").write_text(CHAIN.format('solver="PGS" tolerance="1"'))
     shown = jars_command("check", path, "--states", 50, status=1).out
     assert "DIFFERS" in shown and "PGS solver stops short of it" in shown
+
+
+def test_a_step_that_is_nan_is_never_searched_and_so_stays_nan():
+    """A search would leave it out, and the world would go on with no constraints."""
+    rows = constraints.Friction(np.ones((2, 1, 1), np.float32), *np.float32([[-9, 9], [1, 1], [0.5, 0.5]]))
+    group = constraints.Group(rows, np.ones(2, bool))
+    for step, switches in (np.nan, False), (20, True), (1, False):
+        assert lines.switches(lines.of([group], np.zeros(1, np.float32), np.float32([step]))) == switches

@@ -91,6 +91,20 @@ def test_a_preset_is_found_by_task_and_strategy(arguments, file):
     assert [Path(x).as_posix().partition("configs/")[2] for x in places] == ([f"{file}.yaml"] if file else [])
 
 
+@pytest.mark.parametrize(
+    ("flags", "limits"),
+    [
+        ("", (36e6, 600)),
+        ("--max-seconds 900", (None, 900)),
+        ("--max-seconds none", (36e6, None)),
+        ("--iterations 5", (None, None)),
+    ],
+)
+def test_a_presets_budget_of_steps_gives_way_only_to_another_limit(flags, limits):
+    config = read("robot.xml", *flags.split())
+    assert (config.max_steps, config.max_seconds) == limits
+
+
 def test_a_paper_task_has_the_papers_settings_and_runs_past_its_threshold():
     for task in names.PAPER_TASKS:
         paper = read(

@@ -21,6 +21,8 @@ def test_the_keys_move_the_joystick_within_its_limits():
     np.testing.assert_allclose(keyboard.joystick, [1, 0, 0.4])
     keyboard.press(END)
     assert not keyboard.joystick.any()
+    keyboard.begin_at(np.array([1.5, 0, -0.3]))
+    np.testing.assert_allclose(keyboard.joystick, [1.5, 0, -0.3])
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="other systems always have a screen")

@@ -45,5 +45,5 @@ def _in_its_package(address: str, file: Path) -> Path | None:
     """A package's folder often has another name than the package, as when it is a clone."""
     others = [Path(x) for x in os.environ.get("ROS_PACKAGE_PATH", "").split(os.pathsep) if x]
     inner = address.partition("/")[2]
-    places = (folder / part for folder in (*file.parents, *others) for part in (address, inner))
+    places = (folder / part for part in (address, inner) for folder in (*file.parents, *others))
     return next((place.absolute() for place in places if place.is_file()), None)

@@ -4,7 +4,7 @@ import mujoco
 import numpy as np
 
 from jars.envs.robot import models
-from jars.envs.walking import legs
+from jars.envs.walking import legs, scene
 from jars.envs.walking.anatomy import Anatomy
 from jars.envs.walking.controller import Controller, Joints
 from jars.errors import JarsError
@@ -30,6 +30,12 @@ def of_the_build(model: mujoco.MjModel, robot: Anatomy) -> None:
             f"it weighs {mass:.3g} kg on legs of {robot.length:.3g} m, so its masses seem to be in other "
             "units: MuJoCo takes kilograms"
         )
+    for number, body in scene.tethers(model).items():
+        if model.body_rootid[body] == robot.base:
+            raise JarsError(
+                f"the equality {model.equality(number).name or number} ties it to the world: remove that, or "
+                "give the robot's MJCF file in place of a compiled model"
+            )
     for leg in robot.legs:
         last, foot = leg.joints[-1], stance.named(model, leg.geoms[-1:])
         drop = data.xanchor[leg.joints[0], 2] - legs.sole(data, leg)[2]

@@ -11,7 +11,7 @@ import jax.numpy as jnp
 import mujoco
 import numpy as np
 
-from jars.envs.walking import linkage, servos, steps
+from jars.envs.walking import legs, linkage, servos, steps
 from jars.envs.walking.anatomy import Anatomy
 from jars.envs.walking.steps import Pace, tidy
 
@@ -114,14 +114,21 @@ class Joints(NamedTuple):
     strength: np.ndarray  # [joints], the most torque
     needed: np.ndarray  # [joints], the torque with all feet down
 
-    def as_json(self, model: mujoco.MjModel) -> dict[str, Any]:
-        """What a robot's motors are to be set to."""
+    def as_json(self, model: mujoco.MjModel, qpos: np.ndarray) -> dict[str, Any]:
+        """What a robot's motors are to be set to, with those that only hold its pose."""
+        numbers = {"kp": np.diag(self.stiffness), "kd": np.diag(self.damping)}
+        numbers["most_torque"], names = np.minimum(self.strength, _NO_LIMIT), {"joints": self.numbers}
+        if np.triu(self.stiffness, 1).round(4).any():
+            numbers |= {"stiffness": self.stiffness, "damping": self.damping}
+        driven, gear = legs.driven_joints(model), model.actuator_gear[:, 0]
+        if (is_held := servos.are_servos(model) & (driven >= 0) & ~np.isin(driven, self.numbers)).any():
+            names["held_joints"] = held = driven[is_held]
+            kp, kd = (-model.actuator_biasprm[:, 1:3].T * gear**2)[:, is_held]
+            numbers |= {"held_pose": qpos[model.jnt_qposadr[held]], "held_kp": kp, "held_kd": kd}
         return {
-            "joints": [model.joint(x).name or f"joint {x}" for x in self.numbers],
+            **{key: [model.joint(x).name or f"joint {x}" for x in row] for key, row in names.items()},
             "joint_numbers": self.numbers.tolist(),
-            "kp": np.diag(self.stiffness).round(4).tolist(),
-            "kd": np.diag(self.damping).round(4).tolist(),
-            "most_torque": np.minimum(self.strength, _NO_LIMIT).round(4).tolist(),
+            **{key: x.round(4).tolist() for key, x in numbers.items()},
         }
 
 

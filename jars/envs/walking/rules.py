@@ -57,7 +57,7 @@ class Rules(Body):
         sizes = 3, 3, self.action_size, self.action_size, 3 * options.velocity_estimate
         parts = own.observe(Senses(*map(jnp.zeros, sizes)), own.first_memory())
         self.wiring = {
-            **joints.as_json(model),
+            **joints.as_json(model, robot.qpos),
             **{name: np.asarray(value).tolist() for name, value in own._asdict().items()},
             "observation": [[name, len(part)] for name, part in parts.items() if len(part)],
             "base": robot.base,

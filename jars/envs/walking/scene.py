@@ -27,7 +27,7 @@ def read(path: str, options: Options) -> Scene:
         return Scene(models.load(path))
     with models.reading(path):
         spec, is_urdf = models.spec_of(path)
-        added = [*_freed(spec, is_urdf)]
+        added = [*_untied(spec), *_freed(spec, is_urdf)]
         if is_urdf and options.controller == "network":
             added += _made_ready(spec)
         if not spec.actuators:
@@ -70,24 +70,43 @@ def _moves(body: mujoco.MjsBody | None) -> bool:
     return body is not None and (bool(body.joints) or _moves(body.parent))
 
 
+def _untied(spec: mujoco.MjSpec) -> list[str]:
+    """A robot may be saved as it hangs from a gantry."""
+    if not spec.equalities:
+        return []
+    model, ties = spec.copy().compile(), list(spec.equalities)
+    for number in (found := tethers(model)):
+        spec.delete(ties[number])
+    names = (model.body(x).name or "a body" for x in found.values())
+    return [f"freedom for {name}, which was tied to the world" for name in names]
+
+
+def tethers(model: mujoco.MjModel) -> dict[int, int]:
+    """The equalities that tie a free body, or one of its parts, to something fixed. Each with that body."""
+    found, moves = {}, stance.moves(model)
+    free = model.jnt_bodyid[model.jnt_type == mujoco.mjtJoint.mjJNT_FREE]
+    is_tie = (model.eq_type == mujoco.mjtEq.mjEQ_WELD) | (model.eq_type == mujoco.mjtEq.mjEQ_CONNECT)
+    for number in np.flatnonzero(is_tie & model.eq_active0).tolist():
+        ends = np.array([model.eq_obj1id[number], model.eq_obj2id[number]])
+        ends = model.site_bodyid[ends] if model.eq_objtype[number] == mujoco.mjtObj.mjOBJ_SITE else ends
+        if len(moving := ends[moves[ends]]) == 1 and model.body_rootid[moving[0]] in free:
+            found[number] = int(moving[0])
+    return found
+
+
 def _freed(spec: mujoco.MjSpec, is_urdf: bool) -> list[str]:
-    """The base is the body that carries the most joints. An equality may weld it to the world, too."""
-    free = [joint.parent.name for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
-    for tie in spec.equalities:
-        ends = {tie.name1, tie.name2} - {"", "world"}
-        if tie.type == mujoco.mjtEq.mjEQ_WELD and tie.active and len(ends) == 1 and ends <= set(free):
-            spec.delete(tie)
-            return [f"freedom for {ends.pop()}, which was welded to the world"]
+    """The base is the body that carries the most joints, unless a free one carries enough for two legs."""
     bodies = sorted(spec.worldbody.bodies, key=lambda body: -len(body.find_all("joint")))
-    if free or not bodies or bodies[0].joints:
+    free = [joint.parent for joint in spec.joints if joint.type == mujoco.mjtJoint.mjJNT_FREE]
+    if not bodies or bodies[0].joints or any(len(x.find_all("joint")) > 4 for x in free):
         return []
     # A root link of URDF may be a mere name, which leaves a body with no mass.
     spec.compiler.fusestatic |= is_urdf
-    before = _joints_before(spec, bodies[0])
+    before, base = _joints_before(spec, bodies[0]), spec.compile().body(bodies[0].id) if spec.keys else None
     bodies[0].add_freejoint()
     for key in spec.keys:
-        if len(key.qpos):
-            key.qpos = np.insert(key.qpos, before, [*bodies[0].pos, 1, 0, 0, 0])
+        if base and len(key.qpos):
+            key.qpos = np.insert(key.qpos, before, [*base.pos, *base.quat])
         key.qvel = []
     return [f"a free joint for {bodies[0].name or 'the base'}"]
 
@@ -96,7 +115,8 @@ def _joints_before(spec: mujoco.MjSpec, base: mujoco.MjsBody) -> int:
     """How many entries of `qpos` belong to the bodies ahead of this one."""
     earlier = spec.worldbody.bodies[: spec.worldbody.bodies.index(base)]
     joints = [joint for body in earlier for joint in body.find_all("joint")]
-    return sum(4 if joint.type == mujoco.mjtJoint.mjJNT_BALL else 1 for joint in joints)
+    sizes = {int(mujoco.mjtJoint.mjJNT_FREE): 7, int(mujoco.mjtJoint.mjJNT_BALL): 4}
+    return sum(sizes.get(int(joint.type), 1) for joint in joints)
 
 
 def _made_ready(spec: mujoco.MjSpec) -> list[str]:
@@ -121,7 +141,7 @@ def _made_ready(spec: mujoco.MjSpec) -> list[str]:
 
 
 def _without_unknown_meshes(spec: mujoco.MjSpec) -> list[str]:
-    """MuJoCo reads no Collada. A robot walks as well without such a shape, unless that is its foot."""
+    """MuJoCo reads no Collada. A robot walks as well without such a shape, unless a limb ends in it."""
     unknown = {mesh.name: mesh.file for mesh in spec.meshes if mesh.file.lower().endswith(".dae")}
     geoms = [x for x in spec.geoms if x.meshname in unknown]
     for geom in geoms:
@@ -129,7 +149,7 @@ def _without_unknown_meshes(spec: mujoco.MjSpec) -> list[str]:
         while not link.joints and link.parent is not None:
             link = link.parent
         is_last = len(link.find_all("joint")) == len(link.joints)
-        if is_last and not any(x.contype and x.meshname not in unknown for x in link.find_all("geom")):
+        if is_last and not any(x.contype and x.meshname not in unknown for x in geom.parent.find_all("geom")):
             raise JarsError(
                 f"MuJoCo cannot read {unknown[geom.meshname]}: save it as STL or OBJ, and name that file"
             )

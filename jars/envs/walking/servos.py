@@ -94,6 +94,9 @@ def _limits(model: mujoco.MjModel, index: int, is_motor: bool) -> np.ndarray:
 
 
 def _close_loop(model: mujoco.MjModel, index: int, kp: float, kd: float, limits: np.ndarray) -> None:
+    # The motor's own inertia and damping reach the joint through the square of its gear.
+    for own in model.actuator_armature, model.actuator_damping, model.actuator_dampingpoly:
+        own[index] *= model.actuator_gear[index, 0] ** 2
     model.actuator_gear[index, 0], model.actuator_gainprm[index, 0] = 1, kp
     model.actuator_biastype[index] = mujoco.mjtBias.mjBIAS_AFFINE
     model.actuator_biasprm[index, :3] = 0, -kp, -kd

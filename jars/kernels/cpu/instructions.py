@@ -221,7 +221,7 @@ class VectorWriter(llvm.Writer):
             self.store(self.value(value), value.dtype, self._entry(self.address(space), value.dtype, index))
         else:
             key = self.value(index), node.detail
-            if key not in self._writes and any(space is x for row in self._writes.values() for x, _ in row):
+            if any(space is x for other, row in self._writes.items() if other != key for x, _ in row):
                 self._finish_writes()
             self._writes[key].append((space, self.value(value)))
         return self.value(token)

@@ -41,10 +41,10 @@ class _Edges(NamedTuple):
         return jnp.any(jnp.abs(assumed - self._bounded(wanted)) > noise)
 
     def _bounded(self, force: jax.Array) -> jax.Array:
-        if self.loss is None:
-            return jnp.where(force > 0, force, 0)
-        force = jnp.where(force < self.loss, force, self.loss)
-        return jnp.where(force > -self.loss, force, -self.loss)
+        """NaN stays NaN. `jnp.clip` would take twice the work to see to that."""
+        least = 0 if self.loss is None else -self.loss
+        force = jnp.where(force < least, least, force)
+        return force if self.loss is None else jnp.where(force > self.loss, self.loss, force)
 
     def _if_free(self, force: jax.Array, yes: jax.Array, no: Any) -> jax.Array:
         return jnp.where(force > 0 if self.loss is None else jnp.abs(force) < self.loss, yes, no)

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jars._base import varying
 from jars.physics.constraint.constraints import Group
 
 _WORDS, _BITS = 16, 32
@@ -32,7 +33,8 @@ class Placed(NamedTuple):
         known, sides = recalled[0], self.row.sides_for(recalled[1:])
         if len(self.row.jacobian) == 1:
             return jnp.where(known, sides, self.row.sides(qacc))
-        return jax.lax.cond(known, lambda: sides, lambda: self.row.sides(qacc))
+        sides = varying.like(sides, self.row, qacc)
+        return jax.lax.cond(known, lambda: sides, lambda: varying.like(self.row.sides(qacc), sides))
 
     def noted(self, qacc: jax.Array) -> jax.Array:
         """Its part of the memory of `qacc`."""

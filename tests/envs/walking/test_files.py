@@ -13,6 +13,7 @@ import pytest
 import jars
 from jars import names
 from jars.envs.robot import models
+from jars.envs.robot import urdf
 from jars.envs.walking import controller, robots
 
 
@@ -50,6 +51,10 @@ def stepped(task, seconds):
 
 
 DOG = legged.robot(servo=True).replace('kp="10" kv="0.5"', 'kp="20" kv="0.5"')
+GANTRY = '<body name="gantry" mocap="true" pos="0 0 1"><site name="hook"/></body>'
+TIED = legged.robot(floor=legged.FLOOR + GANTRY, top="<equality>{}</equality>").replace(
+    "<freejoint/>", '<freejoint/><site name="back"/>'
+)
 LOW = " ".join(["0 0 1 1 0 0 0", *["0 0.7 -1.4"] * 4])
 TWICE = "".join(
     f'<motor joint="{side}{row}_knee" gear="9" ctrlrange="-1 1"/>'
@@ -66,6 +71,9 @@ TWICE = "".join(
         pytest.param(DOG, "robot.xml.txt", id="another ending"),
         pytest.param(DOG.replace("<freejoint/>", ""), "a.xml", id="no free joint"),
         pytest.param(legged.robot(top='<equality><weld body1="trunk"/></equality>'), "a.xml", id="a weld"),
+        pytest.param(TIED.format('<weld site1="back" site2="hook"/>'), "a.xml", id="a weld of sites"),
+        pytest.param(TIED.format('<weld body1="gantry" body2="trunk"/>'), "a.xml", id="a mocap body's weld"),
+        pytest.param(TIED.format('<connect body1="trunk" anchor="0 0 0"/>'), "a.xml", id="a tether"),
         pytest.param(legged.robot().partition("<actuator>")[0] + "</mujoco>", "a.xml", id="no actuators"),
         pytest.param(legged.robot().replace("</actuator>", TWICE + "</actuator>"), "a.xml", id="two motors"),
         pytest.param(legged.robot(frame='pos="0.3 0 0.5"'), "a.xml", id="a frame below the soles"),
@@ -197,3 +205,57 @@ def test_what_cannot_walk_gets_one_line(walk, text, options, cause):
     with pytest.raises(jars.JarsError, match=cause) as raised:
         walk(text, **options).environment("mujoco")
     assert "\n" not in str(raised.value)
+
+
+def test_a_compiled_model_with_a_tether_is_refused(tmp_path):
+    model = mujoco.MjModel.from_xml_string(TIED.format('<connect name="rope" body1="trunk" anchor="0 0 0"/>'))
+    mujoco.mj_saveModel(model, str(path := tmp_path / "a.mjb"))
+    with pytest.raises(jars.JarsError, match="rope ties it to the world"):
+        jars.make(path)
+
+
+def test_a_welded_base_keeps_its_turn_in_a_keyframe_beside_a_free_ball(walk):
+    ball = '<body pos="2 0 0.5"><freejoint/><geom type="sphere"/></body>'
+    key = f'<keyframe><key name="home" qpos="2 0 0.5 1 0 0 0 {"0 0.7 -1.4 " * 4}"/></keyframe>'
+    text = legged.robot(frame='euler="-90 0 0"').replace("<freejoint/>", "").replace('"0 0 0">', '"90 0 0">')
+    task = walk(text.replace("<worldbody>", key + "<worldbody>" + ball))
+    np.testing.assert_allclose(task.wiring["pose"], [0, 0.7, -1.4] * 4, atol=1e-3)
+    np.testing.assert_allclose(task.wiring["qpos"][10:14], [0.5**0.5, 0.5**0.5, 0, 0], atol=1e-3)
+
+
+def test_a_motors_own_inertia_and_damping_survive_its_loop(walk):
+    text = legged.robot().replace("<motor ", '<motor armature="1e-4" damping="1e-3" ')
+    found = []
+    for model in mujoco.MjModel.from_xml_string(text), walk(text).model:
+        data, push = mujoco.MjData(model), np.zeros(model.nv)
+        data.qvel[8] = 1
+        mujoco.mj_forward(model, data)
+        mujoco.mj_mulM(model, data, push, data.qvel)
+        found.append([push[8], data.qfrc_passive[8]])
+    np.testing.assert_allclose(*found)
+
+
+def test_a_collada_foot_under_a_plain_shin_is_refused(walk):
+    foot = """<link name="foot"><collision><geometry><mesh filename="foot.dae"/></geometry></collision></link>
+      <joint name="ankle" type="fixed"><parent link="shin0"/><child link="foot"/></joint></robot>"""
+    with pytest.raises(jars.JarsError, match=r"cannot read .*foot\.dae"):
+        walk(legged.urdf().replace("</robot>", foot), "a.urdf")
+
+
+def test_a_package_of_the_right_name_comes_before_the_files_own(tmp_path):
+    for package in "dog", "feet":
+        (tmp_path / package / "meshes").mkdir(parents=True)
+        (tmp_path / package / "meshes" / "a.stl").touch()
+    found = urdf.with_paths('<mesh filename="package://feet/meshes/a.stl"/>', tmp_path / "dog" / "dog.urdf")
+    assert str(tmp_path / "feet") in found
+
+
+def test_the_wiring_has_the_gains_of_coupled_and_of_held_joints(walk):
+    neck = '<body pos="0.2 0 0.1"><joint name="neck"/><geom type="sphere" contype="0"/></body></frame>'
+    tendon = '<tendon><fixed name="t"><joint joint="left0_hip" coef="1"/><joint joint="left0_knee" coef="1"/>'
+    text = DOG.replace("</frame>", neck).replace('gear="2" joint="left0_knee"', 'gear="2" tendon="t"')
+    servo = '<position joint="neck" kp="3" kv="0.1" gear="2"/>'
+    wiring = walk(text.replace("<actuator>", tendon + "</fixed></tendon><actuator>" + servo)).wiring
+    assert [wiring[f"held_{x}"] for x in ("joints", "pose", "kp", "kd")] == [["neck"], [0], [12], [0.4]]
+    np.testing.assert_allclose(np.array(wiring["stiffness"])[1:3, 1:3], [[160, 80], [80, 80]])
+    assert not {"held_joints", "stiffness"} & walk(DOG).wiring.keys()
