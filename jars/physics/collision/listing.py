@@ -100,8 +100,8 @@ def _both(table: _Placed, candidate: _Candidate) -> tuple[_Placed, _Placed]:
 class _Found(NamedTuple):
     """A list as it is filled."""
 
-    count: jax.Array
-    before: jax.Array  # the count before the first part of the present pair
+    length: jax.Array
+    before: jax.Array  # the length before the first part of the present pair
     rows: PyTree
     axes: jax.Array | None  # for each entry of a kind with a `gap`, the axis that last parted its geoms
 
@@ -112,19 +112,19 @@ def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, ta
     def visit(kind: Kind, found: _Found, candidate: _Candidate, near: jax.Array) -> _Found:
         first, second = _both(table, candidate)
         if kind.shapes[0] == "hfield":
-            found = found._replace(before=jnp.where(candidate.part == 0, found.count, found.before))
+            found = found._replace(before=jnp.where(candidate.part == 0, found.length, found.before))
 
         def add(found: _Found, touch: PyTree) -> tuple[_Found, None]:
             wanted = touch[0] < candidate.reach
             if kind.shapes[0] == "hfield":
-                wanted &= found.count - found.before < MOST_OF_A_PAIR
+                wanted &= found.length - found.before < MOST_OF_A_PAIR
 
             def write() -> PyTree:
                 row = _row(kind, condim, first, second, candidate, touch)
-                return buffers.write(found.rows, found.count, row)
+                return buffers.write(found.rows, found.length, row)
 
-            rows = jax.lax.cond(wanted & (found.count < capacity), write, lambda: found.rows)
-            return found._replace(count=found.count + wanted, rows=rows), None
+            rows = jax.lax.cond(wanted & (found.length < capacity), write, lambda: found.rows)
+            return found._replace(length=found.length + wanted, rows=rows), None
 
         def narrow() -> _Found:
             touches, now = _touches(kind, first, second, candidate), found
@@ -153,7 +153,7 @@ def _in_turn(work: list[tuple[Kind, _Candidate]], capacity: int, condim: int, ta
     found = varying.like(_Found(jnp.int32(0), jnp.int32(0), buffers.blank(capacity, row), axes), table)
     for kind, candidates in work:
         found = _visit_all(functools.partial(visit, kind), found, kind, candidates, table)
-    return found.count, found.rows
+    return found.length, found.rows
 
 
 def _visit_all(visit: Callable, found: PyTree, kind: Kind, candidates: _Candidate, table: _Placed) -> PyTree:

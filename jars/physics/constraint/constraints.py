@@ -106,7 +106,13 @@ class Friction(NamedTuple):
         """As for a `Row`."""
         return 2
 
-    marks, sides_for = Row.marks, Row.sides_for
+    def marks(self, qacc: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        return jnp.append(True, self.sides(qacc))
+
+    def sides_for(self, bits: jax.Array) -> jax.Array:
+        """As for a `Row`."""
+        return bits
 
     def quadratic(self, sides: jax.Array) -> tuple[jax.Array, jax.Array]:
         """As for a `Row`."""

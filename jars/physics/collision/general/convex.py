@@ -49,7 +49,7 @@ def gap_finder(model: mujoco.MjModel, shapes: tuple[str, str]) -> GapFinder | No
 
     def gap(first: Solid, second: Solid, axis: jax.Array) -> jax.Array:
         # Only its sign matters, so float32 will do for any model.
-        solids = [Solid(*map(jnp.float32, x[:3]), x.asset) for x in _in_the_second(first, second)]
+        solids = [Solid._make([*map(jnp.float32, x[:3]), x.asset]) for x in _in_the_second(first, second)]
         one, two = (cores.core(shapes[k], solids[k], tables.get(shapes[k])) for k in range(2))
         axis = spatial.unit(axis)[0]
         extent = jnp.abs(solids[0].centre).sum() + solids[0].size.max() + solids[1].size.max()
