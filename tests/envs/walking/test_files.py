@@ -12,8 +12,7 @@ import pytest
 
 import jars
 from jars import names
-from jars.envs.robot import models
-from jars.envs.robot import urdf
+from jars.envs.robot import models, urdf
 from jars.envs.walking import controller, robots
 
 
