@@ -1,4 +1,4 @@
-# For any legged robot's model file. A light model has taken its steps after about five minutes.
+# For any legged robot's model file. A light model has taken its steps after about six minutes.
 strategy: ppo
 policy: mlp
 policy_options: {hidden: [128, 64], activation: swish}
