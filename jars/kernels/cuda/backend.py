@@ -36,7 +36,7 @@ def lower(context: Any, operands: Any, program: Program, batched: tuple[bool, ..
 def _client(context: Any) -> Any:
     """The client of the GPUs that the program is for, or None if it is lowered on a machine without them."""
     client = context.module_context.backend
-    return client if client is not None and client.platform == "gpu" else None
+    return client if client is not None and client.platform in ("gpu", "cuda") else None
 
 
 def _capability(device: Any) -> tuple[int, ...]:

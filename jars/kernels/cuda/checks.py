@@ -23,6 +23,9 @@ _PASSED = b"passed"
 # Several blocks, of which the last is not full.
 _WORLDS = 3 * tiles.TILE + 5
 _TOLERANCE = 1e-4
+_DIFFERS = "differs from that of vmap"
+# Failures that are kept: a wrong result, and crashes, which take `vmap` down with them. Others may pass.
+_LASTING = _DIFFERS, "CUDA_ERROR_ILLEGAL", "CUDA_ERROR_MISALIGNED", "CUDA_ERROR_LAUNCH_FAILED"
 
 
 def require(device: Any, architecture: str, kernel: launch.Kernel) -> None:
@@ -43,9 +46,8 @@ def _self_check(device: Any, architecture: str) -> str | None:
     verdict = cache.read(name)
     if verdict is None:
         failure = _failure_of(functools.partial(_compare_with_vmap, device, architecture))
-        # Memory may be free next time. Any other failure is kept, for a crash can take `vmap` down with it.
-        if failure and any(sign in failure for sign in ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY")):
-            return f"the self-check on {device.device_kind} found too little memory: {failure}"
+        if failure and not any(sign in failure for sign in _LASTING):
+            return f"the self-check on {device.device_kind} could not run: {failure}"
         cache.write(name, verdict := failure.encode() if failure else _PASSED)
     if verdict == _PASSED:
         return None
@@ -102,7 +104,7 @@ def _compare_with_vmap(device: Any, architecture: str) -> None:
     for number, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):
         tolerance = _TOLERANCE if wanted.dtype.kind == "f" else 0
         if not np.allclose(got, wanted, rtol=tolerance, atol=tolerance):
-            raise UnsupportedError(f"its kernel's result {number} differs from that of vmap")
+            raise UnsupportedError(f"its kernel's result {number} {_DIFFERS}")
 
 
 def _sample(values: jax.Array, shared: jax.Array, trips: jax.Array, seed: jax.Array) -> list[jax.Array]:

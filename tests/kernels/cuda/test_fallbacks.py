@@ -1,5 +1,7 @@
 """On a GPU that cannot be trusted with a kernel, `lanes` gives `vmap` and one line, or raises if strict."""
 
+from types import SimpleNamespace
+
 import emulator
 import jax
 import jax.numpy as jnp
@@ -7,7 +9,7 @@ import numpy as np
 import pytest
 
 from jars.kernels import UnsupportedError, cache, lanes
-from jars.kernels.cuda import checks, launch, ptx, tiles
+from jars.kernels.cuda import backend, checks, launch, ptx, tiles
 
 X = np.linspace(0.5, 2, 40, dtype=np.float32).reshape(10, 4)
 
@@ -82,12 +84,28 @@ def test_an_xla_without_the_call_is_caught(gpu, refusal, monkeypatch):
     assert "failed to load or launch" in line and launch.CALL in line
 
 
-def test_a_lack_of_memory_is_not_remembered(gpu, refusal, monkeypatch):
+@pytest.mark.parametrize("error", ["RESOURCE_EXHAUSTED: Out of memory", "CUDA_ERROR_DEVICE_UNAVAILABLE"])
+def test_a_failure_that_may_pass_is_not_remembered(gpu, refusal, monkeypatch, error):
     with monkeypatch.context() as patch:
-        patch.setattr(launch, "launch", failing("RESOURCE_EXHAUSTED: Out of memory"))
-        assert "too little memory" in refusal()
+        patch.setattr(launch, "launch", failing(error))
+        assert error in refusal()
     emulator.forget()
     np.testing.assert_array_equal(lanes(jnp.negative, strict=True)(X), -X)
+
+
+def test_a_crash_is_not_repeated(gpu, refusal, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(launch, "launch", failing("CUDA_ERROR_ILLEGAL_ADDRESS"))
+        refusal()
+    emulator.forget()
+    assert "CUDA_ERROR_ILLEGAL_ADDRESS" in refusal() and not gpu
+
+
+@pytest.mark.parametrize(("platform", "is_checked"), [("gpu", True), ("cuda", True), ("cpu", False)])
+def test_a_gpu_is_checked_under_either_name_of_its_platform(platform, is_checked):
+    client = SimpleNamespace(platform=platform)
+    found = backend._client(SimpleNamespace(module_context=SimpleNamespace(backend=client)))
+    assert found is (client if is_checked else None)
 
 
 def test_a_kernel_that_the_driver_refuses_is_caught_before_the_program_runs(gpu, refusal, monkeypatch):
