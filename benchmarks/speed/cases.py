@@ -2,7 +2,6 @@
 
 import os
 import resource
-import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +16,7 @@ import jars
 from benchmarks.harness import in_gymnasium, timing
 from benchmarks.harness.timing import Result
 from benchmarks.speed import replay
+from benchmarks.speed.start import first_generation
 from benchmarks.speed.subject import NOISE, Subject
 
 POPULATION = 512
@@ -160,26 +160,7 @@ def start_up(task: str, *settings: str) -> Result:
     """Seconds from the command to its first logged generation, with an empty cache and then a full one."""
 
     def once(folder: Path, *flags: str) -> float:
-        command = [
-            sys.executable,
-            "-m",
-            "jars.train",
-            task,
-            "--out",
-            str(folder),
-            "--iterations=1",
-            "--no-report",
-            *settings,
-            *flags,
-        ]
-        environment = os.environ | {"JARS_CACHE_DIR": str(folder.parent / "cache")}
-        start, log = time.perf_counter(), folder / "metrics.jsonl"
-        with subprocess.Popen(command, env=environment, stdout=subprocess.DEVNULL) as process:
-            while not (log.exists() and log.stat().st_size):
-                if process.poll() is not None:
-                    raise RuntimeError(f"training ended with status {process.returncode} and no log")
-                time.sleep(0.02)
-            return time.perf_counter() - start
+        return first_generation(folder, task, *settings, *flags)[0]
 
     with tempfile.TemporaryDirectory() as root:
         cold, kernels = once(Path(root, "cold")), Path(root, "cache", "kernels")
