@@ -68,6 +68,7 @@ nav:
       - guides/compare.md
       - guides/export.md
       - guides/optimize.md
+      - guides/own-learner.md
       - guides/physics.md
       - guides/scaling.md
   - Concepts:
@@ -93,6 +94,7 @@ nav:
       - results/learning.md
       - results/robots.md
       - results/goals-and-games.md
+      - results/own-learners.md
       - results/speed.md
       - results/physics.md
   - Internals:

@@ -15,6 +15,8 @@ from jars.search.maximize import maximize
 from jars.search.race import race
 from jars.search.segments.search import ppo_search
 from jars.strategies import ars, basic_random_search
+from jars.vector import gym as _gym
+from jars.vector.gym import vector_env
 from jars.viz.plots import plot
 
 __all__ = [
@@ -37,4 +39,7 @@ __all__ = [
     "recurrent",
     "save",
     "save_video",
+    "vector_env",
 ]
+
+_gym.register()

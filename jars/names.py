@@ -82,7 +82,7 @@ _KINDS = {
     "gym": _Kind(_in("jars.envs.adapters.gym"), takes_options=True),
     "gymnax": _Kind(_in("jars.envs.adapters.gymnax")),
     "pgx": _Kind(lambda name, *_: versus(f"pgx:{name}")),
-    "playground": _Kind(_in("jars.envs.adapters.playground"), MUJOCO_PHYSICS),
+    "playground": _Kind(_in("jars.envs.adapters.playground"), MUJOCO_PHYSICS, True),
 }
 _USERS_OWN = _Kind(lambda name, physics, options: user_code.load(name, options), PHYSICS, True)
 
@@ -113,7 +113,8 @@ def make(
         simplify: any of "feet_only", "no_self_collision", "plain_friction" and "no_dry_friction". A
             warning says what each dropped from the model. Native physics only.
         task_options: Gymnasium's keyword arguments for its tasks and for "gym:ID", such as
-            `ctrl_cost_weight`; the arguments of your own class; or a walking robot's options.
+            `ctrl_cost_weight`; the arguments of your own class; a walking robot's options; or changes to the
+            config of a task of Playground.
     """
     chosen = None if physics is None else physics_name(physics)
     task = os.fspath(task) if isinstance(task, os.PathLike) else task
@@ -241,7 +242,7 @@ def _refuse_options(task: str, options: Mapping[str, Any]) -> None:
     if options:
         raise JarsError(
             f"{', '.join(options)}: {task} takes no task_options. Gymnasium's tasks do, and so do gym:ID, "
-            "walking robots, and a class or a function that is named as file.py:NAME"
+            "playground:NAME, walking robots, and a class or a function that is named as file.py:NAME"
         )
 
 

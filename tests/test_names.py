@@ -29,7 +29,7 @@ def test_checking_a_name_loads_nothing(tmp_path):
 import sys
 from jars.names import task_name
 *_, own = map(task_name, ["ant", "lqr", "gym:A", "gymnax:A", "brax:A", "playground:A", "mine:A", "mine.py:A"])
-print(own, *{"mujoco", "brax", "gymnasium", "gymnax", "mujoco_playground"} & sys.modules.keys())
+print(own, *{"mujoco", "brax", "gymnax", "mujoco_playground"} & sys.modules.keys())
 """
     result = subprocess.run([sys.executable, "-c", program], cwd=tmp_path, capture_output=True, text=True)
     assert result.stdout == f"{tmp_path.resolve() / 'mine.py'}:A\n", result.stderr

@@ -16,7 +16,7 @@ ROWS = [
     "__init__ __main__ train eval play export check compare",
     "cli",
     "runs",
-    "settings",
+    "settings vector",
     "viz",
     "files",
     "machines",

@@ -2,6 +2,7 @@
 
 import dataclasses
 import numbers
+import sys
 from collections.abc import Callable, Mapping
 from typing import Any, NamedTuple, Protocol
 
@@ -125,6 +126,13 @@ class Environment:
             object.__setattr__(self, name, value)
         else:
             setattr(self.described, name, value)
+
+    @property  # type: ignore[misc]
+    def __class__(self) -> type:
+        """Brax's SAC insists on Brax's `Env`. `isinstance` asks here first, when Brax has been loaded."""
+        if base := getattr(sys.modules.get("brax.envs.base"), "Env", None):
+            base.register(Environment)
+        return Environment
 
     def replace(self, **changes: Any) -> "Environment":
         """A copy with these fields changed."""

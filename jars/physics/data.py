@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 import jax
 
-from jars.errors import unknown
+from jars.errors import JarsError, unknown
 from jars.physics.model.naming import Part, placed
 
 
@@ -73,6 +73,17 @@ class Data(NamedTuple):
     def geom_xmat(self) -> jax.Array:
         """[ngeom, 3, 3]"""
         return placed(self.xmat[..., self.names.geom_body, :, :], self.names.geom_rotation)
+
+    @property
+    def contact(self) -> Any:
+        """A `collision.table.Contact`. It is found from the bodies' places, and costs nothing until then."""
+        if not (find := self.names.contacts):
+            raise JarsError(
+                "a task's data has no contact: add a contact sensor to the model, or read cfrc_ext"
+            )
+        for _ in self.qpos.shape[:-1]:
+            find = jax.vmap(find)
+        return find(self.xpos, self.xmat)
 
     def body(self, name: str | int) -> Any:
         """The body with this name or number, with its `xpos`, `xquat`, `cvel` and so on."""

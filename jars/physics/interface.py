@@ -2,7 +2,7 @@
 
 import copy
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -12,35 +12,72 @@ import numpy as np
 
 from jars.errors import JarsError, check_count
 from jars.kernels import one_lane
-from jars.physics import dynamics, exchange
+from jars.physics import dynamics, exchange, fields
+from jars.physics.collision import table
 from jars.physics.data import Data
-from jars.physics.model import naming, sensor_table, simplify
+from jars.physics.model import naming, reader, sensor_table, simplify
+from jars.physics.smooth import actuators
 
 _INPUTS = (*exchange.STATE, "ctrl", *exchange.APPLIED, *exchange.SHORTFALLS)
 
 
-@jax.tree_util.register_static
+class Engine:
+    """A model's constants, and its compiled steps."""
+
+    impl: Any = None  # as MJX names an implementation
+
+    def __init__(self, model: mujoco.MjModel, ways: str | Sequence[str] = ()) -> None:
+        self.model, self.ways = copy.copy(model), ways
+        self.constants = self.read()
+        self.names = _names(self.model)
+        self.kernel = functools.cache(self.compile)
+
+    def read(self) -> Any:
+        """The model in the form that `compile` needs."""
+        return simplify.read(self.model, self.ways)
+
+    def compile(self, steps: int) -> Callable[[Data, dict[str, jax.Array]], Data]:
+        """So many steps, from a state and the model's own arrays."""
+
+        def run(data: Data, arrays: dict[str, jax.Array]) -> Data:
+            return dynamics.advance(fields.apply(self.constants, self.model, arrays), data, data.ctrl, steps)
+
+        return jax.jit(one_lane(run))
+
+
+@jax.tree_util.register_pytree_with_keys_class
 class Model:
     """A model from `put_model`, with the attributes of its `mujoco.MjModel`.
 
-    Its numbers are constants of the kernel. So it passes through `jit` and `vmap` like MJX's, but holds no
-    arrays to map over, and each new one compiles anew.
+    Its numbers are constants of the kernel, and each new model compiles anew. A field that `replace` is given
+    for a batch of worlds, or as a traced value, becomes an array instead, which `vmap` can map over.
     """
 
-    def __init__(self, model: mujoco.MjModel, ways: str | Sequence[str] = ()) -> None:
-        self._model, self._ways = copy.copy(model), ways
-        self._constants = self._read()
-        self._names = naming.Names(model, sensor_table.unsupported(model))
-        self._kernel = functools.cache(self._compile)
+    def __init__(self, engine: Engine, arrays: Mapping[str, Any]) -> None:
+        self._engine, self._arrays = engine, dict(sorted(arrays.items()))
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_"):
             raise AttributeError(name)
-        value = getattr(self._model, name)
+        if name in self._arrays:
+            return self._arrays[name]
+        if name == "impl" and self._engine.impl:
+            return self._engine.impl
+        value = getattr(self._engine.model, name)
         if isinstance(value, np.ndarray) and value.dtype.kind == "f":
             with jax.ensure_compile_time_eval():
                 return jnp.asarray(value, jnp.float32)
         return copy.copy(value)
+
+    def tree_flatten_with_keys(self) -> tuple[list[Any], Any]:
+        """For JAX."""
+        leaves = [(jax.tree_util.GetAttrKey(name), x) for name, x in self._arrays.items()]
+        return leaves, (self._engine, tuple(self._arrays))
+
+    @classmethod
+    def tree_unflatten(cls, rest: Any, leaves: Sequence[Any]) -> "Model":
+        """For JAX."""
+        return cls(rest[0], dict(zip(rest[1], leaves, strict=True)))
 
     def replace(self, **changes: Any) -> "Model":
         """A model with these fields changed."""
@@ -48,23 +85,45 @@ class Model:
 
     def tree_replace(self, changes: dict[str, Any]) -> "Model":
         """A model with fields such as "geom_friction" or "opt.timestep" changed, and no others."""
-        model = copy.copy(self._model)
+        engine, model, arrays = self._engine, None, dict(self._arrays)
         for path, value in changes.items():
             *owners, name = path.split(".")
-            owner = functools.reduce(getattr, owners, model)
-            if isinstance(value, jax.core.Tracer) or np.shape(value) != np.shape(getattr(owner, name)):
-                raise JarsError(
-                    f"a model's {path} is a constant, so it takes one concrete value of its own shape; "
-                    "to vary a model between worlds, use jars.make(task, randomize=...)"
-                )
-            setattr(owner, name, np.asarray(value))
-        return type(self)(model, self._ways)
+            shape = np.shape(functools.reduce(getattr, path.split("."), engine.model))
+            if path in arrays or isinstance(value, jax.core.Tracer) or np.shape(value) != shape:
+                arrays[path] = _checked(engine, path, value, shape)
+            else:
+                model = model or copy.copy(engine.model)
+                setattr(functools.reduce(getattr, owners, model), name, np.asarray(value))
+        return Model(type(engine)(model, engine.ways) if model else engine, arrays)
 
-    def _read(self) -> Any:
-        return simplify.read(self._model, self._ways)
 
-    def _compile(self, steps: int) -> Callable[[Data], Data]:
-        return jax.jit(one_lane(lambda data: dynamics.advance(self._constants, data, data.ctrl, steps)))
+def _checked(engine: Engine, name: str, value: Any, shape: tuple[int, ...]) -> Any:
+    """A field's arrays for a batch of worlds, or its entry in `in_axes`."""
+    if name not in fields.NAMES:
+        raise JarsError(
+            f"a model's {name} is a constant, so it takes one concrete value of shape {shape}. "
+            f"These may differ between worlds: {', '.join(fields.NAMES)}"
+        )
+    if value is None or type(value) is int:
+        return value
+    if np.shape(value)[-len(shape) :] != shape:
+        raise JarsError(
+            f"{name} has shape {np.shape(value)}, and this model takes {shape}, or a batch of that"
+        )
+    if (
+        name == "actuator_gear"
+        and not actuators.has_one_gear(actuators.read(engine.model).varying, shape[0]).all()
+    ):
+        raise JarsError("actuator_gear is a constant where an actuator drives a site, a ball or a free joint")
+    return jnp.asarray(value, jnp.float32)
+
+
+def _names(model: mujoco.MjModel) -> naming.Names:
+    @functools.cache
+    def compiled() -> Callable[..., Any]:
+        return jax.jit(one_lane(functools.partial(table.find, reader.read(model))))
+
+    return naming.Names(model, sensor_table.unsupported(model), lambda *pose: compiled()(*pose))
 
 
 def put_model(
@@ -76,12 +135,13 @@ def put_model(
     """
     if not isinstance(m, mujoco.MjModel):
         raise JarsError(f"put_model takes a mujoco.MjModel, not a {type(m).__name__}")
-    return Model(m, simplify)
+    return Model(Engine(m, simplify), {})
 
 
 def make_data(m: Model | mujoco.MjModel, device: Any = None, impl: Any = None, **_: Any) -> Data:
     """The state after `mj_resetData`. Derived fields are zero until `forward` or `step`."""
-    return put_data(m, mujoco.MjData(_compiled(m)), device)
+    data = put_data(m, mujoco.MjData(_compiled(m)), device)
+    return data._replace(qpos=m.qpos0) if isinstance(m, Model) and "qpos0" in m._arrays else data
 
 
 def put_data(
@@ -91,7 +151,7 @@ def put_data(
     model = _compiled(m)
     if np.any(d.eq_active != model.eq_active0):
         raise JarsError("an equality cannot be switched in a state: set the model's eq_active0")
-    names = m._names if isinstance(m, Model) else naming.Names(model, sensor_table.unsupported(model))
+    names = m._engine.names if isinstance(m, Model) else _names(copy.copy(model))
     data = dynamics.without_unknown(model, exchange.read(d, exchange.GIVEN + exchange.APPLIED))
     return jax.device_put(naming.named(data, names), device)
 
@@ -103,11 +163,11 @@ def get_data(m: Model | mujoco.MjModel, d: Data) -> mujoco.MjData | list[mujoco.
         return [get_data(m, jax.tree.map(lambda x, i=i: x[i], d)) for i in range(len(d.qpos))]  # type: ignore[misc]
     data = mujoco.MjData(model := _compiled(m))
     names = (*exchange.GIVEN, *exchange.APPLIED, "remainder")
-    fields = {name: x for name in names if (x := getattr(d, name)) is not None}
+    kept = {name: x for name in names if (x := getattr(d, name)) is not None}
     # MuJoCo fills in what jars does not keep, such as lights and cameras.
-    exchange.write(data, fields)
+    exchange.write(data, kept)
     mujoco.mj_forward(model, data)
-    exchange.write(data, fields | {name: getattr(d, name) for name in ("ximat", "geom_xpos", "geom_xmat")})
+    exchange.write(data, kept | {name: getattr(d, name) for name in ("ximat", "geom_xpos", "geom_xmat")})
     return data
 
 
@@ -125,15 +185,20 @@ def step(m: Model, d: Data, nstep: int = 1) -> Data:
 def _run(model: Model, data: Data, steps: int) -> Data:
     if not isinstance(model, Model) or not isinstance(data, Data):
         raise JarsError("give a model from jars.physics.put_model, and a state from make_data or put_data")
-    blank = exchange.read(mujoco.MjData(model._model), exchange.GIVEN + exchange.APPLIED)
+    engine = model._engine
+    for name, value in model._arrays.items():
+        if np.shape(value) != getattr(engine.model, name).shape:
+            raise JarsError(f"the model's {name} has shape {np.shape(value)}; for a batch, use jax.vmap")
+    blank = exchange.read(mujoco.MjData(engine.model), exchange.GIVEN + exchange.APPLIED)
     data = data._replace(remainder=0 * blank.remainder) if data.remainder is None else data
     inputs = {name: jnp.asarray(getattr(data, name), jnp.float32) for name in _INPUTS}
     for name, value in inputs.items():
         if value.shape != (shape := getattr(blank, name).shape):
             hint = "; for a batch, use jax.vmap" * (value.ndim > len(shape))
             raise JarsError(f"data.{name} has shape {value.shape}, and this model takes {shape}{hint}")
-    return naming.named(model._kernel(steps)(Data(**dict.fromkeys(Data._fields) | inputs)), model._names)  # type: ignore[arg-type]
+    start = Data(**dict.fromkeys(Data._fields) | inputs)  # type: ignore[arg-type]
+    return naming.named(engine.kernel(steps)(start, model._arrays), engine.names)
 
 
 def _compiled(model: Model | mujoco.MjModel) -> mujoco.MjModel:
-    return model._model if isinstance(model, Model) else model
+    return model._engine.model if isinstance(model, Model) else model

@@ -138,11 +138,14 @@ def write(varied: mujoco.MjModel, model: mujoco.MjModel, variation: Variation, d
             setattr(varied, name, (getattr(model, name).T * factor).T)
     if variation.centre_of_mass is not None:
         varied.body_ipos = model.body_ipos + variation.centre_of_mass
-        # These let MuJoCo take one frame for another.
-        moved = _shiftable(model)
-        varied.body_sameframe[moved] = 0
-        varied.geom_sameframe[moved[model.geom_bodyid]] = varied.site_sameframe[moved[model.site_bodyid]] = 0
+        part_frames(varied, _shiftable(model))
     mujoco.mj_setConst(varied, data)
+
+
+def part_frames(model: mujoco.MjModel, moved: np.ndarray) -> None:
+    """Keeps MuJoCo from taking another frame for the inertial one, in bodies whose centre has moved."""
+    model.body_sameframe[moved] = 0
+    model.geom_sameframe[moved[model.geom_bodyid]] = model.site_sameframe[moved[model.site_bodyid]] = 0
 
 
 def _shapes(model: mujoco.MjModel) -> tuple[tuple[int, ...], ...]:

@@ -19,6 +19,9 @@ from jars.rollout.segment import Behaviour, Carry, Player, Segment
 Episodes = Callable[[Behaviour, jax.Array, jax.Array], Segment]
 Advance = Callable[[Behaviour, Carry, Any], tuple[Carry, Segment]]
 
+# A reset may cost as much as hundreds of steps. On a GPU, all of them take no longer than one.
+_RESETS_AT_ONCE_ON_A_CPU = 32
+
 
 class Rollout(NamedTuple):
     """A `Player`'s functions over a batch. On the host it has only `episodes`, with nothing `shared`."""
@@ -26,6 +29,7 @@ class Rollout(NamedTuple):
     episodes: Episodes  # (behaviour, keys [n], horizons [n])
     reset: Callable[[jax.Array, jax.Array], Carry] | None = None  # (keys [n], horizons [n])
     advance: Advance | None = None  # (behaviour, carry, steps)
+    world: Callable[[Carry], PyTree] | None = None  # one carry's state, with zeros where nothing reads it
 
 
 def rollout_of(
@@ -35,6 +39,7 @@ def rollout_of(
     *,
     recorded_steps: int | None = None,
     one_policy: bool = False,
+    watched: Callable[[Any], PyTree] | None = None,
     strict: bool = False,
 ) -> Rollout:
     """The fastest way to play a batch of worlds.
@@ -43,6 +48,7 @@ def rollout_of(
         env, controller, action_repeat, recorded_steps: as for `Player`.
         one_policy: every world has the same parameters. XLA then runs a large policy as one matrix product,
             and only the environment's own step can be a kernel.
+        watched: a function of a state, for which a carry is to hold enough.
         strict: raise where the lane compiler would fall back to `vmap`.
     """
     if env.host:
@@ -77,8 +83,25 @@ def rollout_of(
             return run
         return lambda each, *rest: run(each._replace(params=jax.tree.map(lambda x: x[0], each.params)), *rest)
 
-    lean = _Lean(player)
-    return Rollout(behaving(player.episode, 0, 0), batched(lean.reset, 0, 0), behaving(lean.advance, 0, None))
+    lean = _Lean(player, watched)
+    return Rollout(
+        behaving(player.episode, 0, 0), batched(lean.reset, 0, 0), behaving(lean.advance, 0, None), lean.world
+    )
+
+
+def renewed(carry: Carry, chosen: jax.Array, fresh: Callable[[jax.Array], Carry]) -> Carry:
+    """A batch with new episodes in the chosen worlds. `fresh` takes their numbers, and some past the last."""
+    size = len(chosen)
+    at_once = _RESETS_AT_ONCE_ON_A_CPU if jax.default_backend() == "cpu" else size
+    waiting = jnp.nonzero(chosen, size=size + at_once, fill_value=size)[0].astype(jnp.int32)
+
+    def renew(batch: jax.Array, carry: Carry) -> Carry:
+        worlds = jax.lax.dynamic_slice_in_dim(waiting, batch * at_once, at_once)
+        return jax.tree.map(
+            lambda x, new: x.at[worlds].set(new.astype(x.dtype), mode="drop"), carry, fresh(worlds)
+        )
+
+    return jax.lax.fori_loop(0, -(-chosen.sum() // at_once), renew, carry)
 
 
 class _Lean:
@@ -87,8 +110,8 @@ class _Lean:
     Most of a physics state is derived. To hand it on, a kernel would have to compute and store all of it.
     """
 
-    def __init__(self, player: Player) -> None:
-        self._player = player
+    def __init__(self, player: Player, watched: Callable[[Any], PyTree] | None) -> None:
+        self._player, self._watched = player, watched
 
     def reset(self, key: jax.Array, horizon: jax.Array) -> Carry:
         carry = self._player.reset(key, horizon)
@@ -101,12 +124,14 @@ class _Lean:
         return self._slim(carry._replace(world=world))
 
     def advance(self, behaviour: Behaviour, carry: Carry, steps: jax.Array) -> tuple[Carry, Segment]:
+        carry, segment = self._player.advance(behaviour, carry._replace(world=self.world(carry)), steps)
+        return self._slim(carry), segment
+
+    def world(self, carry: Carry) -> PyTree:
         (shapes, needed), kept = self._world, iter(jax.tree.leaves(carry.world))
-        world = jax.tree.map(
+        return jax.tree.map(
             lambda x, keep: keys.like(x, next(kept)) if keep else jnp.zeros_like(x), shapes, needed
         )
-        carry, segment = self._player.advance(behaviour, carry._replace(world=world), steps)
-        return self._slim(carry), segment
 
     def _slim(self, carry: Carry) -> Carry:
         world = jax.tree.map(lambda x, keep: keys.plain(x) if keep else None, carry.world, self._world[1])
@@ -119,10 +144,8 @@ class _Lean:
 
         def later(world: PyTree, action: jax.Array, steps: jax.Array) -> PyTree:
             world = jax.lax.fori_loop(0, steps, lambda _, world: env.step(world, action), world)
-            others = [
-                read(world) for read in (env.outcomes, env.privileged, env.simulation.shortfalls) if read
-            ]
-            return world.obs, world.reward, world.done, others
+            readers = env.outcomes, env.privileged, env.simulation.shortfalls, self._watched
+            return world.obs, world.reward, world.done, [read(world) for read in readers if read]
 
         shapes = jax.eval_shape(lambda: env.step(env.reset(jax.random.PRNGKey(0)), action))
         return shapes, kernels.reads(later, shapes, action, jnp.int32(0))[0]

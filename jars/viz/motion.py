@@ -58,15 +58,11 @@ def record(
 
     if source.host:
         return _film_on_host(source.host.build, film)
-    model = source.simulation.model
-    if not isinstance(model, mujoco.MjModel) or not model.geom_bodyid.any():
-        return None
-    world = JaxWorld(source)
-    pose = _pose_reader(model, world.example)
-    if pose is None:
+    model, world = source.simulation.model, JaxWorld(source)
+    if not (found := posing(model, world.example)):
         return None
     dt = float(source.simulation.dt or model.opt.timestep)
-    return film(model, dt, world, lambda: pose(world.state))
+    return film(model, dt, world, lambda: found.pose(found.read(world.state)))
 
 
 def play(
@@ -124,24 +120,33 @@ def _film_on_host(build: Callable[[], Any], film: Callable[..., Motion]) -> Moti
         if not (isinstance(model, mujoco.MjModel) and isinstance(data, mujoco.MjData)):
             return None
         pose, dt = _kinematics(model), getattr(inner, "dt", model.opt.timestep)
-        return film(model, dt, GymWorld(own), lambda: pose(inner.data.qpos, inner.data))
+        return film(model, dt, GymWorld(own), lambda: pose(_places(inner.data)))
 
 
-def _pose_reader(model: mujoco.MjModel, example: Any) -> Callable[[Any], np.ndarray] | None:
-    """Knows the states of a `TaskEnv`, of Brax and of Playground."""
+class Posing(NamedTuple):
+    """From an environment's state to its bodies' poses, in two parts."""
+
+    read: Callable[[Any], PyTree]  # JAX can trace it
+    pose: Callable[[PyTree], np.ndarray]
+
+
+def posing(model: Any, example: Any) -> Posing | None:
+    """Knows the states of a `TaskEnv`, of Brax and of Playground. None where there is no geometry."""
+    if not isinstance(model, mujoco.MjModel) or not model.geom_bodyid.any():
+        return None
     field = "pipeline_state" if hasattr(example, "pipeline_state") else "data"
-    physics, from_joints = getattr(example, field, None), _kinematics(model)
+    physics = getattr(example, field, None)
     # Under Brax's spring and positional pipelines the links are the state, and the joints only follow.
     if hasattr(physics, "x"):
-        return lambda state: _from_links(getattr(state, field).x)
+        return Posing(lambda state: getattr(state, field).x, _from_links)
     if hasattr(type(physics), "qpos") or hasattr(physics, "qpos"):
-
-        def pose(state: Any) -> np.ndarray:
-            world = getattr(state, field)
-            return from_joints(world.qpos, getattr(world, "data", world))
-
-        return pose
+        return Posing(lambda state: _places(getattr(state, field)), _kinematics(model))
     return None
+
+
+def _places(world: Any) -> tuple[Any, ...]:
+    data = getattr(world, "data", world)
+    return world.qpos, getattr(data, "mocap_pos", None), getattr(data, "mocap_quat", None)
 
 
 def _from_links(links: Any) -> np.ndarray:
@@ -149,13 +154,13 @@ def _from_links(links: Any) -> np.ndarray:
     return np.vstack([world, np.hstack([links.pos, links.rot])])
 
 
-def _kinematics(model: mujoco.MjModel) -> Callable[[Any, Any], np.ndarray]:
+def _kinematics(model: mujoco.MjModel) -> Callable[[Any], np.ndarray]:
     data = mujoco.MjData(model)
 
-    def pose(qpos: Any, rest: Any) -> np.ndarray:
-        data.qpos[:] = qpos
-        if getattr(rest, "mocap_pos", None) is not None:
-            data.mocap_pos[:], data.mocap_quat[:] = rest.mocap_pos, rest.mocap_quat
+    def pose(places: tuple[Any, ...]) -> np.ndarray:
+        data.qpos[:], *mocap = places
+        if mocap[0] is not None:
+            data.mocap_pos[:], data.mocap_quat[:] = mocap
         mujoco.mj_kinematics(model, data)
         return np.hstack([data.xpos, data.xquat])
 

@@ -112,7 +112,9 @@ def test_bad_input_is_told_by_name(model):
         r"ctrl has shape \(3,\)": lambda: mjx.step(model, data.replace(ctrl=np.zeros(3))),
         "use jax.vmap": lambda: mjx.step(model, jax.tree.map(lambda x: x[None], data)),
         "from jars.physics.put_model": lambda: mjx.step(robot(), data),
-        "is a constant": lambda: jax.jit(lambda mass: model.replace(body_mass=mass))(model.body_mass),
+        "is a constant": lambda: jax.jit(lambda size: model.replace(geom_size=size))(model.geom_size),
+        r"body_mass has shape \(2, 99\)": lambda: model.replace(body_mass=np.ones((2, 99))),
+        "body_mass .* use jax.vmap": lambda: mjx.step(model.replace(body_mass=model.body_mass[None]), data),
     }.items():
         with pytest.raises(jars.JarsError, match=cause):
             mistake()

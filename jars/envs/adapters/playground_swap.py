@@ -20,26 +20,26 @@ from jars.physics import dynamics, exchange, interface
 from jars.physics.data import Data
 
 
-class _Native(interface.Model):
+class _Native(interface.Engine):
     impl = types.SimpleNamespace(value="jars")
 
 
-class _OnHost(interface.Model):
+class _OnHost(interface.Engine):
     impl = types.SimpleNamespace(value="mujoco")
 
-    def _read(self) -> Any:
-        return Host(self._model)
+    def read(self) -> Any:
+        return Host(self.model)
 
-    def _compile(self, steps: int) -> Callable[[Data], Data]:
-        def run(data: Data) -> Data:
+    def compile(self, steps: int) -> Callable[[Data, dict[str, jax.Array]], Data]:
+        def run(data: Data, arrays: dict[str, jax.Array]) -> Data:
             inputs = {name: getattr(data, name) for name in (*exchange.STATE, "ctrl", *exchange.APPLIED)}
-            after = dynamics.without_unknown(self._model, self._constants.run(inputs, steps))
+            after = dynamics.without_unknown(self.model, self.constants.run(inputs, steps, arrays or None))
             return after.replace(**{name: inputs[name] for name in exchange.APPLIED})
 
         return jax.jit(run)
 
 
-_MODELS = {kind.impl.value: kind for kind in (_Native, _OnHost)}  # type: ignore[attr-defined]
+_ENGINES = {kind.impl.value: kind for kind in (_Native, _OnHost)}
 
 
 class _StandIn:
@@ -47,10 +47,12 @@ class _StandIn:
         return getattr(mjx, name)
 
     def put_model(self, m: mujoco.MjModel, *rest: Any, impl: Any = None, **options: Any) -> Any:
-        return _MODELS[impl](m) if impl in _MODELS else mjx.put_model(m, *rest, impl=impl, **options)
+        if impl in _ENGINES:
+            return interface.Model(_ENGINES[impl](m), {})
+        return mjx.put_model(m, *rest, impl=impl, **options)
 
     def make_data(self, m: Any, *rest: Any, impl: Any = None, **options: Any) -> Any:
-        is_ours = impl in _MODELS or isinstance(m, interface.Model)
+        is_ours = impl in _ENGINES or isinstance(m, interface.Model)
         return interface.make_data(m) if is_ours else mjx.make_data(m, *rest, impl=impl, **options)
 
     def forward(self, m: Any, d: Any) -> Any:

@@ -14,7 +14,7 @@ import numpy as np
 from jars._base import variables
 from jars.envs.robot import models
 from jars.errors import JarsError
-from jars.physics import exchange, randomize
+from jars.physics import exchange, fields, randomize
 from jars.physics.data import Data
 from jars.physics.randomize import Variation
 
@@ -25,6 +25,8 @@ _BLOW_UPS = [
 _WORTH_THREADS = 50
 
 _Arrays = dict[str, np.ndarray]
+# A world's own model, by factors or by whole fields.
+_Changes = Variation | dict[str, jax.Array] | None
 
 
 class Host:
@@ -39,12 +41,12 @@ class Host:
         self._model, self._layout = model, shapes_of_data(model)
         self._idle: list[_Worker] = []
 
-    def run(self, inputs: dict[str, jax.Array], steps: int, variation: Variation | None = None) -> Data:
+    def run(self, inputs: dict[str, jax.Array], steps: int, variation: _Changes = None) -> Data:
         """Sets these fields after a reset, and takes some steps, or with none calls `mj_forward`."""
         callback = functools.partial(self._run, steps)
         return jax.pure_callback(callback, self._layout, inputs, variation, vmap_method="broadcast_all")
 
-    def _run(self, steps: int, inputs: dict[str, jax.Array], variation: Variation | None) -> Data:
+    def _run(self, steps: int, inputs: dict[str, jax.Array], variation: _Changes) -> Data:
         arrays, variation = jax.tree.map(np.asarray, (inputs, variation))
         batch, given = arrays["qpos"].shape[:-1], exchange.widened(arrays)
         results = {name: np.full(batch + _shape(self._layout, name), np.nan) for name in exchange.GIVEN}
@@ -86,7 +88,7 @@ class _Worker:
         worlds: Iterator[tuple[int, ...]],
         steps: int,
         given: _Arrays,
-        variation: Variation | None,
+        variation: _Changes,
         results: _Arrays,
     ) -> None:
         """Takes worlds for as long as other threads have left any."""
@@ -96,8 +98,10 @@ class _Worker:
             for side in (given, results)
         )
         for world in worlds:
-            if variation is not None:
-                randomize.write(model, self._model, jax.tree.map(itemgetter(world), variation), data)
+            if isinstance(own_model := variation and jax.tree.map(itemgetter(world), variation), Variation):
+                randomize.write(model, self._model, own_model, data)
+            elif own_model:
+                fields.write(model, self._model, own_model, data)
             mujoco.mj_resetData(model, data)
             data.time = given["time"][world] if "time" in given else 0
             for values, own in inputs:

@@ -44,6 +44,7 @@ class World(NamedTuple):
     waiting: jax.Array | None  # [longest delay, nu], the controls on their way, newest first
     delay: jax.Array | None  # [] int32
     offset_remainder: jax.Array  # [travel], the digits that `offset` lacks
+    is_drawn: jax.Array  # [] bool, whether the episode began where the task's `start` put it
 
     @property
     def qpos(self) -> jax.Array:
@@ -139,7 +140,8 @@ class TaskEnv:
     def reset(self, rng: jax.Array) -> State:
         """The first state of an episode."""
         rng, own_key = jax.random.split(rng) if self._ranges else (rng, jax.random.fold_in(rng, _OWN_STREAM))
-        return self.state_at(*self.task.start(rng, self._rest.qpos, self._rest.qvel), key=own_key)
+        state = self.state_at(*self.task.start(rng, self._rest.qpos, self._rest.qvel), key=own_key)
+        return state.replace(pipeline_state=state.pipeline_state._replace(is_drawn=jnp.bool_(True)))
 
     def state_at(
         self,
@@ -183,16 +185,35 @@ class TaskEnv:
         }
         return as_environment(self, simulation=simulation, **readers)
 
-    @jax.default_matmul_precision("highest")
     def _with_fresh_start(self, info: dict[str, Any], key: jax.Array) -> dict[str, Any]:
-        """Brax's `AutoResetWrapper` starts each episode from a state in `info`. This gives it new draws."""
-        (first, seen), key = (info[name] for name in _FIRST), _folded(key, _NEXT_EPISODE)
-        fresh, kept = self._state_at(first.qpos, first.qvel, key, {}), (first._replace(key=key), seen)
-        # Another wrapper may have changed the observation. It must then still describe the state.
-        if _form(fresh) == _form(kept):
+        """Brax's `AutoResetWrapper` starts each episode from a state in `info`. This draws the next one."""
+        renew = one_lane(self._next_start) if self.use_lanes and not self._is_wide else self._next_start
+        start = renew(*(info[name] for name in _FIRST), key, jnp.equal(info.get("steps", 0), 0))
+        return info | dict(zip(_FIRST, start, strict=True))
+
+    @jax.default_matmul_precision("highest")
+    def _next_start(
+        self, first: World, seen: PyTree, key: jax.Array, is_due: jax.Array
+    ) -> tuple[World, PyTree]:
+        def drawn() -> tuple[World, PyTree]:
+            own, rest = _folded(key, _NEXT_EPISODE), self._rest
+            place = self.task.start(keys.threefry(_folded(own, _NEXT_EPISODE)), rest.qpos, rest.qvel)
+            qpos, qvel = (
+                jnp.where(first.is_drawn, jnp.asarray(new, jnp.float32), old)
+                for new, old in zip(place, (first.qpos, first.qvel), strict=True)
+            )
+            world, observation = self._state_at(qpos, qvel, own, {})
+            fresh, kept = (
+                (world._replace(is_drawn=first.is_drawn), observation),
+                (first._replace(key=own), seen),
+            )
+            # Another wrapper may have changed the observation. It must then still describe the state.
+            if _form(fresh) != _form(kept):
+                return kept
             is_ours = _are_close(seen, self._observation(first))
-            kept = jax.tree.map(functools.partial(jnp.where, is_ours), fresh, kept)
-        return info | dict(zip(_FIRST, kept, strict=True))
+            return jax.tree.map(lambda x, y: jnp.where(is_ours, x, y).astype(y.dtype), fresh, kept)
+
+        return jax.lax.cond(is_due, drawn, lambda: (first, seen))
 
     def _compiled(self, move: Callable[..., Any]) -> Callable[..., Any]:
         """`move` with the new world's observation as its second result, in a kernel as far as that pays."""
@@ -220,9 +241,8 @@ class TaskEnv:
         data = data._replace(act=data.act + self._rest.act, ctrl=data.ctrl + self._rest.ctrl)
         data = self._travel.with_scenery_moved(naming.named(data, self._names), qpos[:travel])
         own_key = _folded(np.zeros(2, np.uint32) if key is None else key, _OWN_STREAM)
-        world = World(
-            data, qpos[:travel], variation, None, own_key, None, None, jnp.zeros(travel, qpos.dtype)
-        )
+        fine = jnp.zeros(travel, qpos.dtype)
+        world = World(data, qpos[:travel], variation, None, own_key, None, None, fine, jnp.bool_(False))
         if self.task.initial_state:
             world = self._with_state(world, self.task.initial_state(_seen(world, "initial_state")))
         world = self._with_mocap(world)

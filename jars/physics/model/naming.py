@@ -1,6 +1,8 @@
 """Finds the parts of a state by the names that its model gives them, as `mujoco.MjData` does."""
 
 import hashlib
+from collections.abc import Callable
+from operator import attrgetter
 from typing import Any
 
 import jax
@@ -32,6 +34,11 @@ _FIELDS = {
     "tendon": {name: f"ten_{name}" for name in ("length", "velocity")},
     "sensor": {"data": "sensordata"},
 }
+_OF_CONTACTS = (
+    *(f"geom_{name}" for name in ("type", "size", "contype", "conaffinity", "margin", "gap", "dataid")),
+    *("pair_signature", "pair_margin", "pair_gap", "exclude_signature", "mesh_vert"),
+    *("hfield_data", "hfield_size", "opt.disableflags", "opt.enableflags"),
+)
 _COUNTS = {"body": "nbody", "joint": "njnt", "actuator": "nu"}
 
 
@@ -39,8 +46,10 @@ _COUNTS = {"body": "nbody", "joint": "njnt", "actuator": "nu"}
 class Names:
     """A model's names, and the constants that place its geoms. To JAX it is no array, and costs nothing."""
 
-    def __init__(self, model: Any, lacking: dict[int, str]) -> None:
-        """`lacking` says, for each sensor that the engine cannot compute, why not."""
+    def __init__(
+        self, model: Any, lacking: dict[int, str], contacts: Callable[..., Any] | None = None
+    ) -> None:
+        """`lacking` says why some sensors cannot be computed, and `contacts` finds `Data.contact`."""
         self.of = {
             kind: [getattr(model, kind)(i).name for i in range(getattr(model, _COUNTS.get(kind, f"n{kind}")))]
             for kind in _FIELDS
@@ -54,7 +63,9 @@ class Names:
         self.geom_position, self.geom_rotation = np.float32(model.geom_pos), _matrices(model.geom_quat)
         self.inertial_rotation = _matrices(model.body_iquat)
         contents = jax.tree.map(lambda x: np.asarray(x).tolist(), vars(self))
-        self._digest = hashlib.sha256(repr(contents).encode()).digest()
+        solids = [np.asarray(attrgetter(name)(model)).tobytes() for name in _OF_CONTACTS if contacts]
+        self._digest = hashlib.sha256(b"".join([repr(contents).encode(), *solids])).digest()
+        self.contacts = contacts
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Names) and self._digest == other._digest

@@ -2,10 +2,11 @@
 
 import itertools
 from collections import defaultdict
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import mujoco
 import numpy as np
 
@@ -27,9 +28,9 @@ _OWN_SIZE, _MOST_UNROLLED, _MOST_BESIDE_A_LIST = 50, 8_000, 6_000
 _MOST_LIMBS = 6
 _ROUND = ("sphere", "capsule")
 _FRICTION_RULES: dict[str, Any] = {
-    "max": np.maximum,
-    "min": np.minimum,
-    "geometric": lambda a, b: np.sqrt(np.maximum(a, 0) * np.maximum(b, 0)),
+    "max": lambda numpy, a, b: numpy.maximum(a, b),
+    "min": lambda numpy, a, b: numpy.minimum(a, b),
+    "geometric": lambda numpy, a, b: numpy.sqrt(numpy.maximum(a, 0) * numpy.maximum(b, 0)),
 }
 
 
@@ -275,6 +276,24 @@ def _mixed(model: mujoco.MjModel, geoms: list[int]) -> tuple[int, tuple[Any, ...
     weights = model.geom_solmix[geoms] if is_weighted else None
     solref, solimp = model.geom_solref[geoms], np.average(model.geom_solimp[geoms], 0, weights)
     solref = np.average(solref, 0, weights) if np.all(solref[:, 0] > 0) else solref.min(0)
-    rule = support.enum_name(mujoco.mjtFricMix, model.opt.fricmix) if versions.MIXES_BY_OPTIONS else "max"
-    friction = _FRICTION_RULES[rule](*model.geom_friction[[geoms[0], geoms[-1]]])[[0, 0, 1, 2, 2]]
+    friction = _mixed_friction(model, np, *model.geom_friction[[geoms[0], geoms[-1]]])
     return int(model.geom_condim[geoms].max()), (margin, gap, friction, solref, solimp)
+
+
+def _mixed_friction(model: mujoco.MjModel, numpy: Any, a: Any, b: Any) -> Any:
+    rule = support.enum_name(mujoco.mjtFricMix, model.opt.fricmix) if versions.MIXES_BY_OPTIONS else "max"
+    return _FRICTION_RULES[rule](numpy, a, b)[..., np.array([0, 0, 1, 2, 2])]
+
+
+def friction_rule(model: mujoco.MjModel, geoms: np.ndarray) -> Callable[[Any, Any], jax.Array]:
+    """From any `geom_friction` and `pair_friction` to the friction between these geoms. [entries, 5]"""
+    priority = model.geom_priority[geoms]
+    first, second = np.where(priority < priority[:, ::-1], geoms[:, ::-1], geoms).T
+    explicit = {frozenset(x): i for i, x in enumerate(zip(model.pair_geom1, model.pair_geom2, strict=True))}
+    rows = np.array([explicit.get(frozenset(x), model.npair + i) for i, x in enumerate(geoms)])
+
+    def friction(of_geoms: Any, of_pairs: Any) -> jax.Array:
+        mixed = _mixed_friction(model, jnp, of_geoms[first], of_geoms[second])
+        return jnp.maximum(jnp.concatenate([of_pairs, mixed])[rows], mujoco.mjMINMU)
+
+    return friction

@@ -1,7 +1,7 @@
 """Reads a compiled MuJoCo model into NumPy constants, in the form that the engine's stages want.
 
 Rotations are matrices, and rounding noise is set to zero: the lane compiler folds exact zeros and
-ones, and that is what makes a planar robot cheap. Fields typed `Any` may be traced; see `randomize`.
+ones, and that is what makes a planar robot cheap. Fields typed `Any` may be traced; see `fields`.
 """
 
 from collections.abc import Container
@@ -65,7 +65,7 @@ class Bodies(NamedTuple):
     # The principal moments are `round_inertia + extra_inertia`, and a capsule has only one extra.
     round_inertia: Any  # [nbody]
     extra_inertia: Any  # [nbody, 3]
-    box: np.ndarray  # [nbody, 3], the sides of a box with the same mass and inertia
+    box: Any  # [nbody, 3], the sides of a box with the same mass and inertia
     inverse_weight: Any  # [nbody], MuJoCo's translational body_invweight0
     inverse_turning_weight: Any  # [nbody], and its rotational one
 
@@ -133,7 +133,7 @@ class Model(NamedTuple):
     """All that the engine needs of a MuJoCo model."""
 
     options: Options
-    qpos0: np.ndarray  # [nq]
+    qpos0: Any  # [nq]
     qpos_spring: np.ndarray  # [nq]
     bodies: Bodies
     joints: tuple[Joint, ...]
@@ -238,18 +238,23 @@ def _has_passive_forces(model: mujoco.MjModel) -> bool:
     return support.is_on(model, "SPRING") or support.is_on(model, "DAMPER")
 
 
+def box_like(mass: Any, moments: Any, numpy: Any = np) -> Any:
+    """The sides of boxes with these masses and principal moments of inertia. [nbody, 3]"""
+    squares = numpy.maximum(moments.sum(1, keepdims=True) - 2 * moments, mujoco.mjMINVAL)
+    return numpy.sqrt(6 * squares / numpy.maximum(mass, mujoco.mjMINVAL)[:, None]) * (mass[:, None] > 0)
+
+
 def _bodies(model: mujoco.MjModel) -> Bodies:
     mass, moments = model.body_mass, model.body_inertia
     median = np.median(moments, axis=1)
     extra = moments - median[:, None]
     extra[np.abs(extra) < 1e-9 * median[:, None]] = 0
-    squares = np.maximum(moments.sum(1, keepdims=True) - 2 * moments, mujoco.mjMINVAL)
-    box = np.sqrt(6 * squares / np.maximum(mass, mujoco.mjMINVAL)[:, None]) * (mass[:, None] > 0)
+    box = box_like(mass, moments)
     return Bodies(
         model.body_parentid.copy(),
         model.body_rootid.copy(),
-        _lineage(model.body_parentid)[:, model.dof_bodyid],
-        _lineage(model.body_parentid),
+        lineage(model.body_parentid)[:, model.dof_bodyid],
+        lineage(model.body_parentid),
         clean(model.body_gravcomp * _has_passive_forces(model)),
         np.flatnonzero(model.body_mocapid >= 0),
         clean(model.body_pos),
@@ -263,7 +268,7 @@ def _bodies(model: mujoco.MjModel) -> Bodies:
 
 
 def _dofs(model: mujoco.MjModel, joints: tuple[Joint, ...]) -> Dofs:
-    ancestors = _lineage(model.dof_parentid)
+    ancestors = lineage(model.dof_parentid)
     carriers = ancestors - np.eye(model.nv, dtype=np.float32)
     for joint in joints:
         if joint.kind in ("ball", "free"):
@@ -291,13 +296,13 @@ def _rubbing(model: mujoco.MjModel) -> Rubbing:
     return Rubbing(dofs, clean(model.dof_frictionloss[dofs]), soft)
 
 
-def _lineage(parents: np.ndarray) -> np.ndarray:
+def lineage(parents: np.ndarray) -> np.ndarray:
     """Row i marks i and all its ancestors. Parents come before their children."""
-    lineage = np.eye(len(parents), dtype=np.float32)
+    marks = np.eye(len(parents), dtype=np.float32)
     for child, parent in enumerate(parents):
         if 0 <= parent < child:
-            lineage[child] += lineage[parent]
-    return lineage
+            marks[child] += marks[parent]
+    return marks
 
 
 def _matrices(quaternions: np.ndarray) -> np.ndarray:

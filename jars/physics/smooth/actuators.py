@@ -92,10 +92,7 @@ def read(model: mujoco.MjModel) -> Actuators:
         return clean(np.where(limited[:, None], bounds, [-np.inf, np.inf]))
 
     on_qpos, on_dofs, varying = _transmissions(model)
-    gear = model.actuator_gear[:, 0].copy()
-    gear[[index for index, x in varying if not isinstance(x, OnTendon)]] = 1
-    varies = (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_AFFINE)[:, None] | [True, False, False]
-    biased = (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE)[:, None]
+    gear = np.where(has_one_gear(varying, model.nu), model.actuator_gear[:, 0], 1)
     owners, step = np.flatnonzero(model.actuator_actnum), model.opt.timestep
     kind, time = model.actuator_dyntype[owners], np.maximum(model.actuator_dynprm[owners, 0], mujoco.mjMINVAL)
     leak = kind != mujoco.mjtDyn.mjDYN_INTEGRATOR
@@ -106,8 +103,8 @@ def read(model: mujoco.MjModel) -> Actuators:
         varying=varying,
         gear=clean(gear),
         period=clean(support.servo_periods(model)),
-        gain=clean(model.actuator_gainprm[:, :3] * varies),
-        bias=clean(model.actuator_biasprm[:, :3] * biased),
+        gain=clean(gains(model, model.actuator_gainprm)),
+        bias=clean(biases(model, model.actuator_biasprm)),
         control_range=ranges(
             model.actuator_ctrllimited & support.is_on(model, "CLAMPCTRL"), model.actuator_ctrlrange
         ),
@@ -126,6 +123,22 @@ def read(model: mujoco.MjModel) -> Actuators:
         act_range=ranges(model.actuator_actlimited, model.actuator_actrange)[owners],
         early=model.actuator_actearly[owners].astype(bool),
     )
+
+
+def has_one_gear(varying: tuple[tuple[int, Transmission], ...], count: int) -> np.ndarray:
+    """Which actuators have a gear of one number. The others' is part of their transmission."""
+    return ~np.isin(np.arange(count), [index for index, x in varying if not isinstance(x, OnTendon)])
+
+
+def gains(model: mujoco.MjModel, parameters: Any) -> Any:
+    """The entries of `actuator_gainprm` that count. [nu, 3]"""
+    is_affine = (model.actuator_gaintype == mujoco.mjtGain.mjGAIN_AFFINE)[:, None]
+    return parameters[:, :3] * (is_affine | [True, False, False])
+
+
+def biases(model: mujoco.MjModel, parameters: Any) -> Any:
+    """The entries of `actuator_biasprm` that count. [nu, 3]"""
+    return parameters[:, :3] * (model.actuator_biastype == mujoco.mjtBias.mjBIAS_AFFINE)[:, None]
 
 
 def constant_arms(motors: Actuators, qpos: jax.Array) -> Arms:

@@ -77,10 +77,10 @@ def _drag(model: Model, where: Pose, moving: Motion) -> tuple[jax.Array, ...]:
     relative = spatial.motion_at(where.centre, moving.velocity) - np.pad(options.wind, (3, 0))
     spin, drift = spatial.rotate(frame.mT, relative[:, :3]), spatial.rotate(frame.mT, relative[:, 3:])
 
-    diameter, second, third = box.mean(1, keepdims=True), np.roll(box, 1, 1), np.roll(box, 2, 1)
+    diameter, second, third = box.mean(1, keepdims=True), box[:, [2, 0, 1]], box[:, [1, 2, 0]]
     spin_drag = options.density * box * (second**4 + third**4) / 64 * jnp.abs(spin)
     drift_drag = options.density * second * third / 2 * jnp.abs(drift)
-    viscous = np.hstack([np.pi * options.viscosity * diameter**3, 3 * np.pi * options.viscosity * diameter])
+    viscous = jnp.hstack([np.pi * options.viscosity * diameter**3, 3 * np.pi * options.viscosity * diameter])
     return (
         frame,
         spatial.join(spin, drift),

@@ -16,15 +16,13 @@ from jars.acting.actor import Controller
 from jars.acting.normalizer import OffsetScaling, Scaling
 from jars.envs.environment import Environment
 from jars.rollout import devices
-from jars.rollout.batch import Rollout, rollout_of
+from jars.rollout.batch import Rollout, renewed, rollout_of
 from jars.rollout.population import Population, Scores, scores_of
 from jars.rollout.segment import Behaviour, Carry, Segment
 from jars.search.base import Collected, SearchInfo, SearchState
 from jars.search.segments.noise import Noise
 from jars.search.segments.settings import PpoSettings
 
-# A reset may cost as much as hundreds of steps, so only worlds that need one get it, this many at a time.
-_RESETS_AT_ONCE = 32
 # The actions in the shortest and in the longest of the episodes that are cut short.
 _SHORT_EPISODES = 48, 256
 
@@ -150,17 +148,10 @@ class Ongoing:
         )
 
     def _renewed(self, key: jax.Array, carry: Carry, is_over: jax.Array) -> Carry:
-        size = len(is_over)
-        waiting = jnp.nonzero(is_over, size=size + _RESETS_AT_ONCE, fill_value=size)[0].astype(jnp.int32)
+        def fresh(worlds: jax.Array) -> Carry:
+            return self._reset(key, worlds, jnp.take(self._horizons, worlds, mode="clip"))
 
-        def renew(batch: jax.Array, carry: Carry) -> Carry:
-            worlds = jax.lax.dynamic_slice_in_dim(waiting, batch * _RESETS_AT_ONCE, _RESETS_AT_ONCE)
-            fresh = self._reset(key, worlds, jnp.take(self._horizons, worlds, mode="clip"))
-            return jax.tree.map(
-                lambda x, new: x.at[worlds].set(new.astype(x.dtype), mode="drop"), carry, fresh
-            )
-
-        return jax.lax.fori_loop(0, -(-is_over.sum() // _RESETS_AT_ONCE), renew, carry)
+        return renewed(carry, is_over, fresh)
 
     def _experience(self, segment: Segment, noise: jax.Array, scaling: OffsetScaling) -> Experience:
         assert segment.recording is not None

@@ -9,7 +9,7 @@ import jars
 from jars.envs import foreign
 
 with foreign.hushed():
-    from brax.envs import Wrapper
+    from brax.envs import Env, Wrapper
     from brax.envs.wrappers import training
 
 TASK = jars.Task(
@@ -19,6 +19,7 @@ TASK = jars.Task(
     next_state=lambda before, action, after: (before.state[0], before.state[1] + 1),
     observation=lambda data: jnp.stack([*data.state, data.qpos[0]]),
     reward=lambda before, action, after: jax.random.normal(after.key),
+    start=lambda key, qpos, qvel: (jax.random.normal(key, (1,)), qvel),
     action_delay=(0, 20),
 )
 
@@ -56,8 +57,13 @@ def test_each_episode_has_its_own_draws(native):
     (command, clock, angle), world = np.moveaxis(states.obs, -1, 0), states.pipeline_state
     assert len(np.unique(rewards)) == 12
     np.testing.assert_array_equal(clock, [[0, 1, 2]] * 4)
-    np.testing.assert_array_equal(angle[:, 0], angle[0, 0])
-    for drawn, least in ((command, 4), (world.variation.mass[..., 1], 4), (world.delay, 2)):
+    np.testing.assert_array_equal(angle[:, 0], world.qpos[:, 0, 0])
+    for drawn, least in (
+        (command, 4),
+        (angle[:, :1], 4),
+        (world.variation.mass[..., 1], 4),
+        (world.delay, 2),
+    ):
         assert len(np.unique(drawn)) >= least and not np.ptp(drawn, axis=1).any()
 
 
@@ -71,3 +77,17 @@ def test_an_observation_that_a_wrapper_changed_still_describes_the_first_state()
     states, rewards = episodes(Doubled(jars.make(TASK)))
     np.testing.assert_allclose(states.obs[..., 0], 2 * states.pipeline_state.state[0], rtol=1e-6)
     assert len(np.unique(rewards)) == 12
+
+
+def test_a_start_that_a_wrapper_chose_is_kept():
+    class Placed(Wrapper):
+        def reset(self, rng):
+            return self.env.state_at([0.25], [0.0], key=rng)
+
+    states, _ = episodes(Placed(jars.make(TASK)))
+    np.testing.assert_array_equal(states.obs[:, 0, 2], 0.25)
+    assert len(np.unique(states.obs[:, 0, 0])) == 4
+
+
+def test_it_passes_the_check_of_braxs_sac():
+    assert isinstance(jars.make(TASK), Env) and not isinstance(TASK, Env)
