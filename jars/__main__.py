@@ -8,7 +8,7 @@ from jars import names
 from jars.cli.command import command
 from jars.errors import JarsError, unknown
 
-_COMMANDS = ("train", "eval", "play", "compare", "export", "check")
+_COMMANDS = ("train", "eval", "play", "compare", "export", "check", "doctor")
 _USAGE = """\
 usage: jars VERB [arguments]
 
@@ -18,6 +18,7 @@ usage: jars VERB [arguments]
   compare  sum up seeds and settings, as a table and a figure
   export   write a policy in another format
   check    hold a model's physics against MuJoCo C
+  doctor   test this machine, and describe it for a bug report
   tasks    list the tasks
 
 `jars VERB --help` tells more."""

@@ -13,7 +13,7 @@ PACKAGE = TESTS.parent / "jars"
 
 # A part may import those in its own row and in the rows below. docs/architecture.md has the same table.
 ROWS = [
-    "__init__ __main__ train eval play export check compare",
+    "__init__ __main__ train eval play export check compare doctor",
     "cli",
     "runs",
     "settings vector",

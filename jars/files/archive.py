@@ -9,6 +9,7 @@ import hashlib
 import io
 import json
 import os
+import time
 import urllib.parse
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -23,6 +24,7 @@ from jars._base.types import PyTree
 from jars.errors import JarsError
 
 _ALWAYS_UNPACKED, _MOST_PACKING = 256 * 2**20, 4
+_TRIES_TO_REPLACE = 200 if os.name == "nt" else 0
 
 Header = dict[str, Any]
 Arrays = dict[str, np.ndarray]
@@ -36,11 +38,20 @@ def replace_file(path: Path, content: bytes) -> None:
             file.write(content)
             file.flush()
             os.fsync(file.fileno())
-        os.replace(draft, path)
+        _move(draft, path)
     except OSError as error:
         with contextlib.suppress(OSError):
             draft.unlink()
         raise cannot_write(path, error) from None
+
+
+def _move(source: Path, target: Path) -> None:
+    """Windows refuses while anyone has the target open, as `jars eval` or a virus scanner may."""
+    for _ in range(_TRIES_TO_REPLACE):
+        with contextlib.suppress(PermissionError):
+            return os.replace(source, target)
+        time.sleep(0.05)
+    os.replace(source, target)
 
 
 def copy_beside(path: Path, before: str, after: str = "") -> Path:

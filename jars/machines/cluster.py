@@ -21,7 +21,7 @@ import jax
 import numpy as np
 from jax.sharding import NamedSharding, PartitionSpec
 
-from jars._base import jax_private, variables
+from jars._base import jax_private, processes, variables
 from jars.errors import JarsError
 from jars.machines import hardware
 from jars.machines.process_group import Address, ProcessGroup
@@ -180,7 +180,11 @@ class _LastWords:
     def __init__(self) -> None:
         command = [sys.executable, "-I", "-S", "-c", self._CHILD]
         self._child = subprocess.Popen(
-            command, bufsize=0, stdin=subprocess.PIPE, stdout=subprocess.DEVNULL, start_new_session=True
+            command,
+            bufsize=0,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.DEVNULL,
+            **processes.OUT_OF_REACH_OF_CTRL_C,
         )
         self._line = ""
 

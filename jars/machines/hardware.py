@@ -27,6 +27,8 @@ def prepare() -> None:
 
     JAX must not have started, so the task is not known yet. A device that a run leaves idle costs nothing.
     """
+    # A GPU's driver reserves the kernel's stacks, of up to some gigabytes, from what XLA has not taken.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     flags = os.environ.get("XLA_FLAGS", "").strip()
     names_a_file = flags and not flags.startswith("-")
     if jax.__version_info__[:2] <= _NEWEST_CHECKED and not names_a_file:

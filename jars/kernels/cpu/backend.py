@@ -11,7 +11,7 @@ from jax.interpreters import mlir
 
 from jars._base import variables
 from jars.kernels import compiler, jaxprs
-from jars.kernels.cpu import codegen, target
+from jars.kernels.cpu import checks, codegen, target
 from jars.kernels.cpu.emit import emit
 from jars.kernels.cpu.frame import lay_out
 from jars.kernels.cpu.runtime import ffi_version, runtime
@@ -60,6 +60,7 @@ def supported_host() -> target.Target:
     """This processor, or an `UnsupportedError`."""
     if not (processor := target.host()).is_supported:
         raise UnsupportedError(f"it has no back end for {processor.triple}")
+    checks.require(processor)
     return processor
 
 

@@ -5,15 +5,19 @@
 ; operand whether it is batched. A job is one allocation: this struct, then a frame for each thread.
 ; A helper may start after the call has returned, so the last user frees the job, and no thread touches
 ; a buffer unless it holds a world that is not yet counted as done.
+;
+; The orderings hold on a weakly ordered processor too. XLA's pool publishes the job to a helper. Results are
+; published by the release on `done`, and the last use of the job by that on `users`. `next` and `taken` only
+; hand out numbers.
 
-;             next  done  users  frames taken  size  each buffer, and whether it is batched
-%Job = type { i64,  i64,  i64,   i64,          i64,  [${BUFFERS} x { ptr, i64 }] }
+;             next  done  users  frames taken  size  each buffer, and whether it is batched; from malloc
+%Job = type { i64,  i64,  i64,   i64,          i64,  [${BUFFERS} x { ptr, i64 }],            ptr }
 
 @no_memory = private constant [39 x i8] c"no memory for the lane kernel's frames\00"
 
-declare ptr @aligned_alloc(i64, i64)
+declare ptr @malloc(i64)
 declare void @free(ptr)
-declare i32 @sched_yield()
+declare i32 @${YIELD}()
 declare i32 @usleep(i32)
 declare i32 @llvm.ctpop.i32(i32)
 declare i32 @llvm.cttz.i32(i32, i1)
@@ -67,13 +71,19 @@ execute:
   %threads = call i64 @llvm.umin.i64(i64 %offered, i64 %useful)
   %frame.bytes = mul i64 %threads, ${FRAME_BYTES}
   %bytes = add i64 %frame.bytes, ${JOB_BYTES}
-  %job = call ptr @aligned_alloc(i64 64, i64 %bytes)
+  ; Windows has no aligned_alloc.
+  %padded = add i64 %bytes, 64
+  %memory = call ptr @malloc(i64 %padded)
+  %address = ptrtoint ptr %memory to i64
+  %negated = sub i64 0, %address
+  %padding = and i64 %negated, 63
+  %job = getelementptr i8, ptr %memory, i64 %padding
   %request.1 = getelementptr ptr, ptr %request, i64 1
   %request.2 = getelementptr ptr, ptr %request, i64 2
   %request.3 = getelementptr ptr, ptr %request, i64 3
   %request.4 = getelementptr ptr, ptr %request, i64 4
   store ptr null, ptr %request.1
-  %failed = icmp eq ptr %job, null
+  %failed = icmp eq ptr %memory, null
   br i1 %failed, label %complain, label %describe
 complain:
   store i64 32, ptr %request
@@ -89,6 +99,8 @@ describe:
   %users.at = getelementptr %Job, ptr %job, i32 0, i32 2
   %taken.at = getelementptr %Job, ptr %job, i32 0, i32 3
   %size.at = getelementptr %Job, ptr %job, i32 0, i32 4
+  %memory.at = getelementptr %Job, ptr %job, i32 0, i32 6
+  store ptr %memory, ptr %memory.at
   store i64 %threads, ptr %users.at
   store i64 0, ptr %taken.at
   store i64 %size, ptr %size.at
@@ -129,10 +141,10 @@ pause:
   %early = icmp ult i64 %tries, 200
   br i1 %early, label %yield, label %sleep
 yield:
-  call i32 @sched_yield()
+  call i32 @${YIELD}()
   br label %wait
 sleep:
-  call i32 @usleep(i32 40)
+  call i32 ${SLEEP}
   br label %wait
 return:
   call void @release(ptr %job)
@@ -151,7 +163,9 @@ define internal void @release(ptr %job) {
   %last = icmp eq i64 %users, 1
   br i1 %last, label %free, label %return
 free:
-  call void @free(ptr %job)
+  %memory.at = getelementptr %Job, ptr %job, i32 0, i32 6
+  %memory = load ptr, ptr %memory.at
+  call void @free(ptr %memory)
   br label %return
 return:
   ret void

@@ -84,7 +84,7 @@ return:
 def ffi_version() -> tuple[int, int]:
     """The version of XLA's C interface. Within a major version its structs only grow at the end."""
     try:
-        header = Path(jax.ffi.include_dir(), "xla", "ffi", "api", "c_api.h").read_text()
+        header = Path(jax.ffi.include_dir(), "xla", "ffi", "api", "c_api.h").read_text("latin-1")
     except OSError:
         header = ""
     found = re.search(r"#define XLA_FFI_API_MAJOR (\d+).*#define XLA_FFI_API_MINOR (\d+)", header, re.DOTALL)
@@ -114,8 +114,11 @@ def handler(target: Target, operands: int, results: int, *, width: int, frame_by
         "WIDTH": width,
         "ALL_LANES": 2**width - 1,
         "BUFFERS": buffers,
-        "JOB_BYTES": (40 + 16 * buffers) // 64 * 64 + 128,
+        "JOB_BYTES": (48 + 16 * buffers) // 64 * 64 + 128,
         "FRAME_BYTES": frame_bytes + 64,
+        "YIELD": "SwitchToThread" if target.is_windows else "sched_yield",
+        # The shortest sleep on Windows is longer than most calls.
+        "SLEEP": "@SwitchToThread()" if target.is_windows else "@usleep(i32 40)",
         "WORLDS_PER_THREAD": width * -(-_WORTH_A_THREAD // max(cost, 1)),
     }
     parts = [

@@ -31,8 +31,13 @@ class Target(NamedTuple):
 
     @property
     def is_supported(self) -> bool:
-        """Whether the runtime has been written for this processor and operating system."""
-        return self.triple.startswith(("x86_64", "aarch64", "arm64")) and "windows" not in self.triple
+        """Whether the runtime has been written for this kind of processor."""
+        return self.triple.startswith(("x86_64", "aarch64", "arm64"))
+
+    @property
+    def is_windows(self) -> bool:
+        """Whether the code is for Windows."""
+        return "windows" in self.triple
 
     @property
     def width(self) -> int:
@@ -65,6 +70,8 @@ def host() -> Target:
     """The processor that this process runs on."""
     llvm = binding()
     triple = llvm.get_process_triple()
+    # LLVM's loader takes only ELF objects reliably, also on Windows.
+    triple += "-elf" * ("windows" in triple)
     try:
         features = llvm.get_host_cpu_features().flatten()
     except RuntimeError:  # some systems cannot say, and the processor's name implies them
@@ -86,4 +93,5 @@ def load(objects: Sequence[bytes], symbol: str) -> int:
 @functools.cache
 def _linker() -> Any:
     # JITLink keeps code and constants within reach of each other, which the older loader does not promise.
-    return binding().create_lljit_compiler(use_jit_link=True)
+    # llvmlite has only the older one on Windows.
+    return binding().create_lljit_compiler(use_jit_link=not host().is_windows)

@@ -11,21 +11,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
-import jax.numpy as jnp
-import numpy as np
-from jax import lax
 
-from jars.kernels import cache, compiler, jaxprs, llvm
+from jars.kernels import cache, compiler, jaxprs, llvm, sample
 from jars.kernels.cuda import build, launch, ptx, tiles
 from jars.kernels.ir import UnsupportedError
 
 _PASSED = b"passed"
-# Several blocks, of which the last is not full.
-_WORLDS = 3 * tiles.TILE + 5
-_TOLERANCE = 1e-4
-_DIFFERS = "differs from that of vmap"
 # Failures that are kept: a wrong result, and crashes, which take `vmap` down with them. Others may pass.
-_LASTING = _DIFFERS, "CUDA_ERROR_ILLEGAL", "CUDA_ERROR_MISALIGNED", "CUDA_ERROR_LAUNCH_FAILED"
+_LASTING = sample.DIFFERS, "CUDA_ERROR_ILLEGAL", "CUDA_ERROR_MISALIGNED", "CUDA_ERROR_LAUNCH_FAILED"
 
 
 def require(device: Any, architecture: str, kernel: launch.Kernel) -> None:
@@ -66,7 +59,9 @@ def _trial_launch(device: Any, kernel: launch.Kernel) -> str | None:
             nothing = jax.device_put(tiles.header(0, [], []), device)
             jax.jit(lambda header: launch.launch(kernel, header, 1, 1))(nothing).block_until_ready()
 
-    return _failure_of(attempt)
+    failure = _failure_of(attempt)
+    is_full = failure and any(sign in failure for sign in ("RESOURCE_EXHAUSTED", "OUT_OF_MEMORY"))
+    return f"{failure} (set XLA_PYTHON_CLIENT_PREALLOCATE=false to leave it room)" if is_full else failure
 
 
 def _failure_of(attempt: Callable[[], None]) -> str | None:
@@ -85,47 +80,10 @@ def _driver() -> str:
 
 
 def _compare_with_vmap(device: Any, architecture: str) -> None:
-    with compiler.failing_to("load or launch"):
-        rng = np.random.default_rng(0)
-        operands = [
-            rng.uniform(-2, 2, (_WORLDS, 300)).astype(np.float32),
-            rng.uniform(1, 2, 3).astype(np.float32),
-            rng.integers(0, 9, _WORLDS, np.int8),
-            rng.integers(0, 2**32, (_WORLDS, 2), np.uint32),
-        ]
-        batched = (True, False, True, True)
-        jaxpr = jax.make_jaxpr(_sample)(*(x[0] if b else x for x, b in zip(operands, batched, strict=True)))
+    def kernel_of(function: Callable[..., Any], world: list[Any]) -> Callable[..., Any]:
+        jaxpr = jax.make_jaxpr(function)(*world)
         kernel = build.kernel_for(jaxprs.read(jaxpr), architecture)
-        operands = jax.device_put(operands, device)
-        ours = jax.device_get(
-            jax.jit(lambda *x: launch.run(kernel, x, batched, jaxpr.out_avals, _WORLDS))(*operands)
-        )
-        theirs = jax.device_get(jax.jit(jax.vmap(_sample, [0 if b else None for b in batched]))(*operands))
-    for number, (got, wanted) in enumerate(zip(ours, theirs, strict=True)):
-        tolerance = _TOLERANCE if wanted.dtype.kind == "f" else 0
-        if not np.allclose(got, wanted, rtol=tolerance, atol=tolerance):
-            raise UnsupportedError(f"its kernel's result {number} {_DIFFERS}")
+        return lambda *x: launch.run(kernel, x, sample.BATCHED, jaxpr.out_avals, sample.WORLDS)
 
-
-def _sample(values: jax.Array, shared: jax.Array, trips: jax.Array, seed: jax.Array) -> list[jax.Array]:
-    """Something of everything that a kernel can hold, and more live values than a thread has registers."""
-
-    def trip(carry: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
-        count, x = carry
-        x = lax.cond(count % 2 == 0, lambda: jnp.roll(x, 1) * 0.5, lambda: x - shared[0] * x[0] / 4)
-        return count - 1, x
-
-    values = lax.while_loop(lambda carry: carry[0] > 0, trip, (trips, values))[1]
-    x, y = values[:2]
-    smooth = [
-        jnp.sin(20 * x),
-        jnp.cos(y),
-        jnp.exp(-x * x),
-        jnp.sqrt(abs(y) + 1) / shared[1],
-        jnp.maximum(x, y),
-    ]
-    if ptx.libdevice():
-        smooth += [shared[2] ** x, lax.erf(y)]
-    looked_up = values[trips] + jnp.asarray(np.arange(9, dtype=np.float32) ** 2)[trips]
-    bits = jax.random.bits(jax.random.wrap_key_data(seed, impl="threefry2x32"), (2,), np.uint32)
-    return [values, jnp.stack([*smooth, looked_up]), bits, trips > 3, -trips]
+    with compiler.failing_to("load or launch"):
+        sample.compare(kernel_of, bool(ptx.libdevice()), device)

@@ -16,7 +16,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import cloudpickle
 
-from jars._base import variables
+from jars._base import processes, variables
 from jars.envs import checker
 from jars.errors import JarsError
 from jars.rollout.host.worker import Job, Setup
@@ -27,9 +27,9 @@ _PROGRAM = """
 import os, sys
 answers = os.fdopen(os.dup(1), "wb")
 os.dup2(2, 1)
-sys.path[:] = sys.argv[1:]
+sys.path[:] = sys.argv[2:]
 from jars.rollout.host.worker import serve
-serve(answers)
+serve(answers, int(sys.argv[1]))
 """
 # A worker takes one core, and no accelerator.
 _SETTINGS = {
@@ -123,12 +123,12 @@ class Pool:
 
 def _start() -> Worker:
     return subprocess.Popen(
-        [sys.executable, "-c", _PROGRAM, *map(str, sys.path)],
+        [sys.executable, "-c", _PROGRAM, str(os.getpid()), *map(str, sys.path)],
         stdin=subprocess.PIPE,
         stdout=subprocess.PIPE,
         env={**os.environ, **_SETTINGS},
         # Ctrl-C reaches the trainer alone, which can then finish the generation and save.
-        start_new_session=True,
+        **processes.OUT_OF_REACH_OF_CTRL_C,
     )
 
 

@@ -10,7 +10,6 @@ import os
 import pickle
 import sys
 import threading
-import time
 from collections.abc import Callable
 from typing import IO, Any, NamedTuple
 
@@ -18,7 +17,7 @@ import gymnasium
 import jax
 import numpy as np
 
-from jars._base import sums
+from jars._base import processes, sums
 from jars._base.types import PyTree
 from jars.acting import normalizer
 from jars.acting.actor import Controller
@@ -101,9 +100,9 @@ def episodes_of(setup: Setup, world: gym_spaces.World) -> Callable[[Job], Segmen
     return play
 
 
-def serve(answers: IO[bytes]) -> None:
+def serve(answers: IO[bytes], parent: int) -> None:
     """Answers each job with a `Segment`, or with the text of an exception."""
-    threading.Thread(target=_end_with_parent, args=[os.getppid()], daemon=True).start()
+    threading.Thread(target=_end_with_parent, args=[parent], daemon=True).start()
     play = None
     with contextlib.ExitStack() as cleanup, contextlib.suppress(EOFError, pickle.UnpicklingError, OSError):
         pickled = pickle.load(sys.stdin.buffer)
@@ -127,8 +126,7 @@ def serve(answers: IO[bytes]) -> None:
 
 def _end_with_parent(parent: int) -> None:
     """In the middle of a long episode, the closed input would go unnoticed."""
-    while os.getppid() == parent:
-        time.sleep(0.25)
+    processes.wait_for_the_end_of(parent)
     os._exit(1)
 
 

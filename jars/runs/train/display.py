@@ -3,7 +3,6 @@
 import contextlib
 import math
 import os
-import shlex
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from jars import names
+from jars._base.processes import quoted
 from jars._base.terminal import say, waiting
 from jars.envs.environment import TERM
 from jars.files import folder, logs
@@ -80,7 +80,7 @@ def sum_up(
     job: Job, run: Path, progress: Progress, stop: Stop, fresh: Evaluation | None, in_mujoco: dict | None
 ) -> None:
     """Says how a run ended, where its files are, and what to do next."""
-    line, best, path = progress.line, progress.best, shlex.quote(str(run))
+    line, best, path = progress.line, progress.best, quoted(str(run))
     say(
         f"{stop.reason} after {line['iteration']:,} generations: "
         f"{line['episodes']:,} episodes and {line['env_steps']:,} steps in {line['seconds']:.1f} s."
@@ -99,7 +99,7 @@ def sum_up(
     if stop.signal:
         say(f"Go on:    python -m jars.train {path} --resume")
     if job.env.simulation.model is not None or job.env.host:
-        say(f"Watch it: python -m jars.eval {path} --video {shlex.quote(str(run / 'policy.gif'))}")
+        say(f"Watch it: python -m jars.eval {path} --video {quoted(str(run / 'policy.gif'))}")
     else:
         say(f"Score it: python -m jars.eval {path} --episodes 100")
 

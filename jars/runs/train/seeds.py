@@ -2,10 +2,10 @@
 
 import contextlib
 import dataclasses
-import shlex
 from pathlib import Path
 from typing import Any
 
+from jars._base.processes import quoted
 from jars._base.terminal import say
 from jars.errors import JarsError
 from jars.files import folder
@@ -67,13 +67,13 @@ def run(request: Request, processes: ProcessGroup) -> int:
                     replaces_others=not is_new and not has_begun,
                 )
                 if status := loop.run_job(job._replace(config=config), own, processes, begin):
-                    say(f"Go on with all seeds: python -m jars.train {shlex.quote(str(group.path))} --resume")
+                    say(f"Go on with all seeds: python -m jars.train {quoted(str(group.path))} --resume")
                     return status
         except Exception:
             if is_new and not has_begun:
                 group.remove()
             raise
-    say(f"Sum up:   python -m jars.compare {shlex.quote(str(group.path))}")
+    say(f"Sum up:   python -m jars.compare {quoted(str(group.path))}")
     return 0
 
 

@@ -1,13 +1,13 @@
 """What the end of a run has to say beyond its score: that it has not learned, and what won its race."""
 
 import json
-import shlex
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from jars._base import sums
+from jars._base.processes import quoted
 from jars.files.scores import Evaluation, outcome_means
 from jars.rollout.population import Scores
 from jars.runs.status import figure
@@ -62,6 +62,6 @@ def flags(settings: Mapping[str, Any]) -> str:
         if isinstance(value, bool):
             return f"--{'' if value else 'no-'}{name}"
         text = json.dumps(value).replace('"', "").replace("null", "none")
-        return f"--{name} {shlex.quote(text)}"
+        return f"--{name} {quoted(text)}"
 
     return " ".join(flag(name.replace("_", "-"), value) for name, value in settings.items())

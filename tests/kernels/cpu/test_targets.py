@@ -19,7 +19,9 @@ X = np.linspace(-2, 2, 40, dtype=np.float32).reshape(10, 4)
     "processor",
     [
         ("aarch64-unknown-linux-gnu", "neoverse-n1", "+neon"),
+        ("arm64-apple-darwin24.0.0", "apple-m1", ""),
         ("x86_64-unknown-linux-gnu", "haswell", "+avx2,+fma"),
+        ("x86_64-pc-windows-msvc-elf", "haswell", "+avx2,+fma"),
     ],
 )
 def test_compiles_for_other_processors(processor):
@@ -29,7 +31,9 @@ def test_compiles_for_other_processors(processor):
     except RuntimeError:
         pytest.skip("this build of LLVM has no such back end")
     (code,) = codegen.compile_objects(backend.llvm_sources(program, processor), *processor)
-    assert int.from_bytes(code[18:20], "little") == (62 if processor.is_x86 else 183)  # ELF's machine numbers
+    # The machine's number in Mach-O's header, or in ELF's.
+    place, wanted = (4, 12) if "apple" in processor.triple else (18, 62 if processor.is_x86 else 183)
+    assert int.from_bytes(code[place : place + 2], "little") == wanted
 
 
 @pytest.mark.skipif(not target.host().is_x86, reason="this build of LLVM may lack x86")
@@ -105,5 +109,5 @@ def test_a_failure_of_llvm_falls_back(stage, action, monkeypatch, caplog, tmp_pa
 
 
 def test_a_system_with_no_back_end_falls_back(monkeypatch):
-    monkeypatch.setattr(target, "host", lambda: target.Target("x86_64-pc-windows-msvc", "haswell", ""))
+    monkeypatch.setattr(target, "host", lambda: target.Target("riscv64-unknown-linux-gnu", "generic", ""))
     assert not uses_kernel(lanes(jnp.cos), X)
