@@ -211,3 +211,16 @@ def test_hidden_velocity_takes_memory(tmp_path, monkeypatch):
 
     assert best("recurrent") == 1000
     assert best("linear", "--policy", "linear", "--policy-options", "{}") < 900
+
+
+@pytest.mark.slow
+def test_the_notebook_runs_on_a_cpu(capsys):
+    """All its cells but the install, with tiny budgets."""
+    cells = json.loads((ROOT / "notebooks" / "gpu.ipynb").read_text())["cells"]
+    first, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+    exec(first, variables := {})
+    variables |= {"CHEETAH_RETURN": 100, "GO1_SECONDS": 1, "WORLDS": 2, "STEPS": 2}
+    for cell in (cell for cell in rest if '"pip"' not in cell):
+        exec(cell, variables)
+    printed = capsys.readouterr().out
+    assert printed.count("agrees") == printed.count("MuJoCo C: return") == printed.count(", ratio ") == 2

@@ -59,12 +59,14 @@ class Subject(NamedTuple):
         return self.search.policy(self.state._replace(learner=learner))
 
 
-def around_the_keyframe(model: mujoco.MjModel) -> Subject:
+def around_the_keyframe(model: mujoco.MjModel, **settings: Any) -> Subject:
     """64 members around a policy that gives the keyframe's controls."""
     strategy = jars.ars(num_directions=DIRECTIONS, noise_std=0.03)
     env = jars.make(task_of(model), physics="native")
     # Versions scale a first generation's observations differently, and would so play other motions.
-    search = jars.policy_search(env, jars.linear(bias=True), strategy, normalize=False, strict=True)
+    search = jars.policy_search(
+        env, jars.linear(bias=True), strategy, normalize=False, strict=True, **settings
+    )
     state = search.init(jax.random.key(0))
     output_map = search.policy(state).controller.output_map
     state.params["bias"] = jnp.float32(output_map.outputs_for(at_home(model).ctrl))
@@ -81,7 +83,11 @@ def around_a_policy(task: str, path: str) -> Subject:
 
 def built(task: str | None, path: str) -> Subject:
     """For a task the file is a policy, and with none it is a model."""
-    return around_a_policy(task, path) if task else around_the_keyframe(mujoco.MjModel.from_xml_path(path))
+    if task:
+        return around_a_policy(task, path)
+    # Commit 994bd48 always works in raw units. In others, the same noise would move a robot far more.
+    settings = {"raw_units": True} if hasattr(jars, "auto") else {}
+    return around_the_keyframe(mujoco.MjModel.from_xml_path(path), **settings)
 
 
 if __name__ == "__main__":

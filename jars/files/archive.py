@@ -89,7 +89,12 @@ def read(path: Path, kind: str, newest: int, content: bytes | None = None) -> tu
     start = content_of(path, 2) if content is None else content
     if not start.startswith(b"PK"):
         raise JarsError(f"{path} is not a jars {kind}: it is {'not an .npz file' if start else 'empty'}")
-    with damage(path), np.load(path if content is None else io.BytesIO(content), allow_pickle=False) as file:
+    # NumPy would leave a truncated file open, and Windows could then not replace it.
+    with (
+        damage(path),
+        open(path, "rb") if content is None else io.BytesIO(content) as raw,
+        np.load(raw, allow_pickle=False) as file,
+    ):
         check_unpacked_size(path, file.zip)
         header = json.loads(str(file["header"])) if "header" in file else None
         found = header.get("format") if isinstance(header, dict) else None

@@ -21,7 +21,7 @@ def compare(kernel_of: Callable[..., Callable[..., Any]], has_libm: bool, device
     """Raises `UnsupportedError` unless `kernel_of(function, one world's operands)` equals `vmap`."""
 
     def function(*operands: jax.Array) -> list[jax.Array]:
-        return _sample(*operands, has_libm=has_libm)
+        return _sample(has_libm, *operands)
 
     rng = np.random.default_rng(0)
     operands: Sequence[Any] = [
@@ -41,7 +41,7 @@ def compare(kernel_of: Callable[..., Callable[..., Any]], has_libm: bool, device
 
 
 def _sample(
-    values: jax.Array, shared: jax.Array, trips: jax.Array, seed: jax.Array, has_libm: bool
+    has_libm: bool, values: jax.Array, shared: jax.Array, trips: jax.Array, seed: jax.Array
 ) -> list[jax.Array]:
     """Something of everything that a kernel can hold, and more live values than a thread has registers."""
 

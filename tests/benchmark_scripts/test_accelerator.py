@@ -7,10 +7,12 @@ import pytest
 
 from benchmarks import accelerator
 from benchmarks.harness import turns
+from benchmarks.learning import populations
 
 CASES = """
 import os, time
 from benchmarks.harness import turns
+from benchmarks.learning import populations
 
 def slow():
     yield {"row": 0}
@@ -81,3 +83,10 @@ def test_it_checks_agreement_and_then_measures(capsys):
     assert "(cpu)" in out
     for title in "jars, kernel", "Brax spring":
         assert re.search(rf"by CPU lanes: agrees.*{title} \| 64 \| [\d,]+ steps/s", out, re.DOTALL)
+
+
+@pytest.mark.slow
+def test_each_population_gets_a_row_and_a_bad_run_says_why(capsys):
+    populations.main(["--seconds", "0.3", "lqr --strategy ars --num-directions 3", "no_such_task"])
+    out = capsys.readouterr().out
+    assert re.search(r"--num-directions 3 \| 6 \| [\d,.]+ \| [\d,]+ \|", out) and "unknown task" in out

@@ -249,6 +249,7 @@ def test_real_processes_survive_sigterm_and_kill(quick, jars_command, refused, s
     assert total >= 45 and outcome(run) == outcome(tmp_path / "straight")
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows has no flock")
 def test_a_file_system_without_locks_still_takes_a_run(quick, jars_command, slide, tmp_path, monkeypatch):
     for code in errno.ENOSYS, errno.ENOLCK:
 
