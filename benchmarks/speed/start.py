@@ -45,8 +45,9 @@ def first_generation(folder: Path, *arguments: str) -> tuple[float, str]:
 def main() -> None:
     parser = parser_for("speed.start", __doc__)
     parser.add_argument("models", nargs="+", type=Path)
+    paths = parser.parse_args().models
     print("| Model | Seconds | Runs on |\n|---|--:|---|")
-    for path in parser.parse_args().models:
+    for path in paths:
         options = f"--task-options={{path: '{path.resolve()}'}}"
         with tempfile.TemporaryDirectory() as root:
             try:

@@ -19,7 +19,7 @@ from jars.rollout.segment import Behaviour, Carry, Player, Segment
 Episodes = Callable[[Behaviour, jax.Array, jax.Array], Segment]
 Advance = Callable[[Behaviour, Carry, Any], tuple[Carry, Segment]]
 
-# A reset may cost as much as hundreds of steps. On a GPU, all of them take no longer than one.
+# A reset may cost as much as hundreds of steps. An accelerator runs all of them side by side.
 _RESETS_AT_ONCE_ON_A_CPU = 32
 
 

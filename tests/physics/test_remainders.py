@@ -40,7 +40,7 @@ def state(data):
 def test_every_slow_change_adds_up(integrator, joint, nstep):
     written, exact = slow_start(integrator, joint)
     model, start = physics.put_model(written), state(exact)
-    assert dynamics.needs_float64(model._constants) == bool(joint)
+    assert dynamics.needs_float64(model._engine.constants) == bool(joint)
     data = physics.put_data(model, exact)
     if nstep:
         step, data = (

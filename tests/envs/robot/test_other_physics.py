@@ -118,7 +118,9 @@ def test_braxs_wrappers_take_a_native_task():
         lambda s, _: ((s := env.step(s, push)), (s.done, s.obs)), start, length=20
     )
     step, world = np.argwhere(done)[0]
-    np.testing.assert_array_equal(observations[step, world], start.obs[world])
+    # A new start, from within the task's noise.
+    assert np.abs(observations[step, world]).max() <= 0.01
+    assert np.all(observations[step, world] != start.obs[world])
 
 
 @pytest.mark.parametrize(
