@@ -3,7 +3,6 @@
 import contextlib
 import os
 import signal
-import socket
 import sys
 import threading
 import time
@@ -16,25 +15,24 @@ _ECHO_SECONDS = 0.02
 @contextlib.contextmanager
 def watched() -> Iterator[None]:
     """It is for a process that jars owns. Every file is written atomically, so an abrupt end loses none."""
-    if threading.current_thread() is not threading.main_thread():
+    if threading.current_thread() is not threading.main_thread() or os.name != "posix":
         yield
         return
-    # Windows takes only a socket.
-    reader, writer = socket.socketpair()
-    writer.setblocking(False)
-    before = signal.set_wakeup_fd(writer.fileno())
+    reader, writer = os.pipe()
+    os.set_blocking(writer, False)
+    before = signal.set_wakeup_fd(writer)
     threading.Thread(target=_watch, args=[reader, sys.stdout.isatty()], daemon=True).start()
     try:
         yield
     finally:
         signal.set_wakeup_fd(before)
-        writer.close()
+        os.close(writer)
 
 
-def _watch(reader: socket.socket, is_terminal: bool) -> None:
+def _watch(reader: int, is_terminal: bool) -> None:
     first = None
-    with reader:
-        while received := reader.recv(1):
+    with open(reader, "rb", buffering=0) as signals:
+        while received := signals.read(1):
             if received[0] == signal.SIGINT and first and time.monotonic() > first + _ECHO_SECONDS:
                 with contextlib.suppress(OSError):
                     os.write(1, b"\n" if is_terminal else b"")
