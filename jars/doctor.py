@@ -1,7 +1,6 @@
 """`python -m jars.doctor`: tests jars on this machine, and describes the machine for a bug report."""
 
 import importlib.metadata
-import math
 import os
 import platform
 import sys
@@ -59,7 +58,7 @@ def _show(label: str, text: str) -> None:
 
 
 def _machine() -> Iterator[tuple[str, str]]:
-    processor, devices, gibibytes = target.host(), jax.devices(), memory.available() / 2**30
+    processor, devices = target.host(), jax.devices()
     installed = {x.name: x.version for name in _PACKAGES for x in importlib.metadata.distributions(name=name)}
     yield "System", f"{platform.platform()}, Python {platform.python_version()}"
     yield "Packages", ", ".join(f"{name} {version}" for name, version in installed.items())
@@ -69,8 +68,7 @@ def _machine() -> Iterator[tuple[str, str]]:
     )
     kind = f"{len(devices)} x {devices[0].device_kind}" if hardware.accelerators() else "none that JAX finds"
     yield "Accelerators", kind
-    if math.isfinite(gibibytes):
-        yield "Memory", f"{gibibytes:.0f} GiB"
+    yield "Memory", f"{memory.available() / 2**30:.0f} GiB"
     # The command adds flags of its own.
     typed = {name: os.environ.get(name, "").split() for name in _VARIABLES}
     typed = {name: [x for x in words if "xla_cpu_collective" not in x] for name, words in typed.items()}

@@ -66,6 +66,8 @@ def refused(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
 
     def command(*argv):
+        # The first key in a process compiles something too.
+        jax.random.PRNGKey(0)
         with compilations() as compiled:
             result = run(*argv)
         assert (result.status, result.out) == (2, "") and set(compiled) <= {"jit(one_step)"}, (

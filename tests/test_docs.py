@@ -26,7 +26,9 @@ TUTORIAL = ROOT / "docs" / "tutorial.md"
 
 def blocks(page):
     """Each block of code as the file that the page saves it in, if any, its language and its text."""
-    return re.findall(r"(?:Save this as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```", page.read_text(), re.S | re.M)
+    return re.findall(
+        r"(?:Save this as `(\S+)`:\n\n)?^```(\w+)\n(.*?)^```", page.read_text("utf-8"), re.S | re.M
+    )
 
 
 def pages_with(language):
@@ -87,7 +89,7 @@ def test_the_tutorial_works_as_written():
     assert float(re.search(r"swing/policy.npz \(return (\S+)", printed)[1]) > 100
     assert float(re.search(r"from -1 to 1: (\S+)", printed)[1]) > 0.9
     assert float(re.search(r"MuJoCo C: .* fell 0; speed_error (\S+);", printed)[1]) < 0.2
-    table = list(csv.DictReader(Path("costly.csv").read_text().splitlines()))
+    table = list(csv.DictReader(Path("costly.csv").read_text("utf-8").splitlines()))
     assert [(row["label"], row["runs"]) for row in table] == [(x, "5") for x in ("ars", "pgpe", "snes")]
     assert float(table[0]["iqm"]) > 300 and Path("costly.pdf").exists() and Path("study.pdf").exists()
     # The two forms of the study train the same policies.
@@ -98,11 +100,15 @@ def test_the_tutorial_works_as_written():
 
 @pytest.mark.parametrize("page", tables.PAGES, ids=lambda page: page.name)
 def test_the_generated_tables_are_up_to_date(page):
-    assert tables.filled(page.read_text()) == page.read_text(), "run python docs/tools/tables.py"
+    assert tables.filled(page.read_text("utf-8")) == page.read_text("utf-8"), (
+        "run python docs/tools/tables.py"
+    )
 
 
 def test_the_reference_lists_every_setting_and_every_public_name():
-    settings, api = ((ROOT / "docs" / "reference" / name).read_text() for name in ("settings.md", "api.md"))
+    settings, api = (
+        (ROOT / "docs" / "reference" / name).read_text("utf-8") for name in ("settings.md", "api.md")
+    )
     assert [name for name in SETTINGS if f"\n| `{name}` |" not in settings] == []
     for package in ("jars", "jars.strategies", "jars.goals", "jars.games", "jars.physics", "jars.kernels"):
         module = importlib.import_module(package)
@@ -115,7 +121,7 @@ def test_the_reference_lists_the_fields_that_data_shares_with_mujoco():
 
     from jars.physics import Data
 
-    page = (ROOT / "docs" / "reference" / "physics.md").read_text()
+    page = (ROOT / "docs" / "reference" / "physics.md").read_text("utf-8")
     table = re.search(r"^\| Kind \| Fields \|.*?\n\n", page, re.S | re.M)[0]
     shared = {name for name in dir(Data) if isinstance(getattr(mujoco.MjData, name, None), property)}
     assert set(re.findall(r"`([a-z_]+)`", table)) == shared
@@ -123,17 +129,19 @@ def test_the_reference_lists_the_fields_that_data_shares_with_mujoco():
 
 def test_the_readmes_links_lead_somewhere():
     """`mkdocs build --strict` checks the links of every other page."""
-    for path, anchor in re.findall(r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", (ROOT / "README.md").read_text()):
+    for path, anchor in re.findall(
+        r"\]\((?!https?:)([^)#]+)#?([^)]*)\)", (ROOT / "README.md").read_text("utf-8")
+    ):
         assert (ROOT / path).exists(), path
         if anchor:
-            headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text(), re.M)
+            headings = re.findall(r"^#+ (.*)", (ROOT / path).read_text("utf-8"), re.M)
             assert anchor in [heading.lower().replace(" ", "-") for heading in headings], (path, anchor)
 
 
 @pytest.mark.slow
 def test_docstrings():
     for path in (ROOT / "jars").rglob("*.py"):
-        if ">>>" in path.read_text():
+        if ">>>" in path.read_text("utf-8"):
             module = importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts))
             assert doctest.testmod(module).failed == 0, path
 
@@ -206,7 +214,7 @@ def test_hidden_velocity_takes_memory(tmp_path, monkeypatch):
     def best(name, *flags):
         config, out = "configs/examples/hidden_velocity.yaml", tmp_path / name
         assert jars.train.main([config, "--out", str(out), "--no-report", *flags]) == 0
-        lines = map(json.loads, (out / "metrics.jsonl").read_text().splitlines())
+        lines = map(json.loads, (out / "metrics.jsonl").read_text("utf-8").splitlines())
         return max(line.get("eval_return", 0) for line in lines)
 
     assert best("recurrent") == 1000
@@ -216,7 +224,7 @@ def test_hidden_velocity_takes_memory(tmp_path, monkeypatch):
 @pytest.mark.slow
 def test_the_notebook_runs_on_a_cpu(capsys):
     """All its cells but the install, with tiny budgets."""
-    cells = json.loads((ROOT / "notebooks" / "gpu.ipynb").read_text())["cells"]
+    cells = json.loads((ROOT / "notebooks" / "gpu.ipynb").read_text("utf-8"))["cells"]
     first, *rest = ("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     exec(first, variables := {})
     variables |= {"CHEETAH_RETURN": 100, "GO1_SECONDS": 1, "WORLDS": 2, "STEPS": 2}

@@ -142,8 +142,8 @@ def main() -> None:
             print(row := f"| {', '.join(names)} | {found.strip()}", flush=True)
             table += "\n" + row
     if arguments.write:
-        page = arguments.write.read_text()
-        arguments.write.write_text(re.sub(re.escape(HEAD) + r"(\n\|.*)*", lambda _: table, page))
+        page = arguments.write.read_text("utf-8")
+        arguments.write.write_text(re.sub(re.escape(HEAD) + r"(\n\|.*)*", lambda _: table, page), "utf-8")
 
 
 if __name__ == "__main__":

@@ -31,6 +31,13 @@ def cores() -> list[int]:
     )
 
 
+def peak_bytes() -> int:
+    """The most memory that this process has held."""
+    import resource  # Windows has none
+
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 2**10)
+
+
 def rate(work: Callable[[], int]) -> float:
     """Steps a second. `work` returns how many steps it ran, and so has to wait for them."""
     start, steps = time.perf_counter(), 0

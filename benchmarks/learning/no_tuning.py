@@ -182,7 +182,7 @@ def main() -> None:
                 print(record, flush=True)
         print(f"\n## {suite}\n\n{tables(options.out, suite)}")
     if options.out == records.FOLDER:
-        PAGE.write_text(filled(PAGE.read_text(), options.out))
+        PAGE.write_text(filled(PAGE.read_text("utf-8"), options.out), "utf-8")
 
 
 if __name__ == "__main__":

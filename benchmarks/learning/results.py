@@ -197,7 +197,7 @@ def main(argv: list[str] | None = None) -> None:
     for suite in options.suites or SUITES:
         print(f"\n## {suite}\n\n{results_report.tables(options.out, suite)}")
     if options.out == records.FOLDER:
-        PAGE.write_text(results_report.filled(PAGE.read_text(), records.FOLDER))
+        PAGE.write_text(results_report.filled(PAGE.read_text("utf-8"), records.FOLDER), "utf-8")
     results_report.plot(options.out)
 
 

@@ -164,7 +164,7 @@ def main() -> None:
                 print(f"{section}: {name}", flush=True)
                 results.setdefault(section, {})[name] = measure()
                 file.write_text(json.dumps(results, indent=1) + "\n")
-    (options.out / "speed.md").write_text(text := report.markdown(results))
+    (options.out / "speed.md").write_text(text := report.markdown(results), "utf-8")
     report.plot(results, options.out / "speed.png")
     print(f"\n{text}\nWritten to {options.out}")
 

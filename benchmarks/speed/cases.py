@@ -1,8 +1,6 @@
 """Measurements of jars itself. All time whole training generations, and count only steps before an end."""
 
 import os
-import resource
-import sys
 import tempfile
 import time
 from pathlib import Path
@@ -102,7 +100,7 @@ def at_population(population: int, horizon: int = 1000) -> Result:
 
 def _with_memory(generation: Generation) -> Result:
     speed = timing.measure(generation, 3)
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+    peak = timing.peak_bytes() / 2**20
     device = (jax.devices()[0].memory_stats() or {}).get("peak_bytes_in_use", 0) / 2**20
     return {"speed": speed, "peak_megabytes": peak, "device_megabytes": device}
 

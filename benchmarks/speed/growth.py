@@ -5,13 +5,12 @@ The robot is a trunk with limbs of four hinges, and all its capsules collide wit
 
 import argparse
 import os
-import resource
 import subprocess
 import sys
 import tempfile
 
 from benchmarks.fidelity import robots
-from benchmarks.harness import ROOT, parser_for
+from benchmarks.harness import ROOT, parser_for, timing
 from jars.envs.robot import models
 from jars.kernels import UnsupportedError
 
@@ -39,7 +38,7 @@ def row(freedom: int) -> str:
         timed = robots.speed(models.load(robot(freedom)))
     except UnsupportedError as error:
         timed = f"No kernel: {error} | |"
-    return f"| {freedom} | {timed} | {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20:.1f} |"
+    return f"| {freedom} | {timed} | {timing.peak_bytes() / 2**30:.1f} |"
 
 
 def main() -> None:

@@ -32,7 +32,7 @@ def on_files(files: Files, config: MkDocsConfig) -> Files:
     linked = {
         (page.parent / link).resolve()
         for page in DOCS.rglob("*.md")
-        for link in LINK.findall(page.read_text())
+        for link in LINK.findall(page.read_text("utf-8"))
     }
     for path in sorted(linked):
         # A link to a missing file is left for MkDocs to report.
@@ -67,7 +67,9 @@ def _place(path: Path) -> str:
 
 
 def _listing(path: Path) -> str:
-    return f"# `{path.relative_to(ROOT).as_posix()}`\n\n````{path.suffix[1:]}\n{path.read_text()}````\n"
+    return (
+        f"# `{path.relative_to(ROOT).as_posix()}`\n\n````{path.suffix[1:]}\n{path.read_text('utf-8')}````\n"
+    )
 
 
 def _with_docstrings(section: str) -> str:

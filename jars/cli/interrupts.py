@@ -15,11 +15,12 @@ _ECHO_SECONDS = 0.02
 @contextlib.contextmanager
 def watched() -> Iterator[None]:
     """It is for a process that jars owns. Every file is written atomically, so an abrupt end loses none."""
-    if threading.current_thread() is not threading.main_thread() or os.name != "posix":
+    if threading.current_thread() is not threading.main_thread():
         yield
         return
     reader, writer = os.pipe()
-    os.set_blocking(writer, False)
+    if os.name == "posix":  # Windows does not ask for this, and before Python 3.12 cannot do it
+        os.set_blocking(writer, False)
     before = signal.set_wakeup_fd(writer)
     threading.Thread(target=_watch, args=[reader, sys.stdout.isatty()], daemon=True).start()
     try:

@@ -235,9 +235,10 @@ def _taken(path: Path, what: str) -> JarsError:
 
 
 def _remove_if_empty(path: Path) -> None:
-    if os.listdir(path) == [_LOCK]:
-        with contextlib.suppress(OSError):
-            (path / _LOCK).unlink()
+    """Its lock must have been let go, since Windows deletes no file that is open."""
+    with contextlib.suppress(OSError):
+        if set(os.listdir(path)) <= {_LOCK}:
+            (path / _LOCK).unlink(missing_ok=True)
             path.rmdir()
 
 
@@ -248,14 +249,16 @@ def _held(out: Path | None, task: str) -> Iterator[Path]:
         created = not (out and out.exists())
         path.mkdir(parents=True, exist_ok=True)
         path = out or _new_folder(path, task)
-        with _lock(path):
-            try:
+        lock = _lock(path)
+        try:
+            with lock:
                 yield path
-            finally:
-                if created:
-                    _remove_if_empty(path)
-    except FileExistsError:
-        raise JarsError(f"{path} is a file, and a run needs a folder") from None
+        finally:
+            if created:
+                _remove_if_empty(path)
+    except (FileExistsError, NotADirectoryError):
+        file = next(filter(Path.is_file, (path, *path.parents)), path)
+        raise JarsError(f"{file} is a file, and a run needs a folder") from None
     except OSError as error:
         if error.filename is None:
             raise

@@ -268,7 +268,7 @@ def _check_free(coordinator: str) -> None:
         family, place = _look_up(coordinator)
         socket.create_server(place, family=family).close()
     except OSError as error:
-        cause = os.strerror(error.errno) if error.errno and error.errno > 0 else error.strerror
+        cause = str(error.strerror or error).partition(" (while attempting")[0].rstrip(". ")
         raise JarsError(
             f"process 0 cannot listen on {coordinator} ({cause}): give its own address and a free port"
         ) from None

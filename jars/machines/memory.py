@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 import jax
+import psutil
 
 from jars._base.types import PyTree
 from jars.acting.actor import Controller
@@ -48,13 +49,11 @@ def check(what: str, needed: int, advice: str) -> None:
         )
 
 
-def available() -> float:
+def available() -> int:
     """Bytes on this process's accelerators, or else in the machine or its container."""
     on_devices = sum((device.memory_stats() or {}).get("bytes_limit", 0) for device in jax.local_devices())
     if on_devices and jax.default_backend() != "cpu":
         return on_devices
-    if not hasattr(os, "sysconf"):
-        return math.inf
-    limits = [Path(path).read_text().strip() for path in _CGROUP_LIMITS if os.access(path, os.R_OK)]
-    physical = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
-    return min([physical, *(int(limit) for limit in limits if limit.isdigit())])
+    files = _CGROUP_LIMITS if psutil.LINUX else ()
+    limits = [Path(path).read_text().strip() for path in files if os.access(path, os.R_OK)]
+    return min([psutil.virtual_memory().total, *(int(limit) for limit in limits if limit.isdigit())])

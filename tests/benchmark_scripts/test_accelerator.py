@@ -1,5 +1,6 @@
 """The accelerator benchmark, on the CPU."""
 
+import os
 import re
 from pathlib import Path
 
@@ -8,6 +9,8 @@ import pytest
 from benchmarks import accelerator
 from benchmarks.harness import turns
 from benchmarks.learning import populations
+
+pytestmark = pytest.mark.skipif(os.name == "nt", reason="the benchmark pauses processes by a signal")
 
 CASES = """
 import os, time

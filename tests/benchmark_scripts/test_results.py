@@ -32,7 +32,7 @@ def test_a_seed_that_fails_counts_in_the_median(tmp_path):
 
 
 def test_the_manual_shows_the_records_and_they_are_of_todays_settings():
-    page = results.PAGE.read_text()
+    page = results.PAGE.read_text("utf-8")
     assert results_report.filled(page, records.FOLDER) == page != results_report.filled(page, Path("nowhere"))
     for suite, runs in results.SUITES.items():
         digests = {
@@ -43,7 +43,7 @@ def test_the_manual_shows_the_records_and_they_are_of_todays_settings():
 
 
 def test_the_manual_shows_the_records_of_auto_and_its_runs_are_valid():
-    page = no_tuning.PAGE.read_text()
+    page = no_tuning.PAGE.read_text("utf-8")
     assert no_tuning.filled(page, records.FOLDER) == page != no_tuning.filled(page, Path("nowhere"))
     for run in (*no_tuning.methods(), *no_tuning.control()):
         assert training.settings(*run.arguments)["strategy"] == run.variant

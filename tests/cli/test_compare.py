@@ -2,6 +2,7 @@
 
 import csv
 import json
+import os
 import sys
 from xml.etree import ElementTree
 
@@ -96,6 +97,7 @@ def test_a_single_run_has_no_interval_and_a_threshold_may_never_be_reached(compa
         ([{"rank": 1}, {}, {"strategy": "cem"}], ["ars, rank=1", "ars, rank=none", "cem"]),
         ([{"task_options": {"healthy_reward": 2}}, {}], ["healthy_reward=2", "healthy_reward=default"]),
         ([{"task": "ant", "step_size": 3}, {"task": "/gone/mine.py:Env"}], ["ant", "mine.py:Env"]),
+        ([{"task": "ant"}, {"task": r"C:\gone\dog\scene.xml"}], ["ant", "dog/scene.xml"]),
         ([{"iterations": 3}, {"report": False}], ["iterations=3", "iterations=4"]),
         ([{}, {}], ["0", "1"]),
     ],
@@ -142,6 +144,7 @@ def test_a_folder_of_runs_is_split_by_their_settings(compare, tmp_path):
     ]
 
 
+@pytest.mark.skipif(os.name == "nt", reason="Windows allows no such names of folders")
 def test_names_stay_text_and_each_format_is_drawn(compare, tmp_path):
     names = ["=1+1", r"_a $\nope$ <b>", "x\x1b[2J\ny"]
     figures = [tmp_path / f"figure.{suffix}" for suffix in ("png", "PDF", "svg")]

@@ -156,7 +156,7 @@ def test_a_used_folder_is_replaced_only_on_request(
     before = {path: path.read_bytes() for path in folder.iterdir()}
     assert "--resume to go on, --overwrite to replace" in refused(*slide, "--out", folder)
     assert "is a file" in refused(*slide, "--out", folder / "notes.txt")
-    assert "cannot use" in refused(*slide, "--out", folder / "notes.txt" / "inside")
+    assert "notes.txt is a file" in refused(*slide, "--out", folder / "notes.txt" / "inside")
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
     jars_command(*slide, "--iterations", 2, "--out", folder, "--overwrite")

@@ -164,4 +164,7 @@ def test_a_port_in_use_is_refused(asked, capsys):
     with socket.create_server(("127.0.0.1", 0)) as other:
         coordinator = f"127.0.0.1:{other.getsockname()[1]}"
         assert train.main(["lqr", "--coordinator", coordinator, "--num-processes=2", "--process-id=0"]) == 2
-    assert f"cannot listen on {coordinator} (Address already in use)" in capsys.readouterr().err and not asked
+        with pytest.raises(OSError) as refusal, socket.socket() as third:
+            third.bind(other.getsockname())
+    cause = refusal.value.strerror.rstrip(". ")
+    assert f"cannot listen on {coordinator} ({cause})" in capsys.readouterr().err and not asked

@@ -1,7 +1,6 @@
 """`jars.fit`, against the command line and against a loop written by hand."""
 
 import json
-import os
 import signal
 
 import jax
@@ -78,7 +77,7 @@ def test_a_callback_sees_each_generation_and_can_stop_it(search):
 def test_an_interrupt_returns_what_was_learned(search, presses):
     def interrupt(now):
         for _ in range(presses * (len(now.history) == 4)):
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
 
     handler = signal.getsignal(signal.SIGINT)
     with pytest.warns(UserWarning, match="interrupted, and its result is that of 4 generations"):

@@ -1,6 +1,5 @@
 """`--seeds` and `--max-steps`."""
 
-import os
 import shutil
 import signal
 from pathlib import Path
@@ -44,7 +43,7 @@ def test_an_interrupted_group_resumes_as_one(
     def interrupting(self, progress):
         calls.append(None)
         if len(calls) == 8:
-            os.kill(os.getpid(), signal.SIGINT)
+            signal.raise_signal(signal.SIGINT)
         return advance(self, progress)
 
     monkeypatch.setattr(Trainer, "advance", interrupting)

@@ -1,5 +1,6 @@
 """No command replaces or removes a file that jars did not write."""
 
+import os
 import shutil
 import warnings
 from pathlib import Path
@@ -113,6 +114,7 @@ def test_a_group_keeps_its_users_files(quick, jars_command, refused, slide, tmp_
         assert (tmp_path / name).read_bytes().startswith(NOTES)
 
 
+@pytest.mark.skipif(os.name == "nt", reason="a link takes special rights on Windows")
 def test_an_overwrite_spares_the_policies_that_it_reads(refused, slide, run, tmp_path):
     (tmp_path / "link.npz").symlink_to(run / "policy.npz")
     for flag, source in ("--init-from", run), ("--init-from", "link.npz"), ("--opponent", "run/policy.npz"):

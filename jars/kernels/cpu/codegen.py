@@ -21,8 +21,10 @@ def compile_object(source: str, triple: str, cpu: str, features: str) -> bytes:
     binding.initialize_all_targets()
     binding.initialize_all_asmprinters()
     module = binding.parse_assembly(source)
+    # The loader on Windows may put code and its constants over 2 GB apart, so there addresses have 64 bits.
+    reloc, model = ("static", "large") if "windows" in triple else ("pic", "small")
     machine = binding.Target.from_triple(triple).create_target_machine(
-        cpu=cpu, features=features, opt=2, reloc="pic", codemodel="small"
+        cpu=cpu, features=features, opt=2, reloc=reloc, codemodel=model
     )
     module.triple, module.data_layout = triple, str(machine.target_data)
     module.verify()

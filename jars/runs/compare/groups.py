@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Sequence
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, NamedTuple
 
 from jars.errors import JarsError
@@ -120,12 +120,9 @@ def _causes(name: str) -> tuple[str, ...]:
 
 def _spelt(name: str, value: Any) -> str:
     if name in ("task", "strategy"):
-        # The folder of a user's file is the same for all.
-        return (
-            str(Path(*Path(value).parts[-2 if value.endswith(".xml") else -1 :]))
-            if Path(value).is_absolute()
-            else value
-        )
+        # The folder of a user's file is the same for all. This kind of path reads those of every system.
+        path = PureWindowsPath(value)
+        return "/".join(path.parts[-2 if value.endswith(".xml") else -1 :]) if path.root else value
     text = value if isinstance(value, str) else json.dumps(value, ensure_ascii=False).replace("null", "none")
     return f"{name.rpartition('.')[2] if '_options.' in name else name}={text}"
 

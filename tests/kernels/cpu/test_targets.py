@@ -55,7 +55,7 @@ def test_avx2_code_has_no_masked_stores():
 
 
 @pytest.mark.parametrize(
-    ("python", "compiled_here"), [(sys.executable, 1), (shutil.which("false"), 3), ("missing", 3)]
+    ("python", "compiled_here"), [(sys.executable, 1), (shutil.which("false") or "absent", 3), ("missing", 3)]
 )
 def test_a_kernel_in_several_modules_gives_the_same_bits(python, compiled_here, monkeypatch, tmp_path):
     def long(x):
