@@ -73,7 +73,10 @@ def quick_compilation(request):
     before = jax.config.values["jax_disable_most_optimizations"]
     jax.config.update("jax_disable_most_optimizations", not optimize)
     with pytest.MonkeyPatch.context() as patch:
+        # The variables are for the processes that tests start.
+        patch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(int(not optimize)))
         if not optimize and (options := _lean_compile_options()):
             patch.setattr("jax._src.compiler.get_compile_options", options)
+            patch.setenv("XLA_FLAGS", "--xla_cpu_use_fusion_emitters=false", prepend=" ")
         yield
     jax.config.update("jax_disable_most_optimizations", before)

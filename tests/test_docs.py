@@ -229,6 +229,7 @@ def test_the_notebook_runs_on_a_cpu(capsys):
     exec(first, variables := {})
     variables |= {"CHEETAH_RETURN": 100, "GO1_SECONDS": 1, "WORLDS": 2, "STEPS": 2}
     for cell in (cell for cell in rest if '"pip"' not in cell):
-        exec(cell, variables)
+        # Go1's report would take longer than all the rest.
+        exec(cell.replace("GO1_SECONDS)", 'GO1_SECONDS, "--no-report")'), variables)
     printed = capsys.readouterr().out
-    assert printed.count("agrees") == printed.count("MuJoCo C: return") == printed.count(", ratio ") == 2
+    assert printed.count("agrees") == printed.count("Policy: ") == printed.count(", ratio ") == 2

@@ -289,6 +289,8 @@ def test_any_number_of_threads_gives_the_same_bits():
     def digest(threads):
         names = dict.fromkeys(("NPROC", "JARS_THREADS", "OPENBLAS_NUM_THREADS"), str(threads))
         own = {"PYTHONPATH": os.pathsep.join([str(Path(TINY).parent), *sys.path]), "JAX_NUM_CPU_DEVICES": "1"}
-        return subprocess.check_output([sys.executable, "-c", DIGEST], env=os.environ | names | own)
+        as_users_have_it = {"JAX_DISABLE_MOST_OPTIMIZATIONS": "0", "XLA_FLAGS": ""}
+        environment = os.environ | names | own | as_users_have_it
+        return subprocess.check_output([sys.executable, "-c", DIGEST], env=environment)
 
     assert digest(1) == digest(12)
