@@ -73,6 +73,13 @@ def test_a_pages_commands_have_flags_that_exist(page):
         tables.parser_of(command).read(shlex.split(arguments, comments=True))
 
 
+@pytest.mark.parametrize("page", pages_with("sh"))
+def test_a_pages_commands_can_be_pasted_into_any_shell(page):
+    """zsh and cmd take a comment for arguments, and cmd knows no single quotes."""
+    typed = (text for _, language, text in blocks(page) if language == "sh" and not text.startswith("#!"))
+    assert [line for text in typed for line in text.splitlines() if "#" in line or "'" in line] == []
+
+
 @pytest.mark.slow
 def test_the_tutorial_works_as_written():
     """Each file is saved and each command is run, but for the install."""

@@ -1,4 +1,4 @@
-# Run it from the checkout. With `--policy linear --policy-options '{}'` the pole falls.
+# Run it from the checkout. With `--policy linear --policy-options "{}"` the pole falls.
 task: examples/hidden_velocity.py:task
 policy: recurrent
 policy_options: {hidden: 4}

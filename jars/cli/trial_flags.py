@@ -17,7 +17,7 @@ def add_to(parser: Parser) -> None:
     add("policy", metavar="RUN_DIR|POLICY_FILE", help="also pretrained:TASK, or a file of the ARS authors")
     add("--task", "--env-name", metavar="NAME", help="default: the one that it was trained on")
     add("--physics", metavar="NAME", help=f"{', '.join(names.PHYSICS)} (default: as in training)")
-    add("--task-options", metavar="YAML", help="such as '{command: [1, 0, 0]}' for a walking robot")
+    add("--task-options", metavar="YAML", help='such as "{command: [1, 0, 0]}" for a walking robot')
     add("--randomize", metavar="YAML", help="ranges to draw each episode's model from, as for jars train")
     add(
         "--horizon",

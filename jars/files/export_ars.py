@@ -21,7 +21,7 @@ def encode(actor: Actor) -> bytes:
         raise _cannot_hold(obstacle)
     assert isinstance(actions, spaces.Box)
     if controller.policy.clip and np.isfinite([actions.low, actions.high]).any():
-        raise _cannot_hold("the clipping of actions", ", or train with --policy-options '{clip: false}'")
+        raise _cannot_hold("the clipping of actions", ', or train with --policy-options "{clip: false}"')
 
     weights, mean, scale = (np.array(x, np.float64) for x in (actor.params["weights"], *actor.scaling))
     # Readers differ on a constant input, and take a tiny deviation for one. Both go into the weights.

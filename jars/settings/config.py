@@ -62,13 +62,13 @@ class _Task(Settings):
         f"{', '.join(names.PHYSICS)} (default: native, unless the task brings its own)",
     )
     task_options: Mapping[str, Any] = setting(
-        {}, Kind(read=values.arguments), "the task's arguments, such as '{ctrl_cost_weight: 0.2}'"
+        {}, Kind(read=values.arguments), 'the task\'s arguments, such as "{ctrl_cost_weight: 0.2}"'
     )
     training_episode_seconds: float | None = setting(
         None, POSITIVE, "ends episodes after this much simulated time, but not in evaluations"
     )
     randomize: Mapping[str, Any] = setting(
-        {}, Kind(read=values.ranges), "ranges drawn anew for each episode, such as '{mass: [0.8, 1.2]}'"
+        {}, Kind(read=values.ranges), 'ranges drawn anew for each episode, such as "{mass: [0.8, 1.2]}"'
     )
     simplify: tuple[str, ...] = setting(
         (), Kind(read=values.names), "any of feet_only, no_self_collision, plain_friction and no_dry_friction"
@@ -76,7 +76,7 @@ class _Task(Settings):
     opponent: str | None = setting(
         None, _NAME, "in a game: random (the default), pool, a policy, or file.py:function"
     )
-    opponent_options: Mapping[str, Any] = setting({}, _OPTIONS, "such as '{random_move_rate: 0.2}'")
+    opponent_options: Mapping[str, Any] = setting({}, _OPTIONS, 'such as "{random_move_rate: 0.2}"')
 
 
 class _Strategy(Settings):
@@ -97,7 +97,7 @@ class _Strategy(Settings):
         None, COUNT, "when the final values are reached (default: iterations)"
     )
     optimizer: str | None = setting(None, one_of("optimizer", methods.OPTIMIZERS), "from optax, such as adam")
-    optimizer_options: Mapping[str, Any] = setting({}, _OPTIONS, "such as '{b1: 0.8}'")
+    optimizer_options: Mapping[str, Any] = setting({}, _OPTIONS, 'such as "{b1: 0.8}"')
     strategy_options: Mapping[str, Any] = setting({}, _OPTIONS, "the strategy's other settings")
     entrants: int = setting(1, COUNT, "searches that race, of which the best goes on")
     turn_iterations: int = setting(100, COUNT, "generations in an entrant's turn")
@@ -108,7 +108,7 @@ class _Strategy(Settings):
 
 class _Policy(Settings):
     policy: str = setting("linear", one_of("policy", policies.POLICIES), ", ".join(policies.POLICIES))
-    policy_options: Mapping[str, Any] = setting({}, _OPTIONS, "such as '{bias: true}'")
+    policy_options: Mapping[str, Any] = setting({}, _OPTIONS, 'such as "{bias: true}"')
     init_from: str | None = setting(None, _NAME, "a policy file or run to start from")
 
 

@@ -109,7 +109,7 @@ def _trial(
             raise
         raise JarsError(
             f"{error}. The policy was trained with the task_options {', '.join(options)}: "
-            "give --task-options in their place, or '{}' for none"
+            'give --task-options in their place, or "{}" for none'
         ) from None
     compatibility.check(actor.controller, env, str(path or "the policy"), task)
     horizon = (
