@@ -1,6 +1,7 @@
 """Policies: networks from normalized features to the outputs that an action space turns into actions."""
 
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -149,9 +150,11 @@ def flax(module: Any, *, clip: bool = True) -> Policy:
         >>> policy.init(jax.random.key(0), 17, 6)["layers_0"]["kernel"].shape
         (17, 8)
     """
-    from flax import linen, nnx
+    from flax import linen
 
-    if not isinstance(module, linen.Module | nnx.Module):
+    # An NNX module has brought its package along, which can fail to import on a JAX that is newer than Flax.
+    nnx = sys.modules.get("flax.nnx")
+    if not (isinstance(module, linen.Module) or (nnx and isinstance(module, nnx.Module))):
         raise JarsError(f"a Flax policy takes an instance of a Linen or NNX module, not {module!r}")
     create, initial_state, apply = _linen(module) if isinstance(module, linen.Module) else _nnx(module)
 

@@ -6,7 +6,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from flax import nnx
 from toys import BlindPoint, Cue, Point
 
 import jars
@@ -14,6 +13,12 @@ from jars import policies, strategies
 from jars.errors import JarsError
 
 FEATURES = np.float32([0.5, -1.0, 2.0])
+
+
+def nnx_layer():
+    """Flax lags behind JAX, and this part of it may then not import."""
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return nnx.Sequential(nnx.Linear(2, 1, rngs=nnx.Rngs(0)), jnp.tanh)
 
 
 def random_params(policy):
@@ -119,7 +124,7 @@ def test_a_flax_module_trains_and_acts_as_flax_would(kind):
     module = {
         "linen": WithBatchNorm,
         "recurrent": WithMemory,
-        "nnx": lambda: nnx.Sequential(nnx.Linear(2, 1, rngs=nnx.Rngs(0)), jnp.tanh),
+        "nnx": nnx_layer,
     }[kind]()
     _, after, actor = trained(Point(), policies.flax(module, clip=False), 200)
     assert after > -1.5  # staying at rest pays -6.7
@@ -151,7 +156,7 @@ def test_a_flax_module_trains_and_acts_as_flax_would(kind):
         (lambda: policies.recurrent((4, 4)), "hidden"),
         (lambda: policies.flax(nn.Dense), "instance"),
         (lambda: random_params(policies.flax(nn.Dense(5))), r"shape \(5,\).*need \(2,\)"),
-        (lambda: random_params(policies.flax(nnx.Linear(2, 1, rngs=nnx.Rngs(0)))), "fails on a vector of 3"),
+        (lambda: random_params(policies.flax(nnx_layer())), "fails on a vector of 3"),
     ],
 )
 def test_bad_networks_are_named(build, message):

@@ -1,5 +1,7 @@
 """A long wait is never silent."""
 
+import os
+import sys
 import threading
 
 import pytest
@@ -25,3 +27,12 @@ def test_a_wait_gives_signs_of_life_until_it_ends(monkeypatch, capsys, is_a_term
     with terminal.waiting("compiling", within_a_line=within_a_line):
         assert arrived.wait(60)
     assert written[0] == first and threading.active_count() <= before and not capsys.readouterr().out
+
+
+def test_a_reader_that_has_gone_ends_nothing(monkeypatch):
+    reader, writer = os.pipe()
+    os.close(reader)
+    with open(writer, "w") as pipe:
+        monkeypatch.setattr(sys, "stdout", pipe)
+        terminal.say("lost")
+        assert os.write(writer, b"gone") == 4

@@ -137,7 +137,8 @@ class _Worker:
 
     def signal(self, number: int) -> None:
         if self._process.returncode is None:
-            with contextlib.suppress(ProcessLookupError):
+            # macOS denies permission once the group has ended.
+            with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, number)
 
     def _listen(self, events: queue.SimpleQueue) -> None:

@@ -31,7 +31,7 @@ LLVM = 22
 PROCESSORS = {
     name: Target(triple, name, features)
     for triple, features, names in [
-        ("aarch64-unknown-linux-gnu", "+neon", ["neoverse-n1", "neoverse-v2"]),
+        ("aarch64-unknown-linux-gnu", "+neon,-sve,-sve2", ["neoverse-n1", "neoverse-v2"]),
         ("x86_64-unknown-linux-gnu", "+avx2,+fma,+fast-gather", ["znver3"]),
     ]
     for name in names

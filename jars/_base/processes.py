@@ -10,6 +10,8 @@ from typing import Any
 
 # Arguments of `subprocess.Popen`.
 OUT_OF_REACH_OF_CTRL_C: dict[str, Any]
+# What writing raises once the reader has gone. Windows speaks of an invalid argument.
+CLOSED_PIPE = OSError if os.name == "nt" else BrokenPipeError
 
 if sys.platform == "win32":
     import _winapi

@@ -7,6 +7,7 @@ import sys
 import threading
 from collections.abc import Iterator
 
+from jars._base import processes
 from jars._base.text import plain
 
 _LONGEST_MESSAGE = 2000
@@ -17,7 +18,7 @@ def say(text: str, end: str = "\n") -> None:
     """Prints one line at once, and goes on if nobody is reading."""
     try:
         print(plain(text), end=end, flush=True)
-    except BrokenPipeError:
+    except processes.CLOSED_PIPE:
         # The reader has gone, as `head` does. That is no reason to lose a run.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
@@ -47,7 +48,7 @@ def waiting(doing: str, *, within_a_line: bool = False) -> Iterator[None]:
             sign = f", {seconds}" if is_inline else f"Still {doing} after {seconds}\n"
             # In a log of both streams, the open line has to end first.
             sign = "\n" * (within_a_line and count == 1 and not is_inline) + sign
-            with contextlib.suppress(BrokenPipeError):
+            with contextlib.suppress(processes.CLOSED_PIPE):
                 print(sign, end="", file=sys.stderr, flush=True)
 
     (thread := threading.Thread(target=remind, daemon=True)).start()

@@ -41,10 +41,15 @@ _LOGGED = (
     *("temperature", "settled", "stages", "eval_finite_return"),
     *(f"{kind}_return" for kind in ("mean", "min", "max", "std", "eval")),
 )
-_NOT_THE_USERS = (
+_LIBRARIES = (
     *(sysconfig.get_path(kind) for kind in ("stdlib", "purelib", "platlib")),
     f"{Path(__file__).parents[1]}{os.sep}",
+)
+_NOT_THE_USERS = (
     "<frozen",
+    *_LIBRARIES,
+    # Homebrew's Python, for one, lies behind a link.
+    *(f"{os.path.realpath(folder)}{os.sep}" for folder in _LIBRARIES),
 )
 
 

@@ -113,7 +113,8 @@ def encode(actor: Actor) -> bytes:
     )
     if "joints" in (wiring := actor.origin.wiring or {}) and actor.origin.action_repeat == 1:
         head += _walker(wiring, first.size, functions, constants)
-    return "\n".join([head, *constants, *functions]).encode()
+    # Clang minds a last line that has no end.
+    return ("\n".join([head, *constants, *functions]).rstrip() + "\n").encode()
 
 
 def _features(field: spaces.Field, values: jax.Array, own: EnvSpaces) -> jax.Array:

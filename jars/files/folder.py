@@ -203,15 +203,16 @@ def check_outlives(setting: str, source: str, out: Path) -> None:
     """Refuses a policy that a run is to read, if overwriting `out` would remove it."""
     file = pretrained.locate(source)
     file = (file / POLICY if file.is_dir() else file).resolve()
-    if file.exists() and file in {run.resolve() / POLICY for run in (out, *out.glob("seed-*"))}:
+    doomed = filter(Path.exists, (run / POLICY for run in (out, *out.glob("seed-*"))))
+    if file.exists() and any(map(file.samefile, doomed)):
         raise JarsError(
             f"{setting} is {file}, which --overwrite would remove: give another --out, or name a copy of it"
         )
 
 
 def is_part_of_a_run(path: Path) -> bool:
-    """Whether a run has, or will have, a file at this path."""
-    return path.name in (CONFIG, *_FILES) and _holds_run(path.parent)
+    """Whether a run has, or will have, a file at this path. Many file systems ignore a letter's case."""
+    return path.name.lower() in (CONFIG, *_FILES) and _holds_run(path.parent)
 
 
 def _holds_run(path: Path) -> bool:

@@ -21,11 +21,14 @@ from jars.errors import JarsError
 from jars.viz import motion
 
 KEYS = (
-    "Up and Down: speed.  Left and Right: turn.  Insert and Delete: sideways.  End: stop.  Home: start again."
+    "Up and Down: speed.  Left and Right: turn.  Insert and Delete, or - and =: sideways.  "
+    "End: stop.  Home: start again."
 )
 
 # By GLFW's numbers, since the viewer has its own use for every letter: the command, and which way it goes.
 _NUDGES = {265: (0, 1), 264: (0, -1), 260: (1, 1), 261: (1, -1), 263: (2, 1), 262: (2, -1)}
+# A Mac has no Insert key.
+_NUDGES |= {ord("-"): (1, 1), ord("="): (1, -1)}
 _HOME, _END = 268, 269
 _PRESSES_TO_THE_LIMIT = 5
 

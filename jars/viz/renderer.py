@@ -28,7 +28,7 @@ def pictures(
         mujoco.mj_saveModel(model, os.path.join(folder, "model.mjb"))
         np.save(Path(folder, "poses.npy"), poses)
         for library in [chosen] if chosen else ["egl", "glfw", "osmesa"] if sys.platform == "linux" else [""]:
-            command, count = [sys.executable, "-P", __file__, folder, *map(str, size)], 0
+            command, count = [sys.executable, "-P", __file__, *map(str, size)], 0
             environment = os.environ | {"MUJOCO_GL": library, "PYTHONPATH": os.pathsep.join(sys.path)}
             with subprocess.Popen(
                 command, env=environment, cwd=folder, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL
@@ -45,11 +45,11 @@ def pictures(
                 )
 
 
-def _render(folder: Path, width: int, height: int) -> None:
+def _render(width: int, height: int) -> None:
     # A graphics driver may print, and the pictures need the stream to themselves.
     out = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)
-    model, poses = mujoco.MjModel.from_binary_path(str(folder / "model.mjb")), np.load(folder / "poses.npy")
+    model, poses = mujoco.MjModel.from_binary_path("model.mjb"), np.load("poses.npy")
     model.vis.global_.offwidth, model.vis.global_.offheight, model.vis.quality.shadowsize = (
         width,
         height,
@@ -87,4 +87,4 @@ def _place(model: mujoco.MjModel, data: mujoco.MjData, pose: np.ndarray) -> None
 
 
 if __name__ == "__main__":
-    _render(Path(sys.argv[1]), *map(int, sys.argv[2:]))
+    _render(*map(int, sys.argv[1:]))

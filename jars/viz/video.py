@@ -13,6 +13,7 @@ from typing import Any
 import numpy as np
 from PIL import Image, ImageDraw
 
+from jars._base import processes
 from jars.acting.actor import Actor
 from jars.envs import checker
 from jars.envs.adapters.gym_spaces import World
@@ -135,7 +136,7 @@ def _mp4(frames: Frames, seconds_a_frame: float) -> bytes:
         except (OSError, RuntimeError) as error:
             raise JarsError(f"ffmpeg does not start ({error}); a GIF does not need it") from None
         assert ffmpeg.stdin is not None
-        with contextlib.suppress(BrokenPipeError), ffmpeg:
+        with contextlib.suppress(processes.CLOSED_PIPE), ffmpeg:
             ffmpeg.stdin.writelines(frame.tobytes() for frame in itertools.chain([first], frames))
         if ffmpeg.wait():
             log.seek(0)

@@ -23,7 +23,7 @@ def compiled(source, folder):
     subprocess.check_call(
         ["gcc", *strict, "-O1", "-shared", "-fPIC", "policy.c", "-o", "policy.so", "-lm"], cwd=folder
     )
-    assert "alloc" not in (folder / "policy.c").read_text()
+    assert "alloc" not in (text := (folder / "policy.c").read_text()) and text.endswith("\n")
     library = ctypes.CDLL(str(folder / "policy.so"))
 
     def call(name, *arrays):

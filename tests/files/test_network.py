@@ -10,7 +10,6 @@ import numpy as np
 import onnx
 import onnxruntime
 import pytest
-from flax import nnx
 
 import jars
 from jars import spaces
@@ -74,14 +73,12 @@ def actor_with(policy):
     return Actor(controller, params, Scaling(*np.float32(random.uniform(0.5, 2, (2, 6)))))
 
 
-MODULES = {
-    "layers": Layers,
-    "attention": Attention,
-    "memory": Memory,
-    "nnx": lambda: nnx.Sequential(
-        nnx.Linear(6, 4, rngs=nnx.Rngs(0)), nnx.tanh, nnx.Linear(4, 2, rngs=nnx.Rngs(1))
-    ),
-}
+def nnx_layers():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    return nnx.Sequential(nnx.Linear(6, 4, rngs=nnx.Rngs(0)), nnx.tanh, nnx.Linear(4, 2, rngs=nnx.Rngs(1)))
+
+
+MODULES = {"layers": Layers, "attention": Attention, "memory": Memory, "nnx": nnx_layers}
 
 
 @pytest.mark.parametrize("name", MODULES)
@@ -124,6 +121,7 @@ def test_a_flax_network_that_cannot_be_recorded_is_still_saved(tmp_path):
 
 def test_other_code_that_fits_the_parameters_is_refused(tmp_path):
     def with_statistics(mean):
+        nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
         norm = nnx.BatchNorm(6, use_running_average=True, rngs=nnx.Rngs(0))
         norm.mean[...] += mean
         return nnx.Sequential(norm, nnx.Linear(6, 2, rngs=nnx.Rngs(0)))

@@ -160,6 +160,8 @@ class TestCache:
     @pytest.fixture
     def run(self, tmp_path, monkeypatch, caplog):
         """Runs a kernel as a new process would, and says whether it had to be compiled."""
+        # On some systems the first use caches a verdict too.
+        backend.supported_host()
         monkeypatch.setenv("JARS_CACHE_DIR", str(tmp_path / "cache"))
         caplog.set_level(logging.INFO, "jars.kernels")
         registered, register = set(), jax.ffi.register_ffi_target

@@ -125,7 +125,7 @@ def test_an_overwrite_spares_the_policies_that_it_reads(refused, slide, run, tmp
 
 def test_an_export_spares_the_files_of_a_run(refused, finished, run):
     before = contents(run)
-    for name in "checkpoint.npz", "policy.npz":
+    for name in "checkpoint.npz", "policy.npz", "Checkpoint.npz":
         assert "belongs to the run" in refused("export", finished[0], run / name, "--overwrite")
     with pytest.raises(jars.JarsError, match="belongs to the run"):
         jars.save(run / "checkpoint.npz", jars.load(run))

@@ -16,9 +16,9 @@ UP, LEFT, END = 265, 263, 269
 
 def test_the_keys_move_the_joystick_within_its_limits():
     keyboard = live.Keyboard((1, 0.5, 2))
-    for key in [UP] * 9 + [LEFT, ord("W")]:
+    for key in [UP] * 9 + [LEFT, ord("W"), ord("-")]:
         keyboard.press(key)
-    np.testing.assert_allclose(keyboard.joystick, [1, 0, 0.4])
+    np.testing.assert_allclose(keyboard.joystick, [1, 0.1, 0.4])
     keyboard.press(END)
     assert not keyboard.joystick.any()
     keyboard.begin_at(np.array([1.5, 0, -0.3]))

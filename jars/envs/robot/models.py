@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import locale
 import os
 import re
 import threading
@@ -15,6 +16,10 @@ import mujoco
 from jars.envs import foreign
 from jars.envs.robot import urdf
 from jars.errors import JarsError
+
+if os.name == "nt":
+    # MuJoCo gives paths to C's library as UTF-8, which would not find a folder such as José's.
+    locale.setlocale(locale.LC_CTYPE, ".UTF8")
 
 # MuJoCo has one warning handler for the process. In whatever order threads leave `quiet`, the last puts back
 # what the first found.

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import jars
+from jars.envs.robot import models
 
 URDF = """<?xml version="1.0"?><!-- <mujoco> -->
 <robot name="r"><link name="base"/><link name="arm"><inertial><origin xyz="0.2 0 0"/><mass value="1"/>
@@ -42,6 +43,13 @@ def test_each_form_gives_the_same_robot(form, tmp_path):
     }
     task = jars.Task(model=forms[form], **PLAIN)
     assert speed_after_a_push(task, "native" if form == "spec" else "mujoco") == SPEED
+
+
+def test_a_folder_may_have_any_letters(tmp_path):
+    (folder := tmp_path / "José 猫").mkdir()
+    (folder / "part.xml").write_text('<mujoco><worldbody><geom size="1"/></worldbody></mujoco>')
+    (folder / "scene.xml").write_text('<mujoco><include file="part.xml"/></mujoco>')
+    assert models.load(folder / "scene.xml").ngeom == 1
 
 
 def test_a_task_keeps_its_own_copy():
