@@ -53,6 +53,7 @@ def generation(env, seed=0):
     return np.asarray(jax.jit(search.step)(search.init(jax.random.key(seed)))[1].returns)
 
 
+@pytest.mark.slow
 def test_threads_train_at_once():
     def train(seed):
         return generation(

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import pytest
+
 from benchmarks.harness import records, training
 from benchmarks.learning import no_tuning, results, results_report
 
@@ -49,6 +51,7 @@ def test_the_manual_shows_the_records_of_auto_and_its_runs_are_valid():
         assert training.settings(*run.arguments)["strategy"] == run.variant
 
 
+@pytest.mark.slow
 def test_a_recorded_run_is_repeated_only_when_its_settings_change(tmp_path, capsys):
     def trains(iterations):
         run = results.Run("inverted_pendulum", "x", 0, ("inverted_pendulum", f"--iterations={iterations}"))

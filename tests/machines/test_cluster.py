@@ -115,6 +115,7 @@ def assert_as_alone(group, *argv):
         assert line | {"seconds": 0} == pytest.approx(wanted | {"seconds": 0}, rel=1e-3)
 
 
+@pytest.mark.slow
 def test_two_processes_listen_on_loopback_and_stop_together_on_a_signal(group):
     group.start(2, *ENDLESS, env={1: {"JARS_THREADS": "1"}})
     group.reach(3)

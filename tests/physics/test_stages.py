@@ -189,6 +189,7 @@ def test_euler(ours, mj_model, states):
     close(ours["data"].qvel, stacked(after, "qvel"), 2e-4)
 
 
+@pytest.mark.slow
 def test_rk4_by_line_search_on_a_randomized_model(states, monkeypatch):
     monkeypatch.setattr(solver, "_WHOLE_STEPS", dict.fromkeys(solver._WHOLE_STEPS, 0))
     xml = XML.replace("<option ", '<option integrator="RK4" ')

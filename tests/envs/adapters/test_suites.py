@@ -55,6 +55,7 @@ def test_lqr_comes_within_a_tenth_of_the_riccati_cost(tmp_path):
 @pytest.mark.parametrize(
     "name", ["cartpole_gym", pytest.param("cartpole_gymnax", marks=needs("gymnax", "gymnax"))]
 )
+@pytest.mark.slow
 def test_cartpole_is_solved_for_gymnasium_itself(name, tmp_path, monkeypatch):
     monkeypatch.setenv("JARS_WORKERS", "1")
     assert trained(name, tmp_path)["eval_return"] == 500

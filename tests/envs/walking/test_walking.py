@@ -57,6 +57,7 @@ def test_the_pretrained_go1_follows_a_joystick_in_plain_mujoco(jars_command, tmp
 
 
 @pytest.mark.parametrize(("robot", "recorded"), [("go1", [0.065, 0.076]), ("g1", [0.090, 0.145])])
+@pytest.mark.slow
 def test_a_pretrained_walker_is_hardy_and_stands_still(jars_command, tmp_path, capsys, robot, recorded):
     """The recorded errors are means of 100 episodes. Each has its own command, so a handful would not do."""
     jars_command("export", f"pretrained:{robot}", tmp_path / "robot.onnx")
@@ -128,6 +129,7 @@ def test_on_rough_ground_it_starts_just_above_a_slope_as_steep_as_was_asked(tmp_
     assert min(tilts) < 1 and max(tilts) == pytest.approx(15, abs=0.1)
 
 
+@pytest.mark.slow
 def test_the_report_has_a_row_for_each_trouble(tmp_path, monkeypatch):
     monkeypatch.setattr(evaluation, "TROUBLED_EPISODES", 2)
     env = jars.make("go1", troubles=0, push=9, action_delay=(0, 2)).replace(horizon=200)
@@ -193,6 +195,7 @@ def test_a_robot_on_its_back_has_fallen(tmp_path):
         assert state.done == env.outcomes(state)["fell"] == fell
 
 
+@pytest.mark.slow
 def test_a_video_is_drawn_by_jars_where_mujoco_cannot_render(jars_command, tmp_path, monkeypatch):
     monkeypatch.setenv("MUJOCO_GL", "off")
     flags = "--physics", "mujoco", "--episodes", 1, "--horizon", 6
