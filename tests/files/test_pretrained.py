@@ -56,7 +56,9 @@ def check_score(name, actor):
     task, recorded = name.removesuffix("-best"), RECORDED[name]
     assert actor.origin.task == task
     # Reacher's episodes are short, and their returns depend on where the target lies.
-    median = np.median(in_gymnasium.returns(task, actor, 101 if task == "reacher" else 11, first_seed=20_000))
+    # Humanoid falls in up to a quarter of them.
+    episodes = {"reacher": 101, "humanoid": 31}.get(name, 11)
+    median = np.median(in_gymnasium.returns(task, actor, episodes, first_seed=20_000))
     assert median >= max(recorded - 2 * SPREAD[name], LEAST[task])
     # A record counts the falls, so it may lie well below the median.
     assert median <= recorded + abs(recorded) / 4
