@@ -43,8 +43,8 @@ def filled(config: Config, env: Environment, controller: Controller, *, resume: 
 def training_bytes(config: Config, env: Environment, controller: Controller) -> int:
     """For one episode of a generation, with its share of the member's noise."""
     rank, copies = _rank(config, env), methods.strategy(config.strategy).noise_copies
-    # From JAX 0.12 on, XLA keeps more of the steps of a normal draw in memory.
-    copies *= 1.56 if jax.__version_info__ >= (0, 12) else 1
+    # From JAX 0.12 on, XLA keeps more of the steps of a normal draw in a CPU's memory.
+    copies *= 1.56 if jax.__version_info__ >= (0, 12) and not hardware.accelerators() else 1
     noise = copies * memory.policy_bytes(controller, config.rank) / config.episodes
     return memory.episode_bytes(controller, rank) + int(noise)
 
