@@ -2,9 +2,11 @@
 
 import contextlib
 import copy
+import ctypes
 import locale
 import os
 import re
+import sys
 import threading
 from collections.abc import Iterator
 from pathlib import Path
@@ -38,6 +40,16 @@ def quiet() -> Iterator[None]:
     finally:
         with _lock:
             mujoco.set_mju_user_warning(_handlers.pop())
+
+
+def for_mujoco(path: str | Path) -> str:
+    """The same file, by a path at which MuJoCo can find what it includes. On Windows that must be ASCII."""
+    folder, name = os.path.split(os.path.abspath(path))
+    if sys.platform == "win32" and not folder.isascii():
+        short = ctypes.create_unicode_buffer(2**15)
+        ctypes.windll.kernel32.GetShortPathNameW(folder, short, len(short))
+        return os.path.join(short.value or folder, name)
+    return os.fspath(path)
 
 
 def gymnasium_file(name: str) -> Path:
@@ -80,7 +92,7 @@ def reading(path: str | None) -> Iterator[None]:
 
 def spec_of(path: str) -> tuple[mujoco.MjSpec, bool]:
     """The spec of an MJCF or URDF file with any ending, and whether it is URDF."""
-    path = os.path.abspath(os.path.expanduser(path))
+    path = for_mujoco(os.path.abspath(os.path.expanduser(path)))
     is_urdf = urdf.is_urdf(text := _text_of(path))
     if path.endswith(".xml") and not is_urdf:
         return mujoco.MjSpec.from_file(path), False
@@ -113,7 +125,7 @@ def _from_file(path: str) -> mujoco.MjModel:
         return mujoco.MjModel.from_binary_path(path)
     if urdf.is_urdf(_text_of(path)):
         return add_motors(spec_of(path)[0]).compile()
-    return mujoco.MjModel.from_xml_path(path)
+    return mujoco.MjModel.from_xml_path(for_mujoco(path))
 
 
 def _from_text(text: str) -> mujoco.MjModel:

@@ -70,7 +70,7 @@ def _of_playground(name: str, meshes: Path | None) -> mujoco.MjSpec:
     """The meshes are only for show, and are not in the package. With none, the collision shapes are shown."""
     file = _playground(name) / "_src" / "locomotion" / name / "xmls" / "scene_mjx_feetonly_flat_terrain.xml"
     with foreign.hushed(), models.quiet():
-        spec = mujoco.MjSpec.from_file(str(file))
+        spec = mujoco.MjSpec.from_file(models.for_mujoco(file))
     for geom in list(spec.geoms) if meshes is None else ():
         if geom.meshname:
             spec.delete(geom)

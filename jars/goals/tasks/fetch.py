@@ -148,7 +148,7 @@ def make(name: str, physics: str, typed: Mapping[str, Any]) -> Fetch:
 
 def _model(file: str) -> mujoco.MjModel:
     package = foreign.folder("gymnasium_robotics", missing_extra("a Fetch task", "fetch"))
-    spec = mujoco.MjSpec.from_file(str(package / "envs" / "assets" / "fetch" / file))
+    spec = mujoco.MjSpec.from_file(models.for_mujoco(package / "envs" / "assets" / "fetch" / file))
     # These only mark the mocap body, with bars of two metres.
     for geom in spec.body("robot0:mocap").geoms:
         spec.delete(geom)

@@ -50,6 +50,7 @@ def test_a_folder_may_have_any_letters(tmp_path):
     (folder / "part.xml").write_text('<mujoco><worldbody><geom size="1"/></worldbody></mujoco>')
     (folder / "scene.xml").write_text('<mujoco><include file="part.xml"/></mujoco>')
     assert models.load(folder / "scene.xml").ngeom == 1
+    assert len(models.spec_of(folder / "scene.xml")[0].geoms) == 1
 
 
 def test_a_task_keeps_its_own_copy():
