@@ -119,6 +119,7 @@ def test_an_observation_past_the_limit_is_refused(refused):
     assert "1,000,000,000 numbers, and the limit is 10,000,000" in refused("train", f"{TINY}:Vast")
 
 
+@pytest.mark.slow
 def test_a_wide_observation_is_not_unrolled(jars_command, tmp_path, caplog):
     result = jars_command(
         "train", f"{TINY}:Wide", "--strategy=ars", "-n", 1, "--no-report", "--out", tmp_path

@@ -88,6 +88,7 @@ def test_random_moves_are_uniform_over_the_legal_ones():
     np.testing.assert_allclose(np.bincount(moves, minlength=6), 3000 * seen["action_mask"], rtol=0.05)
 
 
+@pytest.mark.slow
 def test_a_saved_policy_and_a_rule_play_alike():
     # From 13 stones, perfect play wins for whoever starts.
     actor = linear_actor(versus(Nim()), np.eye(3)[PERFECT].T)

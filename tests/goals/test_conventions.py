@@ -59,6 +59,7 @@ def train(env, generations, **options):
 
 
 @pytest.mark.parametrize("ends", [False, True])
+@pytest.mark.slow
 def test_sparse_conventions_are_the_same_problem(ends):
     names = ["-1 and 0", "0 and 100"]
     losses = [train(Line(PAY[name], ends), 1, updates=3)[2].metrics["loss"] for name in names]

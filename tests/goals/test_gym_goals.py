@@ -21,6 +21,7 @@ def _one_worker(monkeypatch):
 
 
 @pytest.mark.parametrize(("kind", "rule"), [(EndingCorridor, "future"), (Corridor, "episode")])
+@pytest.mark.slow
 def test_a_relabelled_step_is_what_the_environment_says_of_it(kind, rule):
     env = jars.make(kind(discrete=True))
     search = hindsight_search(

@@ -107,6 +107,7 @@ def test_sac_refuses_a_start_whose_outputs_mean_something_else():
     assert ddpg.policy(ddpg.init(key, squashed)).controller.output_map.squashes
 
 
+@pytest.mark.slow
 def test_the_order_of_keys_does_not_matter():
     first, *others = (
         run(hindsight_search(Homing(order), jars.linear(), **SMALL), 2)

@@ -47,6 +47,7 @@ def test_every_accelerator_is_used(monkeypatch):
     assert hardware.mesh_for(jars.make("gym:CartPole-v1")) is None
 
 
+@pytest.mark.slow
 def test_a_checkpoint_from_four_devices_resumes_on_one(tmp_path, monkeypatch, capsys):
     monkeypatch.setattr("jars.envs.checker.check", lambda env: None)
     assert train.main([BY_VMAP, *SMALL, "--iterations", "2", "--out", str(tmp_path / "moved")]) == 0

@@ -141,6 +141,7 @@ def test_a_sensor_that_the_engine_lacks_matters_only_to_a_task_that_reads_sensor
             jars.make(task_of(world, top, observation=observation))
 
 
+@pytest.mark.slow
 def test_a_solver_that_reaches_its_cap_is_counted_and_reported(monkeypatch, jars_command, metrics, tmp_path):
     monkeypatch.setattr(solver, "_MOST_ITERATIONS", 1)
     result = jars_command("train", "hopper", "-n", 1, "--horizon", 40, "--no-report", "--out", tmp_path)

@@ -143,6 +143,7 @@ def test_more_contacts_than_any_packing_has_make_the_world_nan(cone):
     assert listed.listing.capacity == 2500
 
 
+@pytest.mark.slow
 def test_a_run_that_overflows_says_so():
     heap = 50 * '<geom size="0.1"/>'
     env = jars.make(task_of(scene(f'{heap}<body pos="0 0 0.19"><joint name="a" type="slide"/>{heap}</body>')))

@@ -235,6 +235,7 @@ def test_what_no_kernel_takes_runs_on_mujoco_and_says_so(text, cause):
         jars.make(task_of(text), simplify="no_dry_friction")
 
 
+@pytest.mark.slow
 def test_a_large_robot_keeps_the_native_physics_if_that_is_asked_for_or_its_limbs_never_meet():
     task = task_of(growth.robot(70))
     assert jars.make(jars.make(task, physics="native")).simulation.physics == "native"

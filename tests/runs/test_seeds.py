@@ -113,6 +113,7 @@ def task():
 """
 
 
+@pytest.mark.slow
 def test_a_later_seed_is_refused_on_other_code_or_data(jars_command, tmp_path, monkeypatch):
     def add(status):
         return jars_command("train", "group", "--resume", "--seeds", 1, status=status).err

@@ -316,6 +316,7 @@ def in_python(**settings):
 
 
 @pytest.mark.parametrize("settings", EPISODES, ids=min)
+@pytest.mark.slow
 def test_a_setting_of_episodes_changes_the_search_as_it_does_in_python(settings, file, monkeypatch):
     assert {"strict"}.union(*EPISODES) == set(declared.fields(EpisodeSettings))
     monkeypatch.setenv("JARS_LANES", "0")

@@ -78,6 +78,7 @@ def test_bad_arguments_of_maximize_are_named(f, start, strategy, message):
 
 
 @pytest.mark.parametrize("generator", ["rbg", "unsafe_rbg"])
+@pytest.mark.slow
 def test_a_generation_is_the_same_under_any_generator(generator):
     def generation(key):
         search = jars.policy_search(

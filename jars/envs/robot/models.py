@@ -20,7 +20,7 @@ from jars.envs.robot import urdf
 from jars.errors import JarsError
 
 if os.name == "nt":
-    # MuJoCo gives paths to C's library as UTF-8, which would not find a folder such as José's.
+    # MuJoCo gives paths to C's library as UTF-8, which would otherwise misread an accented letter.
     locale.setlocale(locale.LC_CTYPE, ".UTF8")
 
 # MuJoCo has one warning handler for the process. In whatever order threads leave `quiet`, the last puts back

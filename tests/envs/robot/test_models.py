@@ -46,7 +46,7 @@ def test_each_form_gives_the_same_robot(form, tmp_path):
 
 
 def test_a_folder_may_have_any_letters(tmp_path):
-    (folder := tmp_path / "José 猫").mkdir()
+    (folder := tmp_path / "café 猫").mkdir()
     (folder / "part.xml").write_text('<mujoco><worldbody><geom size="1"/></worldbody></mujoco>')
     (folder / "scene.xml").write_text('<mujoco><include file="part.xml"/></mujoco>')
     assert models.load(folder / "scene.xml").ngeom == 1

@@ -106,6 +106,7 @@ def test_the_reward_is_made_of_its_logged_terms_by_their_weights(tmp_path):
     assert outcomes["term_speed"] == pytest.approx(7 * outcomes["speed_error"] / float(speed), rel=1e-4)
 
 
+@pytest.mark.slow
 def test_each_episode_has_its_own_model_and_a_typed_range_comes_first(tmp_path):
     (scene := tmp_path / "dog.xml").write_text(legged.robot())
     env = jars.make(scene, physics="mujoco", payload=(1, 2), randomize={"friction": (0.2, 0.3)})
@@ -145,6 +146,7 @@ def test_the_report_has_a_row_for_each_trouble(tmp_path, monkeypatch):
     assert [share != "0" for _, share in rows] == [False, True, False, True]
 
 
+@pytest.mark.slow
 def test_eval_draws_the_model_from_the_ranges_that_it_is_given(jars_command):
     def error(*flags):
         fixed = (

@@ -26,6 +26,7 @@ def test_an_episode_assembles_without_float64(task):
         assert assembly.assemble(text, target).stack_bytes < MOST_STACK_BYTES.get(task, 32_000)
 
 
+@pytest.mark.slow
 def test_the_oldest_and_the_newest_gpu():
     usage = subprocess.run([assembly.ptxas(), "--help"], capture_output=True, text=True, check=True).stdout
     newest = max(map(int, re.findall(r"sm_(\d+)", usage)))

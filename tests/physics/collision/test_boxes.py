@@ -91,6 +91,7 @@ def test_float64_under_vmap_is_exact(shape):
 
 
 @pytest.mark.parametrize("shape", SHAPES)
+@pytest.mark.slow
 def test_gradients_are_finite_even_where_solids_line_up(shape):
     same_centre = *(solid(np.zeros(3), LEVEL, size) for size in sizes(np.random.default_rng(0), shape)), 0.0
     found = pairs.gradients(
