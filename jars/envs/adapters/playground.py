@@ -148,22 +148,17 @@ def _override(name: str, config: Any, options: Mapping[str, Any]) -> None:
         if is_group and isinstance(value, Mapping):
             _override(f"{name}.{key}", config[key], value)
             continue
-        old = config[key]
-        kind = (
-            (int, float)
-            if type(old) in (int, float)
-            else (list, tuple)
-            if isinstance(old, list | tuple)
-            else type(old)
-        )
-        if old is not None and (
-            not isinstance(value, kind) or isinstance(value, bool) != isinstance(old, bool)
-        ):
+        if not _is_like(old := config[key], value):
             wanted = f"a group of {', '.join(old)}" if is_group else f"like {old!r}"
             raise JarsError(f"{name}: {key} must be {wanted}, not {value!r}")
         # Its configs have 0 for a weight that may be 0.5.
         with config.ignore_type():
             config[key] = value
+
+
+def _is_like(old: Any, new: Any) -> bool:
+    kind = next((x for x in (bool, int | float, list | tuple) if isinstance(old, x)), type(old))
+    return old is None or (isinstance(new, kind) and isinstance(new, bool) == isinstance(old, bool))
 
 
 def _sensed(state: Any, drawn: list[jax.Array]) -> _State:
