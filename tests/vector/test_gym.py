@@ -150,6 +150,17 @@ def test_discrete_actions_and_goals_have_their_spaces():
         envs.step([0, 4, 1])
 
 
+def test_a_gymnax_task_steps_as_gymnasiums_does():
+    envs, theirs = jars.vector_env("gymnax:CartPole-v1", 2), gymnasium.make("CartPole-v1").unwrapped
+    theirs.reset()
+    theirs.state, ended = envs.reset(seed=0)[0][1], False
+    while not ended:
+        wanted, reward, ended, *_ = theirs.step(1)
+        seen, rewards, terminated, *_ = envs.step([0, 1])
+        np.testing.assert_allclose(seen[1], wanted, atol=1e-5)
+        assert (rewards[1], terminated[1]) == (reward, ended)
+
+
 def test_a_held_action_earns_the_rewards_of_all_its_steps():
     envs = jars.vector_env(jars.make(TASK).replace(held_steps=2), 1, max_episode_steps=2)
     envs.reset()
